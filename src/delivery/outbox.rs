@@ -1,0 +1,322 @@
+//! The frames that a session has yet to send, counted in bytes.
+//!
+//! Subscriptions write only while there is room, and otherwise hold back. Replies cannot be held
+//! back or skipped, so too many of them close the session.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    io::{self, IoSlice},
+    rc::Rc,
+    task::{self, Poll, Waker},
+};
+
+use bytes::Bytes;
+
+use crate::limits::{KIB, UNSENT_REPLY_BYTES};
+
+/// Small frames are packed into chunks of this size, and a full chunk is written at once, while
+/// it is still in the processor's cache.
+const CHUNK_BYTES: usize = 64 * KIB;
+/// A part this large is queued by reference.
+const SHARE_FROM_BYTES: usize = 16 * KIB;
+
+const TEXT: u8 = 0x81;
+const CLOSE: u8 = 0x88;
+const PING: u8 = 0x89;
+const PONG: u8 = 0x8a;
+
+thread_local! {
+    /// The last full-sized chunk that was written, so that a burst to many sessions reuses one.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// The sending side of a connection.
+pub trait Wire {
+    /// Takes what it can without waiting.
+    fn try_write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
+}
+
+#[derive(Clone, Copy)]
+pub enum Part<'a> {
+    Copied(&'a [u8]),
+    Shared(&'a Bytes),
+}
+
+impl Part<'_> {
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Copied(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Traffic {
+    /// Counts towards the limit on unsent replies.
+    Reply,
+    /// From a subscription, which has waited for room.
+    Update,
+}
+
+/// A WebSocket close code, with its reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Close(pub u16, pub &'static str);
+
+impl Close {
+    pub const NORMAL: Self = Self(1000, "");
+    pub const SHUTDOWN: Self = Self(1001, "the server is shutting down");
+    pub const FAILED: Self = Self(1011, "internal error");
+    const OVERLOADED: Self = Self(1013, "over the limit of 32 MiB of unsent replies");
+}
+
+pub struct Outbox {
+    wire: Rc<dyn Wire>,
+    queue: RefCell<Queue>,
+    lag: Cell<usize>,
+}
+
+#[derive(Default)]
+struct Queue {
+    chunks: VecDeque<Chunk>,
+    /// How much of the first chunk is written.
+    offset: usize,
+    unsent: usize,
+    unsent_replies: usize,
+    written: u64,
+    closed: bool,
+    broken: bool,
+    writer: Option<Waker>,
+    wanting_room: Vec<Waker>,
+}
+
+struct Chunk {
+    data: Data,
+    starts_a_frame: bool,
+    reply_bytes: usize,
+}
+
+enum Data {
+    Packed(Vec<u8>),
+    Shared(Bytes),
+}
+
+impl Chunk {
+    fn bytes(&self) -> &[u8] {
+        match &self.data {
+            Data::Packed(bytes) => bytes,
+            Data::Shared(bytes) => bytes,
+        }
+    }
+}
+
+impl Outbox {
+    pub fn new(wire: Rc<dyn Wire>) -> Rc<Self> {
+        Rc::new(Self { wire, queue: RefCell::default(), lag: Cell::new(0) })
+    }
+
+    /// Queues one text frame, made of `parts`. After a close, does nothing.
+    pub fn text(&self, traffic: Traffic, parts: &[Part<'_>]) {
+        self.frame(TEXT, traffic, parts);
+    }
+
+    pub fn ping(&self) {
+        self.frame(PING, Traffic::Reply, &[]);
+    }
+
+    pub fn pong(&self, payload: &[u8]) {
+        self.frame(PONG, Traffic::Reply, &[Part::Copied(payload)]);
+    }
+
+    /// Queues the last frame.
+    pub fn close(&self, Close(code, reason): Close) {
+        let parts = [Part::Copied(&code.to_be_bytes()), Part::Copied(reason.as_bytes())];
+        self.frame(CLOSE, Traffic::Update, &parts);
+        self.queue.borrow_mut().closed = true;
+    }
+
+    fn frame(&self, opcode: u8, traffic: Traffic, parts: &[Part<'_>]) {
+        let mut queue = self.queue.borrow_mut();
+        if queue.closed {
+            return;
+        }
+        queue.push_frame(opcode, traffic, parts);
+        if let Some(writer) = queue.writer.take() {
+            writer.wake();
+        }
+        if queue.unsent_replies > UNSENT_REPLY_BYTES {
+            queue.keep_only_begun_frames();
+            drop(queue);
+            self.close(Close::OVERLOADED);
+        }
+    }
+
+    /// Whether a subscription may write now. If not, the task is woken when it may.
+    pub fn has_room(&self, task: &mut task::Context<'_>) -> bool {
+        let mut queue = self.queue.borrow_mut();
+        if queue.unsent >= CHUNK_BYTES {
+            queue.write_to(&*self.wire);
+        }
+        let has_room = queue.unsent < CHUNK_BYTES && !queue.closed;
+        if !has_room {
+            queue.want_room(task.waker());
+        }
+        has_room
+    }
+
+    /// The bytes that this session's subscriptions hold back.
+    pub fn lag(&self) -> &Cell<usize> {
+        &self.lag
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.queue.borrow().closed
+    }
+
+    /// How many bytes the wire has taken in all, and how many wait.
+    pub fn progress(&self) -> (u64, usize) {
+        let queue = self.queue.borrow();
+        (queue.written, queue.unsent)
+    }
+
+    /// Writes what the wire takes. Ready once nothing waits; the task is woken by the next frame.
+    pub fn poll_flush(&self, task: &mut task::Context<'_>) -> Poll<io::Result<()>> {
+        let mut queue = self.queue.borrow_mut();
+        queue.write_to(&*self.wire);
+        queue.writer = Some(task.waker().clone());
+        match (queue.broken, queue.unsent) {
+            (true, _) => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
+            (false, 0) => Poll::Ready(Ok(())),
+            (false, _) => Poll::Pending,
+        }
+    }
+}
+
+impl Queue {
+    fn push_frame(&mut self, opcode: u8, traffic: Traffic, parts: &[Part<'_>]) {
+        let payload: usize = parts.iter().map(|part| part.bytes().len()).sum();
+        let mut header = [opcode; 10];
+        let header = match (u8::try_from(payload), u16::try_from(payload)) {
+            (Ok(short @ ..126), _) => {
+                header[1] = short;
+                &header[..2]
+            }
+            (_, Ok(medium)) => {
+                header[1] = 126;
+                header[2..4].copy_from_slice(&medium.to_be_bytes());
+                &header[..4]
+            }
+            _ => {
+                header[1] = 127;
+                header[2..].copy_from_slice(&(payload as u64).to_be_bytes());
+                &header[..]
+            }
+        };
+        let mut tail = self.take_tail(header.len() + payload);
+        tail.bytes.extend_from_slice(header);
+        for part in parts {
+            match part {
+                Part::Shared(bytes) if bytes.len() >= SHARE_FROM_BYTES => {
+                    self.put_tail(std::mem::take(&mut tail));
+                    let data = Data::Shared(Bytes::clone(bytes));
+                    self.chunks.push_back(Chunk { data, starts_a_frame: false, reply_bytes: 0 });
+                }
+                _ => tail.bytes.extend_from_slice(part.bytes()),
+            }
+        }
+        self.unsent += header.len() + payload;
+        if traffic == Traffic::Reply {
+            self.unsent_replies += header.len() + payload;
+            tail.reply_bytes += header.len() + payload;
+        }
+        self.put_tail(tail);
+    }
+
+    /// The packed chunk that a frame of this size goes into, taken out of the queue.
+    fn take_tail(&mut self, frame_bytes: usize) -> Tail {
+        let last = self.chunks.pop_back_if(|last| {
+            last.starts_a_frame && matches!(&last.data, Data::Packed(bytes) if bytes.len() < CHUNK_BYTES)
+        });
+        let Some(Chunk { data: Data::Packed(mut bytes), reply_bytes, .. }) = last else {
+            let bytes = Vec::with_capacity(if frame_bytes < SHARE_FROM_BYTES { frame_bytes } else { 0 });
+            return Tail { bytes, starts_a_frame: true, reply_bytes: 0 };
+        };
+        let needed = bytes.len() + frame_bytes;
+        if needed > bytes.capacity() && needed > 4 * KIB && bytes.capacity() < CHUNK_BYTES {
+            let mut full_sized = SPARE.take();
+            full_sized.reserve_exact(CHUNK_BYTES + SHARE_FROM_BYTES);
+            full_sized.extend_from_slice(&bytes);
+            bytes = full_sized;
+        }
+        Tail { bytes, starts_a_frame: true, reply_bytes }
+    }
+
+    fn put_tail(&mut self, Tail { bytes, starts_a_frame, reply_bytes }: Tail) {
+        self.chunks.push_back(Chunk { data: Data::Packed(bytes), starts_a_frame, reply_bytes });
+    }
+
+    fn write_to(&mut self, wire: &dyn Wire) {
+        while self.unsent > 0 && !self.broken {
+            let mut slices = [IoSlice::new(&[]); 16];
+            let count = self.chunks.len().min(slices.len());
+            for (slice, chunk) in slices.iter_mut().zip(&self.chunks) {
+                *slice = IoSlice::new(chunk.bytes());
+            }
+            slices[0].advance(self.offset);
+            match wire.try_write(&slices[..count]) {
+                Ok(written) => self.advance(written),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(_) => (self.broken, self.closed) = (true, true),
+            }
+        }
+        if self.unsent < CHUNK_BYTES && !self.wanting_room.is_empty() {
+            // Taking turns at being first, so that a busy subscription cannot starve the others.
+            self.wanting_room.rotate_left(1);
+            std::mem::take(&mut self.wanting_room).into_iter().for_each(Waker::wake);
+        }
+    }
+
+    fn want_room(&mut self, waker: &Waker) {
+        // A subscription asks again with each new value; clear out its repeats before growing.
+        if self.wanting_room.len() == self.wanting_room.capacity() {
+            let mut seen = std::collections::HashSet::new();
+            self.wanting_room.retain(|waker| seen.insert(waker.data()));
+            self.wanting_room.reserve(self.wanting_room.len() + 8);
+        }
+        self.wanting_room.push(waker.clone());
+    }
+
+    fn advance(&mut self, written: usize) {
+        self.unsent -= written;
+        self.written += written as u64;
+        self.offset += written;
+        while let Some(done) = self.chunks.pop_front_if(|first| first.bytes().len() <= self.offset) {
+            self.offset -= done.bytes().len();
+            self.unsent_replies -= done.reply_bytes;
+            if let Data::Packed(mut bytes) = done.data
+                && bytes.capacity() == CHUNK_BYTES + SHARE_FROM_BYTES
+            {
+                bytes.clear();
+                SPARE.set(bytes);
+            }
+        }
+    }
+
+    /// Drops what can be dropped without cutting a frame in two.
+    fn keep_only_begun_frames(&mut self) {
+        let rest = self.chunks.iter().skip(1).take_while(|chunk| !chunk.starts_a_frame).count();
+        self.chunks.truncate(1 + rest);
+        self.chunks.iter_mut().for_each(|chunk| chunk.reply_bytes = 0);
+        self.unsent_replies = 0;
+        self.unsent = self.chunks.iter().map(|chunk| chunk.bytes().len()).sum::<usize>() - self.offset;
+    }
+}
+
+/// A packed chunk while it is being filled.
+#[derive(Default)]
+struct Tail {
+    bytes: Vec<u8>,
+    starts_a_frame: bool,
+    reply_bytes: usize,
+}

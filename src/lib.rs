@@ -1,0 +1,9 @@
+//! Tidings.
+
+mod delivery;
+mod failure;
+mod json;
+mod limits;
+mod metrics;
+mod roots;
+mod supervise;

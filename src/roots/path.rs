@@ -1,0 +1,85 @@
+//! Paths below a root, as bytes.
+
+use std::{borrow::Borrow, fmt, ops::Deref, sync::Arc};
+
+/// Names joined by `/`, with no `.` or `..`. The root itself is the empty path.
+///
+/// Paths sort by their bytes, so a folder sorts before everything in it.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RelPath(Arc<[u8]>);
+
+impl RelPath {
+    pub fn join(&self, name: &[u8]) -> Self {
+        if self.is_empty() {
+            return name.into();
+        }
+        Self(self.iter().chain(b"/").chain(name).copied().collect())
+    }
+
+    /// The bounds of the paths strictly below this one, for a sorted map.
+    pub fn descendants(&self) -> (std::ops::Bound<Self>, std::ops::Bound<Self>) {
+        use std::ops::Bound::{Excluded, Unbounded};
+        if self.is_empty() {
+            return (Excluded(self.clone()), Unbounded);
+        }
+        let ending_in = |last: u8| Self(self.iter().copied().chain([last]).collect());
+        (Excluded(ending_in(b'/')), Excluded(ending_in(b'/' + 1)))
+    }
+}
+
+/// A path's folder and its name. The root has neither.
+pub fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
+    match memchr::memrchr(b'/', path) {
+        Some(slash) => Some((&path[..slash], &path[slash + 1..])),
+        None => (!path.is_empty()).then_some((b"", path)),
+    }
+}
+
+/// The path itself, then each folder above it, ending with the root.
+pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::successors(Some(path), |path| split(path).map(|(folder, _)| folder))
+}
+
+/// `path` relative to `base`, if it is `base` or lies below it.
+pub fn below<'a>(path: &'a [u8], base: &[u8]) -> Option<&'a [u8]> {
+    match path.strip_prefix(base)? {
+        rest if base.is_empty() || rest.is_empty() => Some(rest),
+        rest => rest.strip_prefix(b"/"),
+    }
+}
+
+pub fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+}
+
+impl From<&[u8]> for RelPath {
+    fn from(bytes: &[u8]) -> Self {
+        Self(bytes.into())
+    }
+}
+
+impl From<&str> for RelPath {
+    fn from(text: &str) -> Self {
+        text.as_bytes().into()
+    }
+}
+
+impl Deref for RelPath {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Borrow<[u8]> for RelPath {
+    fn borrow(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for RelPath {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "\"{}\"", self.escape_ascii())
+    }
+}

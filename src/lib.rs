@@ -7,3 +7,4 @@ mod limits;
 mod metrics;
 mod roots;
 mod supervise;
+mod watch;

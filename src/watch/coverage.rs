@@ -1,0 +1,179 @@
+//! How each open folder's changes are noticed: by a kernel watch, or by polling.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use notify::{
+    Config, ErrorKind, EventKindMask, PathOp, RecommendedWatcher, RecursiveMode, WatchPathConfig, Watcher,
+};
+
+use super::{Polling, hints::Hints};
+use crate::{
+    roots::{RelPath, Root},
+    supervise::Supervisor,
+};
+
+const WATCH_LIMIT: &str = "the kernel's limit on watches is reached; raise fs.inotify.max_user_watches";
+/// Elsewhere one recursive watch on the root is far cheaper than a watch a folder.
+const WATCH_EACH_FOLDER: bool = cfg!(target_os = "linux");
+
+pub struct Coverage {
+    root: Arc<Root>,
+    polling: Polling,
+    hints: Arc<Hints>,
+    /// Present only while a folder is watched: it costs a thread and an inotify instance.
+    kernel: Option<RecommendedWatcher>,
+    watched: HashSet<RelPath>,
+    polled: BTreeSet<RelPath>,
+    /// Why a folder is neither watched nor polled, which only `Polling::Never` allows.
+    pub gap: Option<String>,
+    warned: HashSet<String>,
+    /// This tree's share of the two gauges.
+    published: (usize, usize),
+    supervisor: Supervisor,
+}
+
+impl Coverage {
+    pub fn new(root: Arc<Root>, polling: Polling, hints: Arc<Hints>, supervisor: Supervisor) -> Self {
+        Self {
+            root,
+            polling,
+            hints,
+            kernel: None,
+            watched: HashSet::new(),
+            polled: BTreeSet::new(),
+            gap: None,
+            warned: HashSet::new(),
+            published: (0, 0),
+            supervisor,
+        }
+    }
+
+    pub fn polled(&self) -> &BTreeSet<RelPath> {
+        &self.polled
+    }
+
+    /// Watches whatever is at these paths now. To be called before they are listed.
+    pub fn cover(&mut self, folders: &[RelPath]) {
+        if let Polling::Every(_) = self.polling {
+            return self.polled.extend(folders.iter().cloned());
+        }
+        let mut kernel = match self.kernel.take().map_or_else(|| self.start_kernel(), Ok) {
+            Ok(kernel) => kernel,
+            Err(error) => {
+                let cause = format!("cannot watch: {error}; raise fs.inotify.max_user_instances");
+                return folders.iter().for_each(|folder| self.fall_back(folder, &cause));
+            }
+        };
+        let mut rest: Vec<_> =
+            folders.iter().filter(|folder| WATCH_EACH_FOLDER || folder.is_empty()).collect();
+        while !rest.is_empty() {
+            // The kernel stops at the first refusal.
+            let refusal =
+                kernel.update_paths(rest.iter().map(|folder| self.watch_op(folder)).collect()).err();
+            let untried = refusal.as_ref().map_or(0, |refusal| refusal.remaining.len() + 1);
+            for folder in rest.drain(..rest.len() - untried) {
+                self.polled.remove(folder);
+                self.watched.insert(folder.clone());
+            }
+            let Some(refusal) = refusal else { break };
+            let refused = rest.remove(0);
+            match refusal.source.kind {
+                ErrorKind::MaxFilesWatch => {
+                    let hopeless: Vec<_> =
+                        rest.extract_if(.., |folder| !self.watched.contains(*folder)).collect();
+                    hopeless
+                        .into_iter()
+                        .chain([refused])
+                        .for_each(|folder| self.fall_back(folder, WATCH_LIMIT));
+                }
+                // Its parent's watch tells when it becomes readable.
+                ErrorKind::Io(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {}
+                // Most likely it has just gone, and its parent is about to say so.
+                _ => self.retry(refused),
+            }
+        }
+        self.kernel = Some(kernel);
+    }
+
+    fn start_kernel(&self) -> notify::Result<RecommendedWatcher> {
+        let (root, hints) = (self.root.clone(), self.hints.clone());
+        // The default mask has opens in it, so that mere reads could overflow the queue.
+        let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
+        let config = Config::default().with_follow_symlinks(false).with_event_kinds(kinds);
+        RecommendedWatcher::new(move |event| hints.note(&root, event), config)
+    }
+
+    fn watch_op(&self, folder: &RelPath) -> PathOp {
+        let mode = if WATCH_EACH_FOLDER { RecursiveMode::NonRecursive } else { RecursiveMode::Recursive };
+        PathOp::Watch(self.root.absolute(folder), WatchPathConfig::new(mode).with_dereference_symlinks(false))
+    }
+
+    /// Polls a folder whose events cannot be had, and warns once for each cause.
+    pub fn fall_back(&mut self, folder: &RelPath, cause: &str) {
+        let outcome = match self.polling {
+            Polling::Every(_) => return,
+            Polling::Never => "changes may be missed, because polling is off",
+            _ => "the folders concerned are polled",
+        };
+        if self.polling != Polling::Never {
+            self.polled.insert(folder.clone());
+        } else if !self.watched.contains(folder) {
+            self.gap = Some(cause.to_owned());
+        }
+        if !self.warned.contains(cause) {
+            self.warned.insert(cause.to_owned());
+            tracing::warn!(folder = ?self.root.absolute(folder), "{cause}: {outcome}");
+        }
+    }
+
+    /// Looks at a folder again with the next poll, after a failure that should pass.
+    pub fn retry(&mut self, folder: &RelPath) {
+        self.polled.insert(folder.clone());
+    }
+
+    pub fn retry_all(&mut self) {
+        self.polled.extend(self.watched.iter().cloned());
+    }
+
+    pub fn uncover(&mut self, folders: Vec<RelPath>) {
+        let mut unwatch = Vec::new();
+        for folder in folders {
+            self.polled.remove(&folder);
+            unwatch.extend(self.watched.take(&folder));
+        }
+        if self.watched.is_empty() {
+            self.watched = HashSet::new();
+            self.kernel = None;
+        }
+        let Some(kernel) = &mut self.kernel else { return };
+        // notify has already dropped the watches of folders that went, and stops at each of those.
+        for few in unwatch.chunks(16) {
+            let mut ops: Vec<_> =
+                few.iter().map(|folder| PathOp::unwatch(self.root.absolute(folder))).collect();
+            while !ops.is_empty() {
+                ops = kernel.update_paths(ops).err().map(|stopped| stopped.remaining).unwrap_or_default();
+            }
+        }
+    }
+
+    /// Returns once every event that the kernel had queued has become a hint.
+    pub fn catch_up(&mut self) {
+        let Some(kernel) = self.kernel.as_mut().filter(|_| WATCH_EACH_FOLDER) else { return };
+        // notify drains the queue for an update, but answers before it hands the events on.
+        for _ in 0..2 {
+            if kernel.update_paths(Vec::new()).is_err() {
+                self.hints.overflow();
+            }
+        }
+    }
+
+    pub fn publish_gauges(&mut self) {
+        let (metrics, now) = (self.supervisor.metrics(), (self.watched.len(), self.polled.len()));
+        metrics.watched_directories.inc_by(now.0 as i64 - self.published.0 as i64);
+        metrics.polled_directories.inc_by(now.1 as i64 - self.published.1 as i64);
+        self.published = now;
+    }
+}

@@ -1,0 +1,77 @@
+//! What others hold of a watch. Each lets go when it is dropped.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
+
+use actix::Addr;
+use futures_util::{FutureExt, future::Shared};
+use tokio::sync::oneshot;
+
+use super::{
+    Descriptor, Seat,
+    watcher::{Abandoned, CatchUp, Join, Leave, Watcher},
+};
+
+pub fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// A way to subscribe to a watch. It does not keep the watch alive.
+#[derive(Clone)]
+pub struct Watch {
+    pub channel: Arc<str>,
+    pub descriptor: Arc<Descriptor>,
+    pub(super) watcher: Addr<Watcher>,
+}
+
+impl Watch {
+    pub fn join(&self) -> Membership {
+        let (id, seat, (done, joined)) = (next_id(), Arc::<Seat>::default(), oneshot::channel());
+        self.watcher.do_send(Join { member: id, seat: seat.clone(), done });
+        Membership { watch: self.clone(), seat, id, joined: joined.shared() }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.watcher.connected()
+    }
+
+    /// Resolves once every change made before the call is in the seats, or the watch is gone.
+    pub fn catch_up(&self) -> impl Future<Output = ()> + use<> {
+        let (done, caught_up) = oneshot::channel();
+        self.watcher.do_send(CatchUp(done));
+        caught_up.map(drop)
+    }
+}
+
+/// The creator's hold on a watch that nobody has subscribed to yet.
+pub struct Claim(pub Watch);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.watcher.do_send(Abandoned);
+    }
+}
+
+/// A subscriber's hold on a watch.
+pub struct Membership {
+    pub watch: Watch,
+    pub seat: Arc<Seat>,
+    id: u64,
+    joined: Shared<oneshot::Receiver<()>>,
+}
+
+impl Membership {
+    /// True once the seat takes every change from now on; false if the watch was gone first.
+    pub fn joined(&self) -> impl Future<Output = bool> + use<> {
+        self.joined.clone().map(|joined| joined.is_ok())
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.watch.watcher.do_send(Leave(self.id));
+    }
+}

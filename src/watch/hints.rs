@@ -1,0 +1,68 @@
+//! The kernel's events, folded into one hint a path until the tree gets to them.
+
+use std::{collections::BTreeMap, task::Waker};
+
+use futures_util::task::AtomicWaker;
+use notify::{
+    Event, EventKind,
+    event::{AccessKind, ModifyKind},
+};
+use parking_lot::Mutex;
+
+use super::index::Hint;
+use crate::roots::{RelPath, Root};
+
+/// Beyond this many paths the hints are given up for a rescan, as the kernel's own are.
+const MOST_HINTS: usize = 100_000;
+
+#[derive(Default)]
+pub struct Hints {
+    pending: Mutex<Pending>,
+    tree: AtomicWaker,
+}
+
+#[derive(Default)]
+pub struct Pending {
+    pub paths: BTreeMap<RelPath, Hint>,
+    /// Events were lost.
+    pub overflowed: bool,
+}
+
+impl Hints {
+    /// Runs on notify's thread.
+    pub fn note(&self, root: &Root, event: notify::Result<Event>) {
+        let Some(event) = event.ok().filter(|event| !event.need_rescan()) else {
+            return self.overflow();
+        };
+        let mut pending = self.pending.lock();
+        for path in event.paths.iter().filter_map(|path| root.relative(path)) {
+            if pending.paths.len() >= MOST_HINTS {
+                pending.overflowed = true;
+                break;
+            }
+            let hint = pending.paths.entry(path.into()).or_default();
+            match event.kind {
+                EventKind::Modify(ModifyKind::Data(_)) => (hint.changed, hint.closed) = (true, false),
+                EventKind::Modify(ModifyKind::Name(_)) => hint.displaced = true,
+                EventKind::Remove(_) => (hint.changed, hint.displaced) = (true, true),
+                EventKind::Access(AccessKind::Close(_)) => hint.closed = true,
+                _ => {}
+            }
+        }
+        drop(pending);
+        self.tree.wake();
+    }
+
+    pub fn overflow(&self) {
+        self.pending.lock().overflowed = true;
+        self.tree.wake();
+    }
+
+    pub fn wake_on_next(&self, tree: &Waker) {
+        self.tree.register(tree);
+    }
+
+    pub fn take(&self) -> Pending {
+        std::mem::take(&mut self.pending.lock())
+    }
+}

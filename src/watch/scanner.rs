@@ -1,0 +1,200 @@
+//! Brings the index in line with the disk. Everything here blocks.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    os::fd::OwnedFd,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use rustix::io::Errno;
+
+use super::{
+    Change, Scope,
+    coverage::Coverage,
+    disk::{Disk, Listing, is_gone, stamp_of},
+    hints::Pending,
+    index::{Hint, Index},
+};
+use crate::roots::{
+    RelPath, Root,
+    path::{ancestors, split},
+};
+
+/// Folders are watched this many at a time, which saves round trips to notify's thread.
+const FOLDERS_A_STEP: usize = 512;
+/// File times come from a clock that ticks at least this often.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
+
+/// Whether any watch needs the entries of a folder.
+pub type Needed<'a> = &'a dyn Fn(&RelPath) -> bool;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Depth {
+    /// The folder, and below it only what turns out to have changed.
+    Shallow,
+    Deep,
+}
+
+pub struct Scanner {
+    root: Arc<Root>,
+    index: Index,
+    pub coverage: Coverage,
+    newest_change: SystemTime,
+}
+
+impl Scanner {
+    pub fn new(root: Arc<Root>, coverage: Coverage) -> Self {
+        Self { root, index: Index::default(), coverage, newest_change: SystemTime::UNIX_EPOCH }
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.index.changes.is_empty()
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        self.coverage.uncover(std::mem::take(&mut self.index.closed));
+        self.coverage.publish_gauges();
+        std::mem::take(&mut self.index.changes)
+    }
+
+    /// Looks at the root, and at each path that the kernel mentioned.
+    pub fn follow(&mut self, Pending { mut paths, overflowed }: Pending, needed: Needed<'_>) {
+        self.index.quiet = false;
+        let mut root_hint = paths.remove(&b""[..]).unwrap_or_default();
+        root_hint.displaced |= overflowed;
+        let Some(root) = self.check_root(root_hint, needed) else { return };
+        let mut disk = Disk::new(&root);
+        let mut to_walk = HashSet::new();
+        for (path, hint) in paths {
+            let Some((folder, _)) = split(&path).filter(|(folder, _)| self.index.is_open(folder)) else {
+                continue;
+            };
+            match disk.stamp(&path) {
+                Ok(now) => {
+                    let changed = self.index.set(&path, now, hint);
+                    let is_stale = changed || hint.displaced || !self.index.is_open(&path);
+                    let is_covered = || ancestors(&path).any(|above| to_walk.contains(above));
+                    if is_stale && self.index.is_folder(&path) && needed(&path) && !is_covered() {
+                        to_walk.insert(path);
+                    }
+                }
+                Err(Errno::ACCESS) => {}
+                Err(_) => self.coverage.retry(&folder.into()),
+            }
+        }
+        self.walk(&root, to_walk.into_iter().map(|folder| (folder, Depth::Deep)).collect(), needed);
+        if overflowed {
+            self.outwait_clock_tick();
+        }
+    }
+
+    /// No event comes when a folder above the root moves, so every pass starts here.
+    fn check_root(&mut self, hint: Hint, needed: Needed<'_>) -> Option<OwnedFd> {
+        let top = RelPath::default();
+        match self.root.open().and_then(|root| Ok((rustix::fs::fstat(&root)?, root))) {
+            Ok((stat, root)) => {
+                let changed = self.index.set(&top, Some(stamp_of(&stat)), hint);
+                if (changed || hint.displaced) && needed(&top) {
+                    self.walk(&root, [(top, Depth::Deep)].into(), needed);
+                }
+                return Some(root);
+            }
+            Err(errno) if is_gone(errno) => drop(self.index.set(&top, None, hint)),
+            // The hints in hand cannot be followed now.
+            Err(_) => self.coverage.retry_all(),
+        }
+        None
+    }
+
+    /// Compares the polled folders with the disk.
+    pub fn poll(&mut self, needed: Needed<'_>) {
+        self.index.quiet = false;
+        let Some(root) = self.check_root(Hint::default(), needed) else { return };
+        let polled = self.coverage.polled().iter().map(|folder| (folder.clone(), Depth::Shallow));
+        self.walk(&root, polled.collect(), needed);
+        self.outwait_clock_tick();
+    }
+
+    /// A second write within one tick of the clock can leave the stamp as it was. Reporting only
+    /// after the tick puts the report behind that write too.
+    fn outwait_clock_tick(&self) {
+        if let Ok(age) = self.newest_change.elapsed()
+            && self.has_changes()
+        {
+            std::thread::sleep(CLOCK_TICK.saturating_sub(age));
+        }
+    }
+
+    /// Opens the folders that a new scope adds.
+    pub fn extend(&mut self, scope: &Scope) -> std::io::Result<()> {
+        let root = match self.root.open() {
+            // The scope is opened when the root is back.
+            Err(errno) if is_gone(errno) => {
+                self.index.set(&RelPath::default(), None, Hint::default());
+                return Ok(());
+            }
+            root => root?,
+        };
+        let unopened = self.index.unopened_around(&scope.base).into_iter();
+        let wanted = unopened.filter(|folder| scope.enters(folder)).map(|folder| (folder, Depth::Deep));
+        self.index.quiet = true;
+        self.walk(&root, wanted.collect(), &|folder| scope.enters(folder));
+        self.index.quiet = false;
+        Ok(())
+    }
+
+    /// Closes the folders that only a released scope at `base` needed.
+    pub fn shrink(&mut self, base: &RelPath, needed: Needed<'_>) {
+        self.index.close_around(base, needed);
+    }
+
+    /// Watches each folder and then lists it, so that nothing made in between is missed.
+    fn walk(&mut self, root: &OwnedFd, mut queue: VecDeque<(RelPath, Depth)>, needed: Needed<'_>) {
+        while !queue.is_empty() {
+            let step = queue.drain(..queue.len().min(FOLDERS_A_STEP));
+            let (folders, depths): (Vec<_>, Vec<_>) =
+                step.filter(|(folder, _)| self.index.is_folder(folder)).unzip();
+            self.coverage.uncover(std::mem::take(&mut self.index.closed));
+            self.coverage.cover(&folders);
+            let listings = list_all(root, &folders);
+            for ((folder, depth), listing) in folders.into_iter().zip(depths).zip(listings) {
+                for (subfolder, changed) in self.record(folder, listing) {
+                    if (depth == Depth::Deep || changed) && needed(&subfolder) {
+                        queue.push_back((subfolder, Depth::Deep));
+                    }
+                }
+            }
+        }
+    }
+
+    fn record(&mut self, folder: RelPath, listing: Result<Listing, Errno>) -> Vec<(RelPath, bool)> {
+        if !self.index.is_folder(&folder) {
+            // An earlier listing of the same step found it gone.
+            self.index.closed.push(folder);
+            return Vec::new();
+        }
+        match listing {
+            Ok(listing) => {
+                if let Some(mount) = listing.silent_mount {
+                    self.coverage
+                        .fall_back(&folder, &format!("a {mount} mount raises no events for remote changes"));
+                }
+                self.newest_change = self.newest_change.max(listing.newest_change);
+                self.index.set_listing(&folder, listing.entries)
+            }
+            Err(errno) => {
+                if errno != Errno::ACCESS {
+                    self.coverage.retry(&folder);
+                }
+                self.index.set_unlisted(&folder);
+                Vec::new()
+            }
+        }
+    }
+}
+
+fn list_all(root: &OwnedFd, folders: &[RelPath]) -> Vec<Result<Listing, Errno>> {
+    let mut disk = Disk::new(root);
+    folders.iter().map(|folder| disk.list(folder)).collect()
+}

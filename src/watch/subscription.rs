@@ -1,0 +1,105 @@
+//! The actor that sends one subscriber's batches, when they are due and there is room.
+
+use std::{collections::VecDeque, sync::Arc, task, time::Duration};
+
+use actix::{Actor, ActorContext, Addr, Context, Handler, Message};
+
+use super::{Change, Nudge, Seat};
+use crate::{
+    delivery::Sink,
+    metrics::Counted,
+    supervise::{Alarm, Kind, Pumped, Supervisor},
+};
+
+pub const DEFAULT_MAX_LATENCY: Duration = Duration::from_millis(50);
+
+pub trait ChangeSink: Sink {
+    /// Sends one message, of as many changes from the front as fit in it.
+    fn deliver(&mut self, changes: &mut VecDeque<Change>);
+}
+
+/// Stops its actor when dropped. The seat, and what is in it, stays.
+pub struct Subscribed<S: ChangeSink>(Addr<Subscription<S>>);
+
+impl<S: ChangeSink> Subscribed<S> {
+    pub fn start(seat: &Arc<Seat>, sink: S, max_latency: Duration, supervisor: &Supervisor) -> Self {
+        let subscription = Subscription {
+            seat: seat.clone(),
+            sink,
+            max_latency,
+            alarm: Alarm::default(),
+            was_stopped: false,
+            _counted: Counted::new(&supervisor.metrics().subscriptions),
+            supervisor: supervisor.clone(),
+        };
+        let address = supervisor.start(Kind::Subscription, subscription);
+        seat.attend(address.clone().recipient());
+        Self(address)
+    }
+}
+
+impl<S: ChangeSink> Drop for Subscribed<S> {
+    fn drop(&mut self) {
+        self.0.do_send(Stop);
+    }
+}
+
+struct Subscription<S: ChangeSink> {
+    seat: Arc<Seat>,
+    sink: S,
+    max_latency: Duration,
+    alarm: Alarm,
+    was_stopped: bool,
+    _counted: Counted,
+    supervisor: Supervisor,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+struct Stop;
+
+impl<S: ChangeSink> Actor for Subscription<S> {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        Self::start_pump(ctx);
+    }
+}
+
+impl<S: ChangeSink> Pumped for Subscription<S> {
+    fn pump(&mut self, ctx: &mut Context<Self>, task: &mut task::Context<'_>) {
+        if self.seat.has_failed() {
+            return ctx.stop();
+        }
+        while let Some(due) = self.seat.due(self.max_latency)
+            && self.alarm.is_due(due, task)
+            && self.sink.has_room(task)
+        {
+            self.supervisor.fault_point(Kind::Subscription);
+            self.seat.take(|changes| self.sink.deliver(changes));
+        }
+    }
+}
+
+impl<S: ChangeSink> Drop for Subscription<S> {
+    fn drop(&mut self) {
+        if !self.was_stopped {
+            self.sink.fail();
+        }
+    }
+}
+
+impl<S: ChangeSink> Handler<Nudge> for Subscription<S> {
+    type Result = ();
+
+    fn handle(&mut self, _: Nudge, _: &mut Context<Self>) {}
+}
+
+impl<S: ChangeSink> Handler<Stop> for Subscription<S> {
+    type Result = ();
+
+    fn handle(&mut self, _: Stop, ctx: &mut Context<Self>) {
+        self.was_stopped = true;
+        ctx.stop();
+    }
+}

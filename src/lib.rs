@@ -5,6 +5,7 @@ mod failure;
 mod json;
 mod limits;
 mod metrics;
+mod resources;
 mod roots;
 mod supervise;
 mod watch;

@@ -1,0 +1,92 @@
+//! The list of resources. The registry alone writes it; reads come straight from any arbiter.
+
+use std::{sync::Arc, time::Instant};
+
+use actix::Addr;
+use indexmap::IndexMap;
+use parking_lot::{Mutex, RwLock};
+use serde::Serialize;
+
+use super::{Inbox, definition::Reader, resource::ResourceActor};
+use crate::json::Json;
+
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
+pub struct Descriptor {
+    pub name: Arc<str>,
+    pub description: Arc<str>,
+    pub subscribable: bool,
+}
+
+pub struct Entry {
+    pub descriptor: Descriptor,
+    pub source: Source,
+    pub inbox: Arc<Inbox>,
+    pub(super) actor: Addr<ResourceActor>,
+}
+
+pub enum Source {
+    /// Owned by the library or by a file.
+    Reader(Reader),
+    /// `place` orders the published resources, the same after a restart and on every replica.
+    Published { place: u64, latest: Mutex<Json> },
+}
+
+impl Entry {
+    pub fn place(&self) -> Option<u64> {
+        match self.source {
+            Source::Published { place, .. } => Some(place),
+            Source::Reader(_) => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Catalog(RwLock<Listed>);
+
+#[derive(Default)]
+struct Listed {
+    entries: IndexMap<Arc<str>, Arc<Entry>>,
+    changed_at: Option<Instant>,
+}
+
+impl Catalog {
+    pub fn get(&self, name: &str) -> Option<Arc<Entry>> {
+        self.0.read().entries.get(name).cloned()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.read().entries.len()
+    }
+
+    pub fn descriptors(&self) -> Vec<Descriptor> {
+        self.0.read().entries.values().map(|entry| entry.descriptor.clone()).collect()
+    }
+
+    #[cfg(feature = "mcp")]
+    pub fn changed_since(&self, moment: Instant) -> bool {
+        self.0.read().changed_at >= Some(moment)
+    }
+
+    /// Replaces the entry of that name where it stands, or adds one. Returns the replaced one.
+    pub(super) fn put(&self, entry: Entry) -> Option<Arc<Entry>> {
+        let mut listed = self.0.write();
+        listed.changed_at = Some(Instant::now());
+        let (name, place) = (entry.descriptor.name.clone(), entry.place());
+        let mut index = listed.entries.get_index_of(&name).unwrap_or(listed.entries.len());
+        if place.is_some() && index == listed.entries.len() {
+            // Another replica's older resource can be seen after a newer one of this replica.
+            let published =
+                listed.entries.values().enumerate().rev().filter(|(_, other)| other.place().is_some());
+            index =
+                published.take_while(|(_, other)| other.place() > place).last().map_or(index, |(at, _)| at);
+        }
+        listed.entries.shift_insert(index, name, Arc::new(entry))
+    }
+
+    pub(super) fn remove(&self, name: &str) -> Option<Arc<Entry>> {
+        let mut listed = self.0.write();
+        let removed = listed.entries.shift_remove(name)?;
+        listed.changed_at = Some(Instant::now());
+        Some(removed)
+    }
+}

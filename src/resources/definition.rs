@@ -1,0 +1,130 @@
+//! A resource as the application describes it, and the handles that it pushes values through.
+
+use std::{fmt, sync::Arc};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use serde::Serialize;
+
+use super::{Descriptor, Inbox};
+use crate::{
+    failure::BoxError,
+    json::{Json, JsonError},
+    limits::PUBLISHED_VALUE_BYTES,
+};
+
+pub type Reader = Arc<dyn Fn() -> BoxFuture<'static, Result<Json, BoxError>> + Send + Sync>;
+pub type Cleanup = Box<dyn FnOnce()>;
+pub type OnSubscribe = Arc<dyn Fn(Emitter) -> Result<Cleanup, BoxError> + Send + Sync>;
+
+/// Named application state that agents read, and may follow.
+#[must_use = "a resource does nothing until it is registered"]
+pub struct Resource {
+    pub(crate) descriptor: Descriptor,
+    pub(crate) reader: Reader,
+    pub(crate) on_subscribe: Option<OnSubscribe>,
+    pub(crate) inbox: Arc<Inbox>,
+}
+
+impl Resource {
+    /// `read` runs on every read, on the runtime that started the host, for at most 60 seconds.
+    pub fn new<F, Fut, T>(name: impl Into<String>, read: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<T, BoxError>> + Send + 'static,
+        T: Serialize,
+    {
+        Self::of_json(name.into(), move || read().map(|value| Ok(Json::of(&value?)?)).boxed())
+    }
+
+    pub(crate) fn of_json(
+        name: String,
+        read: impl Fn() -> BoxFuture<'static, Result<Json, BoxError>> + Send + Sync + 'static,
+    ) -> Self {
+        let descriptor = Descriptor { name: name.into(), description: "".into(), subscribable: false };
+        Self { descriptor, reader: Arc::new(read), on_subscribe: None, inbox: Arc::default() }
+    }
+
+    /// Tells agents what the resource holds.
+    pub fn description(mut self, description: impl Into<String>) -> Self {
+        self.descriptor.description = description.into().into();
+        self
+    }
+
+    /// Lets agents follow what is [published](ResourceHandle::publish).
+    pub fn subscribable(mut self) -> Self {
+        self.descriptor.subscribable = true;
+        self
+    }
+
+    /// Feeds each subscriber from an event source of its own, and makes the resource subscribable.
+    ///
+    /// `start` runs once the subscription is acknowledged, and returns its cleanup. The cleanup runs
+    /// exactly once: on unsubscribe, disconnect, replacement, removal or shutdown. Both run on a
+    /// thread that serves sessions, so they must return promptly; `tokio::spawn` works in them.
+    /// If `start` fails or panics, that subscriber's socket is closed with 1011.
+    pub fn subscribe<F, C>(mut self, start: F) -> Self
+    where
+        F: Fn(Emitter) -> Result<C, BoxError> + Send + Sync + 'static,
+        C: FnOnce() + 'static,
+    {
+        self.on_subscribe = Some(Arc::new(move |emitter| Ok(Box::new(start(emitter)?))));
+        self.subscribable()
+    }
+
+    pub(crate) fn handle(&self) -> ResourceHandle {
+        ResourceHandle(self.inbox.clone())
+    }
+}
+
+impl fmt::Debug for Resource {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Resource").field("name", &self.descriptor.name).finish_non_exhaustive()
+    }
+}
+
+/// Why a value was not sent.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct ValueError(#[from] pub(crate) BadValue);
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadValue {
+    #[error("the value is {0}")]
+    Json(#[from] JsonError),
+    #[error("the value is over the limit of 8 MiB")]
+    TooLarge,
+}
+
+fn push(inbox: &Inbox, value: &(impl Serialize + ?Sized)) -> Result<(), BadValue> {
+    let value = Json::of(value)?;
+    if value.len() > PUBLISHED_VALUE_BYTES {
+        return Err(BadValue::TooLarge);
+    }
+    inbox.push([value]);
+    Ok(())
+}
+
+/// Pushes values to a resource's subscribers, from any thread.
+///
+/// Once the resource is replaced or removed, publishing through this handle does nothing.
+#[derive(Clone, Debug)]
+pub struct ResourceHandle(Arc<Inbox>);
+
+impl ResourceHandle {
+    /// Sends `value` to every current subscriber. It never waits, so it can be called under the
+    /// lock that guards the state, which keeps the updates in order.
+    pub fn publish(&self, value: &(impl Serialize + ?Sized)) -> Result<(), ValueError> {
+        Ok(push(&self.0, value)?)
+    }
+}
+
+/// Pushes values to one subscriber, from any thread.
+#[derive(Clone, Debug)]
+pub struct Emitter(pub(super) Arc<Inbox>);
+
+impl Emitter {
+    /// Sends `value`, without waiting. After the subscription has ended, does nothing.
+    pub fn emit(&self, value: &(impl Serialize + ?Sized)) -> Result<(), ValueError> {
+        Ok(push(&self.0, value)?)
+    }
+}

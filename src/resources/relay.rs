@@ -1,0 +1,61 @@
+//! One actor an arbiter, so that a batch crosses to each thread once, not once a subscriber.
+
+use std::{cell::OnceCell, collections::VecDeque, sync::Arc, task};
+
+use actix::{Actor, Addr, Context, Handler, Message, Recipient, Supervised};
+use indexmap::IndexMap;
+
+use super::subscription::Feed;
+use crate::supervise::{Kind, Pumped, Supervisor};
+
+/// A resource's subscriptions on one arbiter.
+pub type Members = Arc<IndexMap<u64, Arc<Recipient<Feed>>>>;
+
+pub struct Relay {
+    /// A message stays here until it is passed on in full, so that a panic loses none.
+    queue: VecDeque<PassOn>,
+    supervisor: Supervisor,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub struct PassOn(pub Feed, pub Members);
+
+impl Relay {
+    pub fn of_this_arbiter(supervisor: &Supervisor) -> Addr<Self> {
+        thread_local!(static RELAY: OnceCell<Addr<Relay>> = const { OnceCell::new() });
+        let start = || {
+            supervisor
+                .keep_alive(Kind::Relay, Self { queue: VecDeque::new(), supervisor: supervisor.clone() })
+        };
+        RELAY.with(|relay| relay.get_or_init(start).clone())
+    }
+}
+
+impl Actor for Relay {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        Self::start_pump(ctx);
+    }
+}
+
+impl Supervised for Relay {}
+
+impl Pumped for Relay {
+    fn pump(&mut self, _: &mut Context<Self>, _: &mut task::Context<'_>) {
+        while let Some(PassOn(feed, members)) = self.queue.front() {
+            self.supervisor.fault_point(Kind::Relay);
+            members.values().for_each(|member| member.do_send(feed.clone()));
+            self.queue.pop_front();
+        }
+    }
+}
+
+impl Handler<PassOn> for Relay {
+    type Result = ();
+
+    fn handle(&mut self, message: PassOn, _: &mut Context<Self>) {
+        self.queue.push_back(message);
+    }
+}

@@ -1,0 +1,125 @@
+//! The actor of one resource: its subscribers, and the fan-out of what is published to it.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    task::{self, Poll},
+    thread::ThreadId,
+};
+
+use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message, Supervised};
+use tokio::sync::{Semaphore, oneshot};
+use tokio_util::sync::PollSemaphore;
+
+use super::{
+    Inbox,
+    definition::OnSubscribe,
+    relay::{Members, PassOn, Relay},
+    subscription::{Admission, Applicant, Feed},
+};
+use crate::supervise::{Kind, Pumped, Supervisor};
+
+pub struct ResourceActor {
+    inbox: Arc<Inbox>,
+    on_subscribe: Option<OnSubscribe>,
+    lanes: HashMap<ThreadId, (Addr<Relay>, Members)>,
+    /// One batch is on its way at a time. What is published meanwhile becomes the next.
+    turn: PollSemaphore,
+    supervisor: Supervisor,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub struct Join(pub Applicant);
+
+#[derive(Message)]
+#[rtype("()")]
+pub struct Leave(pub ThreadId, pub u64);
+
+/// Ends the resource. The sender is dropped once every subscription has stopped.
+#[derive(Message)]
+#[rtype("()")]
+pub struct Retire(pub oneshot::Sender<()>);
+
+impl ResourceActor {
+    pub fn start(
+        inbox: Arc<Inbox>,
+        on_subscribe: Option<OnSubscribe>,
+        supervisor: &Supervisor,
+    ) -> Addr<Self> {
+        let turn = PollSemaphore::new(Arc::new(Semaphore::new(1)));
+        let actor = Self { inbox, on_subscribe, lanes: HashMap::new(), turn, supervisor: supervisor.clone() };
+        supervisor.keep_alive(Kind::Resource, actor)
+    }
+
+    fn fan_out(&self, feed: &Feed) {
+        for (relay, members) in self.lanes.values() {
+            relay.do_send(PassOn(feed.clone(), members.clone()));
+        }
+    }
+}
+
+impl Actor for ResourceActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        Self::start_pump(ctx);
+    }
+}
+
+impl Supervised for ResourceActor {}
+
+impl Drop for ResourceActor {
+    fn drop(&mut self) {
+        self.inbox.close();
+    }
+}
+
+impl Pumped for ResourceActor {
+    fn pump(&mut self, _: &mut Context<Self>, task: &mut task::Context<'_>) {
+        while self.inbox.has_values(task.waker())
+            && let Poll::Ready(Some(turn)) = self.turn.poll_acquire(task)
+        {
+            self.supervisor.fault_point(Kind::Resource);
+            if let Some(batch) = self.inbox.take() {
+                self.fan_out(&Feed::Values { batch, _turn: Some(Arc::new(turn)) });
+            }
+        }
+    }
+}
+
+impl Handler<Join> for ResourceActor {
+    type Result = ();
+
+    fn handle(&mut self, Join(applicant): Join, ctx: &mut Context<Self>) {
+        let lane = self.lanes.entry(applicant.arbiter);
+        let (_, members) = lane.or_insert_with(|| (applicant.relay.clone(), Members::default()));
+        Arc::make_mut(members).insert(applicant.id, Arc::new(applicant.feed.clone()));
+        let (first, on_subscribe) = (self.inbox.next(), self.on_subscribe.clone());
+        applicant.answer(Some(Admission { resource: ctx.address(), first, on_subscribe }));
+    }
+}
+
+impl Handler<Leave> for ResourceActor {
+    type Result = ();
+
+    fn handle(&mut self, Leave(arbiter, id): Leave, _: &mut Context<Self>) {
+        let Some((_, members)) = self.lanes.get_mut(&arbiter) else { return };
+        Arc::make_mut(members).swap_remove(&id);
+        if members.is_empty() {
+            self.lanes.remove(&arbiter);
+        }
+    }
+}
+
+impl Handler<Retire> for ResourceActor {
+    type Result = ();
+
+    fn handle(&mut self, Retire(stopped): Retire, ctx: &mut Context<Self>) {
+        if let Some(batch) = self.inbox.close() {
+            self.fan_out(&Feed::Values { batch, _turn: None });
+        }
+        self.fan_out(&Feed::Retired(Arc::new(stopped)));
+        ctx.stop();
+    }
+}

@@ -1,0 +1,92 @@
+//! The store of a single process: memory, with or without a disk behind it.
+
+use std::{collections::HashMap, path::Path, sync::Arc};
+
+use parking_lot::Mutex;
+
+use super::{
+    Change, Committed, Event, Existed, OpenError, Record, Status, Store, Write, WriteError, disk::Disk,
+};
+
+#[derive(Clone)]
+struct Known {
+    description: Arc<str>,
+    place: u64,
+}
+
+/// The values themselves are held by the catalog.
+#[derive(Default)]
+pub struct Local {
+    known: HashMap<Arc<str>, Known>,
+    last_place: u64,
+    disk: Option<Arc<Mutex<Disk>>>,
+}
+
+struct AlwaysThere;
+
+impl Status for AlwaysThere {}
+
+impl Local {
+    pub fn on_disk(folder: &Path) -> Result<(Self, Vec<Event>), OpenError> {
+        let (disk, mut records) = Disk::open(folder)?;
+        records.sort_unstable_by_key(|record| record.place);
+        let known = records.iter().map(|record| {
+            (record.name.clone(), Known { description: record.description.clone(), place: record.place })
+        });
+        let last_place = records.last().map_or(0, |record| record.place);
+        let store = Self { known: known.collect(), last_place, disk: Some(Arc::new(Mutex::new(disk))) };
+        Ok((store, records.into_iter().map(Event::Stored).collect()))
+    }
+
+    fn set(&mut self, name: Arc<str>, known: Option<Known>) -> Option<Known> {
+        match known {
+            Some(known) => self.known.insert(name, known),
+            None => self.known.remove(&name),
+        }
+    }
+}
+
+impl Store for Local {
+    fn status(&self) -> Arc<dyn Status> {
+        Arc::new(AlwaysThere)
+    }
+
+    async fn commit(&mut self, writes: Vec<Write>) -> Committed {
+        let (mut committed, mut undo) = (Committed::default(), Vec::new());
+        for Write { name, change } in writes {
+            let before = self.set(name.clone(), None);
+            committed.outcomes.push(Ok(if before.is_some() { Existed::Yes } else { Existed::No }));
+            match change {
+                Change::Put { description, values } => {
+                    let kept = || before.as_ref().map(|before| before.description.clone());
+                    let description = description.or_else(kept).unwrap_or_default();
+                    let place = before.as_ref().map_or(self.last_place + 1, |before| before.place);
+                    self.last_place = self.last_place.max(place);
+                    self.set(name.clone(), Some(Known { description: description.clone(), place }));
+                    committed.events.push(Event::Stored(Record {
+                        name: name.clone(),
+                        description,
+                        place,
+                        values,
+                    }));
+                }
+                Change::Delete => {
+                    committed.events.extend(before.is_some().then(|| Event::Removed(name.clone())))
+                }
+            }
+            undo.push((name, before));
+        }
+        let Some(disk) = self.disk.clone().filter(|_| !committed.events.is_empty()) else { return committed };
+        let events = std::mem::take(&mut committed.events);
+        let written = tokio::task::spawn_blocking(move || disk.lock().commit(&events).map(|()| events));
+        let cause = match written.await {
+            Ok(Ok(events)) => return Committed { events, ..committed },
+            Ok(Err(error)) => error.to_string(),
+            Err(panicked) => panicked.to_string(),
+        };
+        tracing::error!(?cause, "a write to the data folder failed");
+        undo.into_iter().rev().for_each(|(name, before)| drop(self.set(name, before)));
+        committed.outcomes.fill(Err(WriteError::Failed(cause)));
+        committed
+    }
+}

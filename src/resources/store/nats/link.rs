@@ -1,0 +1,141 @@
+//! The connection to NATS, and the task that follows the bucket through outages.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use async_nats::{
+    Client, ConnectOptions, ServerAddr,
+    connection::State,
+    jetstream::{self, kv, stream},
+};
+use futures_util::{StreamExt, TryStreamExt};
+use percent_encoding::percent_decode_str;
+use tokio::{
+    sync::{Notify, mpsc, oneshot},
+    time::timeout,
+};
+
+use super::record::{Revision, decode};
+use crate::{failure::BoxError, limits::PUBLISHED_VALUE_BYTES, resources::store::Status};
+
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY_DELAY: Duration = Duration::from_millis(250);
+
+pub struct Link {
+    pub client: Client,
+    pub jetstream: jetstream::Context,
+    pub bucket: String,
+    /// Whether the store has seen the whole bucket since the last outage.
+    pub is_current: AtomicBool,
+    interrupted: Arc<Notify>,
+}
+
+pub enum Seen {
+    One(Revision),
+    /// The bucket is no longer followed. The sender is dropped once writes have stopped.
+    Outage(oneshot::Sender<()>),
+    Everything(Vec<Revision>),
+}
+
+impl Status for Link {
+    fn is_available(&self) -> bool {
+        self.is_current.load(Ordering::Relaxed) && self.client.connection_state() == State::Connected
+    }
+
+    fn most_value_bytes(&self) -> usize {
+        self.client.max_payload().min(PUBLISHED_VALUE_BYTES)
+    }
+}
+
+impl Link {
+    /// Credentials are taken out of the URLs first, so that no error can repeat them.
+    pub async fn connect(urls: &str, bucket: &str) -> Result<Self, BoxError> {
+        let interrupted = Arc::new(Notify::new());
+        let for_events = interrupted.clone();
+        let mut options = ConnectOptions::new()
+            .name("tidings")
+            .ping_interval(Duration::from_secs(1))
+            .reconnect_delay_callback(|attempts| if attempts > 1 { RETRY_DELAY } else { Duration::ZERO })
+            .event_callback(move |event| {
+                if event == async_nats::Event::Disconnected {
+                    for_events.notify_one();
+                }
+                std::future::ready(())
+            });
+        let mut servers = Vec::new();
+        for text in urls.split(',') {
+            let with_scheme = if text.contains("://") { text.into() } else { format!("nats://{text}") };
+            let mut url = url::Url::parse(&with_scheme)?;
+            let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+            options = match (url.username(), url.password()) {
+                ("", None) => options,
+                (token, None) => options.token(decoded(token)),
+                (user, Some(password)) => options.user_and_password(decoded(user), decoded(password)),
+            };
+            let _ = (url.set_username(""), url.set_password(None));
+            servers.push(ServerAddr::from_url(url)?);
+        }
+        let client = options.connect(servers).await?;
+        let mut jetstream = jetstream::new(client.clone());
+        jetstream.set_timeout(REQUEST_TIMEOUT);
+        Ok(Self { client, jetstream, bucket: bucket.into(), is_current: AtomicBool::new(false), interrupted })
+    }
+
+    /// Makes the bucket if need be, and reads it whole. The watch goes on from there.
+    pub async fn load(&self) -> Result<(kv::Store, Vec<Revision>, kv::Watch), BoxError> {
+        // `create_key_value` asks for what NATS 2.9 does not have, so the stream is made directly.
+        let config = stream::Config {
+            name: format!("KV_{}", self.bucket),
+            subjects: vec![format!("$KV.{}.>", self.bucket)],
+            max_messages_per_subject: 1,
+            discard: stream::DiscardPolicy::New,
+            allow_rollup: true,
+            deny_delete: true,
+            num_replicas: 1,
+            ..stream::Config::default()
+        };
+        let mut is_read =
+            self.jetstream.get_or_create_stream(config).await?.cached_info().state.messages == 0;
+        let bucket = self.jetstream.get_key_value(&self.bucket).await?;
+        let (mut watch, mut revisions) = (bucket.watch_with_history(">").await?, Vec::new());
+        while !is_read {
+            let entry = timeout(REQUEST_TIMEOUT * 5, watch.try_next()).await??.ok_or("the watch ended")?;
+            is_read = entry.seen_current;
+            revisions.extend(decode(&entry));
+        }
+        Ok((bucket, revisions, watch))
+    }
+
+    /// Runs until the store is dropped.
+    pub async fn follow(self: Arc<Self>, mut watch: kv::Watch, store: mpsc::Sender<Seen>) -> Option<()> {
+        loop {
+            let mut entries = Box::pin(watch.take_until(self.interrupted.notified()));
+            while let Some(Ok(entry)) = entries.next().await {
+                if let Some(revision) = decode(&entry) {
+                    store.send(Seen::One(revision)).await.ok()?;
+                }
+            }
+            drop(entries);
+            tracing::warn!("NATS is away: publishing is refused until it is back");
+            self.is_current.store(false, Ordering::Relaxed);
+            let (stopping, writes_stopped) = oneshot::channel();
+            store.send(Seen::Outage(stopping)).await.ok()?;
+            let _ = writes_stopped.await;
+            watch = loop {
+                if self.client.connection_state() == State::Connected
+                    && let Ok((_, revisions, watch)) = self.load().await
+                {
+                    store.send(Seen::Everything(revisions)).await.ok()?;
+                    break watch;
+                }
+                tokio::time::sleep(RETRY_DELAY).await;
+            };
+            tracing::info!("NATS is back");
+        }
+    }
+}

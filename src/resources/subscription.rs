@@ -1,0 +1,253 @@
+//! The actor of one subscription to a resource.
+//!
+//! It lives on its reader's arbiter and is the only writer for its id, from its acknowledgement to
+//! its last value. The sink hears that it has finished only after the cleanup has run.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    task::{self, Poll},
+    thread::{self, ThreadId},
+};
+
+use actix::{Actor, ActorContext, Addr, Context, Handler, Message, Recipient};
+use futures_util::FutureExt;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::{
+    Emitter, Inbox, Resources,
+    backlog::Backlog,
+    definition::{Cleanup, OnSubscribe},
+    inbox::Batch,
+    registry::Subscribe,
+    relay::Relay,
+    resource::{Leave, ResourceActor},
+};
+use crate::{
+    delivery::{Ending, ValueSink},
+    limits::LAG_BYTES,
+    metrics::Counted,
+    supervise::{Kind, Pumped},
+};
+
+#[derive(Clone, Message)]
+#[rtype("()")]
+pub enum Feed {
+    Values { batch: Arc<Batch>, _turn: Option<Arc<OwnedSemaphorePermit>> },
+    Retired(Arc<oneshot::Sender<()>>),
+    Stop,
+}
+
+/// A subscription on its way to its resource.
+pub struct Applicant {
+    pub id: u64,
+    pub arbiter: ThreadId,
+    pub relay: Addr<Relay>,
+    pub feed: Recipient<Feed>,
+    answer: oneshot::Sender<Option<Admission>>,
+}
+
+pub struct Admission {
+    pub resource: Addr<ResourceActor>,
+    /// The number of the first value that is for this subscriber.
+    pub first: u64,
+    pub on_subscribe: Option<OnSubscribe>,
+}
+
+impl Applicant {
+    pub fn answer(self, admission: Option<Admission>) {
+        let _ = self.answer.send(admission);
+    }
+}
+
+/// Ends the subscription when dropped.
+pub struct Subscribed(Recipient<Feed>);
+
+impl Drop for Subscribed {
+    fn drop(&mut self) {
+        self.0.do_send(Feed::Stop);
+    }
+}
+
+impl Resources {
+    /// Starts a subscription on this arbiter.
+    pub fn subscribe(self: &Arc<Self>, name: Arc<str>, sink: impl ValueSink) -> Subscribed {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (id, (answer, answered)) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        let subscription = Subscription {
+            id,
+            sink,
+            stage: Stage::Applying(answered),
+            arrived: Vec::new(),
+            backlog: Backlog::default(),
+            counted_lag: 0,
+            source: None,
+            ending: None,
+            has_finished: false,
+            _retiring: None,
+            _counted: Counted::new(&self.supervisor.metrics().subscriptions),
+            resources: self.clone(),
+        };
+        let feed = self.supervisor.start(Kind::Subscription, subscription).recipient();
+        let (arbiter, relay) = (thread::current().id(), Relay::of_this_arbiter(&self.supervisor));
+        self.registry.do_send(Subscribe(name, Applicant { id, arbiter, relay, feed: feed.clone(), answer }));
+        Subscribed(feed)
+    }
+}
+
+struct Subscription<S: ValueSink> {
+    id: u64,
+    sink: S,
+    stage: Stage,
+    /// Batches from the mailbox, which can come before the admission is seen.
+    arrived: Vec<Arc<Batch>>,
+    backlog: Backlog,
+    /// This subscription's share of its sink's lag.
+    counted_lag: usize,
+    source: Option<OwnSource>,
+    ending: Option<Ending>,
+    has_finished: bool,
+    _retiring: Option<Arc<oneshot::Sender<()>>>,
+    _counted: Counted,
+    resources: Arc<Resources>,
+}
+
+enum Stage {
+    Applying(oneshot::Receiver<Option<Admission>>),
+    Live { resource: Addr<ResourceActor>, expected: u64 },
+}
+
+/// What the `subscribe` callback started for this subscriber.
+struct OwnSource {
+    inbox: Arc<Inbox>,
+    expected: u64,
+    cleanup: Cleanup,
+}
+
+impl<S: ValueSink> Subscription<S> {
+    /// False if the callback failed.
+    fn begin(&mut self, Admission { resource, first, on_subscribe }: Admission) -> bool {
+        self.stage = Stage::Live { resource, expected: first };
+        self.sink.acknowledge();
+        let Some(start) = on_subscribe else { return true };
+        let inbox = Arc::<Inbox>::default();
+        match self.resources.application.call(|| start(Emitter(inbox.clone()))) {
+            Ok(cleanup) => self.source = Some(OwnSource { inbox, expected: 0, cleanup }),
+            Err(cause) => {
+                inbox.close();
+                tracing::error!(cause = ?cause.to_string(), "a subscribe callback failed");
+            }
+        }
+        self.source.is_some()
+    }
+
+    /// Moves what has arrived into the backlog. Returns how many values never did.
+    fn collect(&mut self, task: &mut task::Context<'_>) -> u64 {
+        let mut missing = 0;
+        if let Some(source) = &mut self.source
+            && source.inbox.has_values(task.waker())
+            && let Some(batch) = source.inbox.take()
+        {
+            missing += self.backlog.push(batch, &mut source.expected);
+        }
+        if let Stage::Live { expected, .. } = &mut self.stage {
+            missing += self.arrived.drain(..).map(|batch| self.backlog.push(batch, expected)).sum::<u64>();
+        }
+        missing
+    }
+
+    fn send(&mut self, task: &mut task::Context<'_>) {
+        let mut skipped = self.collect(task);
+        // No room will be waited for after the end, and the last value always arrives.
+        let is_last_chance = self.ending == Some(Ending::Retired);
+        while !self.backlog.is_empty() && (self.sink.has_room(task) || is_last_chance) {
+            self.resources.supervisor.fault_point(Kind::Subscription);
+            self.backlog.send_one(|value, skipped| self.sink.deliver(value, skipped));
+        }
+        if self.count_lag() > LAG_BYTES {
+            skipped += self.backlog.skip_to_newest();
+            self.count_lag();
+        }
+        if skipped > 0 {
+            self.resources.supervisor.metrics().updates_skipped.inc_by(skipped);
+        }
+    }
+
+    /// Brings the sink's lag up to date, and returns it.
+    fn count_lag(&mut self) -> usize {
+        let lag = self.sink.lag();
+        lag.set(lag.get() - self.counted_lag + self.backlog.weight());
+        self.counted_lag = self.backlog.weight();
+        lag.get()
+    }
+}
+
+impl<S: ValueSink> Actor for Subscription<S> {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        Self::start_pump(ctx);
+    }
+}
+
+impl<S: ValueSink> Pumped for Subscription<S> {
+    fn pump(&mut self, ctx: &mut Context<Self>, task: &mut task::Context<'_>) {
+        if let Stage::Applying(answered) = &mut self.stage {
+            match answered.poll_unpin(task) {
+                Poll::Pending => return,
+                Poll::Ready(Ok(None)) => self.ending = Some(Ending::Refused),
+                Poll::Ready(answer) => {
+                    if !answer.ok().flatten().is_some_and(|admission| self.begin(admission)) {
+                        return ctx.stop();
+                    }
+                }
+            }
+        }
+        self.send(task);
+        if self.ending.is_some() {
+            self.has_finished = true;
+            ctx.stop();
+        }
+    }
+}
+
+impl<S: ValueSink> Handler<Feed> for Subscription<S> {
+    type Result = ();
+
+    fn handle(&mut self, feed: Feed, _: &mut Context<Self>) {
+        match feed {
+            Feed::Values { batch, .. } => self.arrived.push(batch),
+            Feed::Retired(retiring) => {
+                self._retiring = Some(retiring);
+                self.ending.get_or_insert(Ending::Retired);
+            }
+            Feed::Stop => self.ending = Some(Ending::Unsubscribed),
+        }
+    }
+}
+
+impl<S: ValueSink> Drop for Subscription<S> {
+    fn drop(&mut self) {
+        if let Some(OwnSource { inbox, cleanup, .. }) = self.source.take() {
+            inbox.close();
+            let cleanup = || {
+                cleanup();
+                Ok(())
+            };
+            if let Err(cause) = self.resources.application.call(cleanup) {
+                tracing::error!(cause = ?cause.to_string(), "a subscriber's cleanup panicked");
+            }
+        }
+        if let Stage::Live { resource, .. } = &self.stage {
+            resource.do_send(Leave(thread::current().id(), self.id));
+        }
+        self.backlog = Backlog::default();
+        self.count_lag();
+        match self.ending.filter(|_| self.has_finished) {
+            Some(ending) => self.sink.finish(ending),
+            None => self.sink.fail(),
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! Tidings.
 
+mod actions;
 mod delivery;
 mod failure;
 mod json;
@@ -7,5 +8,6 @@ mod limits;
 mod metrics;
 mod resources;
 mod roots;
+mod sources;
 mod supervise;
 mod watch;

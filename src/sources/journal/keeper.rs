@@ -1,0 +1,143 @@
+//! The actor that keeps the log, from a watch on each root and the news of resources.
+
+use std::sync::Arc;
+
+use actix::{Actor, AsyncContext, Context, Handler, Message, Supervised};
+use indexmap::IndexSet;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::{
+    Page,
+    log::{Entry, Log},
+};
+use crate::{
+    delivery::{Audience, Listening},
+    limits::MIB,
+    roots::uri,
+    supervise::{Kind, Supervisor},
+    watch::{Change, FileChange, Membership, Nudge},
+};
+
+const KEPT_CHANGES: usize = 200_000;
+/// A page over this size is cut down, whatever its limit, to fit an outbound message twice over.
+const PAGE_BYTES: usize = 6 * MIB;
+
+pub struct Keeper {
+    log: Log,
+    /// Tells this log's cursors from those of any other.
+    epoch: String,
+    roots: Vec<Membership>,
+    /// Names pile up here rather than in the mailbox, where a busy publisher would flood it.
+    touched: Arc<Mutex<IndexSet<Arc<str>>>>,
+    news: Audience<Arc<str>>,
+    listening: Option<Listening<Arc<str>>>,
+    end: watch::Sender<u64>,
+    supervisor: Supervisor,
+}
+
+/// Answers `None` once a watch has failed, after which the log is incomplete.
+#[derive(Message)]
+#[rtype("Option<Page>")]
+pub struct Read {
+    pub since: Option<String>,
+    pub limit: usize,
+}
+
+impl Keeper {
+    pub fn new(
+        roots: Vec<Membership>,
+        news: Audience<Arc<str>>,
+        end: watch::Sender<u64>,
+        supervisor: Supervisor,
+    ) -> Self {
+        let (log, epoch) =
+            (Log::new(KEPT_CHANGES), uuid::Uuid::new_v4().simple().to_string()[..12].to_owned());
+        Self { log, epoch, roots, touched: Arc::default(), news, listening: None, end, supervisor }
+    }
+
+    fn collect(&mut self) {
+        for (root, membership) in self.roots.iter().enumerate() {
+            for Change { path, kind } in membership.seat.take(std::mem::take).unwrap_or_default() {
+                self.log.push(Entry::File(Change { path: (root, path), kind }));
+            }
+        }
+        let touched = std::mem::take(&mut *self.touched.lock());
+        touched.into_iter().for_each(|name| self.log.push(Entry::Resource(name)));
+        let end = self.log.end();
+        self.end.send_if_modified(|known| std::mem::replace(known, end) != end || self.has_failed());
+    }
+
+    fn has_failed(&self) -> bool {
+        self.roots.iter().any(|membership| membership.seat.has_failed())
+    }
+
+    fn empty_page(&self, position: u64) -> Page {
+        let (cursor, more) = (format!("{}-{position}", self.epoch), position < self.log.end());
+        Page { cursor, changes: Vec::new(), resources: Vec::new(), more, reset: false }
+    }
+
+    fn page(&self, cursor: &str, limit: usize) -> Option<Page> {
+        let position = cursor.strip_prefix(&self.epoch)?.strip_prefix('-')?.parse().ok()?;
+        let (stretch, end) = self.log.page(position, limit)?;
+        let items = stretch.len();
+        let changes = stretch.files.into_ordered().into_iter().map(|Change { path: (root, path), kind }| {
+            FileChange { uri: uri::join(&self.roots[root].watch.descriptor.uri, &path), kind }
+        });
+        let page = Page {
+            changes: changes.collect(),
+            resources: stretch.resources.into_iter().collect(),
+            ..self.empty_page(end)
+        };
+        let texts =
+            page.changes.iter().map(|change| &*change.uri).chain(page.resources.iter().map(|name| &**name));
+        if items > 1 && texts.map(|text| text.len() + 40).sum::<usize>() > PAGE_BYTES {
+            return self.page(cursor, items / 2);
+        }
+        Some(page)
+    }
+}
+
+impl Actor for Keeper {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.roots.iter().for_each(|membership| membership.seat.attend(ctx.address().recipient()));
+        let (touched, keeper) = (self.touched.clone(), ctx.address());
+        self.listening = Some(self.news.listen(move |name| {
+            let mut touched = touched.lock();
+            if touched.insert(name.clone()) && touched.len() == 1 {
+                keeper.do_send(Nudge);
+            }
+        }));
+        ctx.notify(Nudge);
+    }
+}
+
+impl Supervised for Keeper {}
+
+impl Handler<Nudge> for Keeper {
+    type Result = ();
+
+    fn handle(&mut self, _: Nudge, _: &mut Context<Self>) {
+        self.supervisor.fault_point(Kind::Journal);
+        self.collect();
+    }
+}
+
+impl Handler<Read> for Keeper {
+    type Result = Option<Page>;
+
+    fn handle(&mut self, Read { since, limit }: Read, ctx: &mut Context<Self>) -> Option<Page> {
+        if self.has_failed() {
+            actix::ActorContext::stop(ctx);
+            return None;
+        }
+        self.collect();
+        let now = self.empty_page(self.log.end());
+        Some(match since {
+            Some(cursor) => self.page(&cursor, limit).unwrap_or(Page { reset: true, ..now }),
+            None => now,
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! What changed since a cursor, for agents that take turns instead of listening.
+
+mod keeper;
+mod log;
+
+use std::{sync::Arc, time::Duration};
+
+use actix::{Addr, ArbiterHandle};
+use futures_util::future::join_all;
+use serde::Serialize;
+use tokio::sync::{Mutex, oneshot, watch};
+
+use self::keeper::{Keeper, Read};
+use crate::{
+    metrics::Counted,
+    resources::Resources,
+    supervise::{Kind, Supervisor},
+    watch::{FileChange, Watch, WatchError, Watches},
+};
+
+const LONGEST_WAIT_MS: u64 = 60_000;
+const DEFAULT_LIMIT: u64 = 1000;
+
+/// The net changes since a cursor.
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct Page {
+    /// Pass this next time.
+    pub cursor: String,
+    /// Files and folders, one entry a path.
+    pub changes: Vec<FileChange>,
+    /// The names of resources that were published to, registered or removed.
+    pub resources: Vec<Arc<str>>,
+    /// More changes are waiting: call again with the new cursor.
+    pub more: bool,
+    /// The cursor was too old or not this server's. Anything may have changed.
+    pub reset: bool,
+}
+
+pub struct Query {
+    pub since: Option<String>,
+    pub wait_ms: Option<u64>,
+    pub limit: Option<u64>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum JournalError {
+    #[error("waitMs is over the limit of {LONGEST_WAIT_MS}")]
+    LongWait,
+    #[error("limit must be at least 1")]
+    NoLimit,
+    #[error("the journal cannot watch the roots: {0}")]
+    Watch(#[from] WatchError),
+}
+
+pub struct Journal {
+    running: Mutex<Option<Running>>,
+    excludes: Vec<String>,
+    arbiter: ArbiterHandle,
+    watches: Arc<Watches>,
+    resources: Arc<Resources>,
+    supervisor: Supervisor,
+}
+
+#[derive(Clone)]
+struct Running {
+    keeper: Addr<Keeper>,
+    roots: Vec<Watch>,
+    end: watch::Receiver<u64>,
+}
+
+impl Journal {
+    /// It will run on this arbiter, from its first use.
+    pub fn new(
+        excludes: Vec<String>,
+        watches: Arc<Watches>,
+        resources: Arc<Resources>,
+        supervisor: Supervisor,
+    ) -> Arc<Self> {
+        let arbiter = actix::Arbiter::current();
+        Arc::new(Self { running: Mutex::default(), excludes, arbiter, watches, resources, supervisor })
+    }
+
+    /// Every change made before the call is in the answer, or in the pages that follow it.
+    pub async fn changes(
+        self: &Arc<Self>,
+        Query { mut since, wait_ms, limit }: Query,
+    ) -> Result<Page, JournalError> {
+        let wait_ms = Some(wait_ms.unwrap_or(0))
+            .filter(|&wait| wait <= LONGEST_WAIT_MS)
+            .ok_or(JournalError::LongWait)?;
+        let limit =
+            Some(limit.unwrap_or(DEFAULT_LIMIT)).filter(|&limit| limit > 0).ok_or(JournalError::NoLimit)?;
+        let limit = limit.try_into().unwrap_or(usize::MAX);
+        let deadline = tokio::time::Instant::now() + Duration::from_millis(wait_ms);
+        let mut running = self.caught_up().await?;
+        loop {
+            running.end.mark_unchanged();
+            let Ok(Some(page)) = running.keeper.send(Read { since: since.clone(), limit }).await else {
+                // A new journal has another epoch, so the caller is told to start again.
+                running = self.caught_up().await?;
+                continue;
+            };
+            if since.is_none() || page.reset || !page.changes.is_empty() || !page.resources.is_empty() {
+                return Ok(page);
+            }
+            let _waiting = Counted::new(&self.supervisor.metrics().waiting_calls);
+            if wait_ms == 0 || tokio::time::timeout_at(deadline, running.end.changed()).await.is_err() {
+                return Ok(page);
+            }
+            since = Some(page.cursor);
+        }
+    }
+
+    async fn caught_up(self: &Arc<Self>) -> Result<Running, WatchError> {
+        let (journal, (answer, answered)) = (self.clone(), oneshot::channel());
+        // On the journal's arbiter, and so finished even if the caller goes away.
+        self.arbiter.spawn(async move { drop(answer.send(journal.running().await)) });
+        let running = answered.await.map_err(|_| WatchError::Ended)??;
+        join_all(running.roots.iter().map(Watch::catch_up)).await;
+        Ok(running)
+    }
+
+    async fn running(&self) -> Result<Running, WatchError> {
+        let mut running = self.running.lock().await;
+        if let Some(running) = running.as_ref().filter(|running| running.keeper.connected()) {
+            return Ok(running.clone());
+        }
+        let memberships = self.watches.follow_roots(&self.excludes).await?;
+        let roots = memberships.iter().map(|membership| membership.watch.clone()).collect();
+        let (moved, end) = watch::channel(0);
+        let keeper =
+            Keeper::new(memberships, self.resources.news.touched.clone(), moved, self.supervisor.clone());
+        Ok(running
+            .insert(Running { keeper: self.supervisor.keep_alive(Kind::Journal, keeper), roots, end })
+            .clone())
+    }
+}

@@ -44,6 +44,10 @@ impl ActionError {
         Self::coded(code::INTERNAL_ERROR, "Internal error")
     }
 
+    pub(crate) fn too_large() -> Self {
+        Self::invalid_params("the answer is over the limit of 15 MiB on an outbound message")
+    }
+
     pub(crate) fn invalid_params(message: impl std::fmt::Display) -> Self {
         Self::coded(code::INVALID_PARAMS, format!("Invalid params: {message}"))
     }

@@ -1,13 +1,63 @@
-//! Tidings.
+//! Tidings lets any number of AI agents read and follow live state: named resources, and the
+//! files under a folder. Agents connect with Tesseron, the Agent Host Protocol, MCP or plain HTTP.
+//!
+//! ```
+//! use tidings::{Action, App, Resource};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Say {
+//!     text: String,
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), tidings::BoxError> {
+//!     let mut app = App::new("chat", "Chat");
+//!     let last = std::sync::Arc::new(std::sync::Mutex::new(String::new()));
+//!
+//!     let state = last.clone();
+//!     let read = move || std::future::ready(Ok(state.lock().unwrap().clone()));
+//!     let said = app.resource(Resource::new("said", read).description("The last message").subscribable())?;
+//!
+//!     app.action(Action::new("say", move |Say { text }, _| {
+//!         let mut last = last.lock().unwrap();
+//!         *last = text;
+//!         std::future::ready(said.publish(&*last).map_err(Into::into))
+//!     }))?;
+//!
+//!     let host = app.listen("127.0.0.1:0").await?;
+//!     println!("listening on http://{}", host.local_addr());
+//! #   let listed = reqwest::get(format!("http://{}/resources", host.local_addr())).await?.text().await?;
+//! #   assert!(listed.contains("The last message"));
+//!     // `host.run().await?` would serve until SIGTERM or SIGINT.
+//!     host.shutdown().await;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! An [`App`] collects [`Resource`]s, [`Action`]s, [roots](App::root) and options. Listening turns
+//! it into a [`Host`], which serves on threads of its own and logs through `tracing`.
+//!
+//! The default features `cli`, `mcp` and `nats` can each be left out.
 
 mod actions;
 mod delivery;
 mod failure;
+mod host;
+mod http;
 mod json;
 mod limits;
 mod metrics;
+mod protocol;
 mod resources;
 mod roots;
+mod session;
 mod sources;
 mod supervise;
 mod watch;
+
+pub use actions::{Action, ActionContext};
+pub use failure::{ActionError, BoxError};
+pub use host::{App, Error, ErrorKind, Host};
+pub use protocol::ahp::reverse::{Client, ClientError, ClientWatch, Clients, WatchRequest};
+pub use resources::{Emitter, Resource, ResourceHandle, ValueError};
+pub use watch::{ChangeKind, FileChange, Polling};

@@ -7,6 +7,8 @@ use prometheus_client::{
 
 pub struct Metrics {
     pub sessions: Gauge,
+    #[cfg(feature = "mcp")]
+    pub mcp_sessions: Gauge,
     pub resources: Gauge,
     pub subscriptions: Gauge,
     pub watches: Gauge,
@@ -32,6 +34,8 @@ impl Default for Metrics {
         let to = &mut registry;
         Self {
             sessions: add(to, "sessions", "Open WebSocket sessions"),
+            #[cfg(feature = "mcp")]
+            mcp_sessions: add(to, "mcp_sessions", "MCP sessions, and requests in flight that have none"),
             resources: add(to, "resources", "Registered resources"),
             subscriptions: add(to, "subscriptions", "Subscriptions to resources and watches"),
             watches: add(to, "watches", "Live watch channels"),

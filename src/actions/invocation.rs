@@ -69,7 +69,7 @@ pub struct Invocation {
     steps: mpsc::Receiver<Step>,
     percent: u8,
     #[cfg(feature = "mcp")]
-    pub timeout: std::time::Duration,
+    timing: (std::time::Instant, std::time::Duration),
     _counted: Counted,
 }
 
@@ -95,9 +95,15 @@ impl Invocation {
             steps,
             percent: 0,
             #[cfg(feature = "mcp")]
-            timeout: action.timeout,
+            timing: (std::time::Instant::now(), action.timeout),
             _counted: counted,
         }
+    }
+
+    #[cfg(feature = "mcp")]
+    pub fn time_left(&self) -> std::time::Duration {
+        let (started, timeout) = self.timing;
+        timeout.saturating_sub(started.elapsed())
     }
 
     /// `Done` comes last. Nothing is lost when the future is dropped.

@@ -3,7 +3,7 @@
 mod definition;
 mod invocation;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 pub use definition::{Action, Compiled, Descriptor};
 use indexmap::IndexMap;
@@ -25,6 +25,7 @@ pub struct Actions {
     /// The whole list, once for each change to it.
     pub list_news: Audience<Json>,
     listed: Mutex<Listed>,
+    changed_at: Mutex<Option<Instant>>,
     application: Application,
     supervisor: Supervisor,
 }
@@ -35,11 +36,22 @@ fn descriptors(listed: &Listed) -> Vec<Descriptor> {
 
 impl Actions {
     pub fn new(application: Application, supervisor: Supervisor) -> Self {
-        Self { list_news: Audience::default(), listed: Mutex::default(), application, supervisor }
+        Self {
+            list_news: Audience::default(),
+            listed: Mutex::default(),
+            changed_at: Mutex::default(),
+            application,
+            supervisor,
+        }
     }
 
     pub fn descriptors(&self) -> Vec<Descriptor> {
         descriptors(&self.listed.lock())
+    }
+
+    #[cfg(feature = "mcp")]
+    pub fn changed_since(&self, moment: Instant) -> bool {
+        *self.changed_at.lock() >= Some(moment)
     }
 
     /// Invocations of the action that this replaces run to their end.
@@ -56,6 +68,7 @@ impl Actions {
 
     /// Called under the lock, which keeps the announcements in the order of the changes.
     fn announce(&self, listed: &Listed) {
+        *self.changed_at.lock() = Some(Instant::now());
         self.list_news.tell(|| Json::of_message(&descriptors(listed)));
     }
 

@@ -83,7 +83,7 @@ mod tests {
             let joined_at = random.u64(..3);
             let (mut backlog, mut expected, mut published, mut seen) =
                 (Backlog::default(), joined_at, 0, joined_at);
-            let mut check = |value: &Json, skipped| {
+            let mut check = |value: &Json, skipped: u64| {
                 assert_eq!(value.text(), (seen + skipped).to_string(), "seed {seed}");
                 seen += skipped + 1;
             };

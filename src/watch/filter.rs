@@ -17,11 +17,11 @@ use crate::{
 #[derive(Debug, thiserror::Error)]
 pub enum FilterError {
     #[error("includes and excludes are over the limit of {WATCH_PATTERNS} patterns in a watch")]
-    TooMany,
+    ManyPatterns,
     #[error("a pattern in includes or excludes is over the limit of {PATTERN_BYTES} bytes")]
-    TooLong,
+    LongPattern,
     #[error("includes or excludes are too complex to compile: {}", .0.kind())]
-    TooComplex(globset::Error),
+    Uncompilable(globset::Error),
 }
 
 pub struct Filter {
@@ -45,10 +45,10 @@ enum Reach {
 impl Filter {
     pub fn new(includes: &[String], excludes: &[String]) -> Result<Self, FilterError> {
         if includes.len() + excludes.len() > WATCH_PATTERNS {
-            return Err(FilterError::TooMany);
+            return Err(FilterError::ManyPatterns);
         }
         if includes.iter().chain(excludes).any(|pattern| pattern.len() > PATTERN_BYTES) {
-            return Err(FilterError::TooLong);
+            return Err(FilterError::LongPattern);
         }
         Ok(Self {
             includes: Patterns::new(includes, Reach::Match)?,
@@ -89,7 +89,7 @@ impl Patterns {
         Ok(Self {
             plain: tidy(patterns).map(|pattern| pattern.into()).collect(),
             globs: GlobSet::new(spellings.iter().filter_map(|spelling| glob(spelling)))
-                .map_err(FilterError::TooComplex)?,
+                .map_err(FilterError::Uncompilable)?,
         })
     }
 

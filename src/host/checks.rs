@@ -1,0 +1,153 @@
+//! What is refused before anything starts.
+
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    path::Path,
+    time::Duration,
+};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::{App, Error, ErrorKind, app::Secret};
+use crate::{
+    Action, Polling, actions::Compiled, http::Access, json::decode_text, limits::NAME_BYTES,
+    protocol::tesseron::is_valid_app_id, resources::store::Location, roots::Roots, watch::Filter,
+};
+
+/// MCP lists actions among its tools, beside these.
+const BUILT_IN_TOOLS: [&str; 3] = ["changes_since", "list_resources", "read_resource"];
+const MOST_WORKERS: usize = 512;
+const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub fn name(name: &str) -> Result<(), Error> {
+    if name.is_empty() || name.len() > NAME_BYTES {
+        return Err(Error::invalid(format!("a name is empty, or over the limit of {NAME_BYTES} bytes")));
+    }
+    Ok(())
+}
+
+pub fn action(action: Action) -> Result<Compiled, Error> {
+    let label = action.name.clone();
+    name(&label)?;
+    if BUILT_IN_TOOLS.contains(&&*label) {
+        return Err(Error::invalid(format!(
+            "the action {label:?} has the name of a built-in MCP tool; give it another"
+        )));
+    }
+    action
+        .compile()
+        .map_err(|cause| Error::invalid(format!("the input schema of {label:?} cannot be used: {cause}")))
+}
+
+pub fn address(address: impl ToSocketAddrs, has_token: bool) -> Result<SocketAddr, Error> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        Error::new(
+            ErrorKind::Listen,
+            format!("cannot use the address to listen on: {cause}; write it as HOST:PORT"),
+        )
+    };
+    let resolved =
+        address.to_socket_addrs().map_err(|cause| unusable(&cause))?.min_by_key(SocketAddr::is_ipv6);
+    let address = resolved.ok_or_else(|| unusable(&"it names nothing"))?;
+    if !has_token && !address.ip().to_canonical().is_loopback() {
+        return Err(Error::invalid(format!(
+            "cannot listen on {address} without a token, because it is not loopback; set --token or --token-file"
+        )));
+    }
+    Ok(address)
+}
+
+pub fn options(app: &App) -> Result<(), Error> {
+    let require = |holds: bool, otherwise: &str| holds.then_some(()).ok_or_else(|| Error::invalid(otherwise));
+    let is_sane = |duration| (Duration::from_millis(1)..=LONGEST_DURATION).contains(&duration);
+    let bad_id = format!(
+        "the app id {:?} must match ^[a-z][a-z0-9_]*$, and be none of tesseron, mcp and system",
+        app.id
+    );
+    require(is_valid_app_id(&app.id), &bad_id)?;
+    require((1..=MOST_WORKERS).contains(&app.workers), "--workers must be from 1 to 512")?;
+    require(app.max_sessions > 0, "--max-sessions must be at least 1")?;
+    require(is_sane(app.stall_timeout), "--stall-timeout must be from 1ms to a year")?;
+    require(
+        !matches!(app.polling, Polling::Every(interval) if !is_sane(interval)),
+        "--poll must be from 1ms to a year",
+    )?;
+    require(app.stores.len() <= 1, "--data and --nats cannot be used together; choose one store")?;
+    Filter::new(&[], &app.journal_excludes)
+        .map(drop)
+        .map_err(|cause| Error::invalid(format!("--journal-exclude: {cause}")))
+}
+
+pub fn store(app: &App, roots: &Roots) -> Result<Location, Error> {
+    let location = app.stores.first().cloned().unwrap_or(Location::Memory);
+    if let Location::Disk(folder) = &location {
+        outside_roots("data folder (--data)", folder, roots)?;
+    }
+    Ok(location)
+}
+
+fn outside_roots(what: &str, path: &Path, roots: &Roots) -> Result<(), Error> {
+    roots.holder_of(path).map_or(Ok(()), |root| {
+        Err(Error::invalid(format!(
+            "the {what} {path:?} is inside the root {root:?}, where agents could read it; move it outside"
+        )))
+    })
+}
+
+pub fn access(app: &App, roots: &Roots) -> Result<Access, Error> {
+    let read = |secret: &Option<Secret>, option| {
+        secret.as_ref().map(|secret| token(secret, option, roots)).transpose()
+    };
+    let (token, publish_token) = (read(&app.token, "--token")?, read(&app.publish_token, "--publish-token")?);
+    if token.is_some() && token == publish_token {
+        return Err(Error::invalid(
+            "--token and --publish-token are the same, which would let agents publish; make them differ",
+        ));
+    }
+    let origins = app.origins.iter().map(|origin| {
+        let parsed = url::Url::parse(origin).ok().map(|url| url.origin()).filter(url::Origin::is_tuple);
+        parsed.ok_or_else(|| {
+            Error::invalid(format!(
+                "--allow-origin {origin:?} is not an origin; write it as https://HOST[:PORT]"
+            ))
+        })
+    });
+    Ok(Access { token, publish_token, origins: origins.collect::<Result<_, _>>()? })
+}
+
+fn token(secret: &Secret, option: &str, roots: &Roots) -> Result<String, Error> {
+    let token = match secret {
+        Secret::Given(token) => token.trim().to_owned(),
+        Secret::InFile(file) => {
+            outside_roots("token file", file, roots)?;
+            let unreadable = |cause| {
+                Error::new(
+                    ErrorKind::Io,
+                    format!("cannot read the token file {file:?}: {cause}; check {option}-file"),
+                )
+            };
+            decode_text(&std::fs::read(file).map_err(unreadable)?).unwrap_or_default().trim().to_owned()
+        }
+    };
+    if token.is_empty() || token.contains(char::is_control) {
+        return Err(Error::invalid(format!(
+            "the token for {option} is empty, or is not one line of text; set it to a random string"
+        )));
+    }
+    Ok(token)
+}
+
+/// Raises the limit on descriptors, and returns how many sessions fit under it.
+pub fn fit_sessions(wanted: usize, workers: usize) -> usize {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    // The rest are for scans, file reads, HTTP requests and the runtime.
+    let fitting = descriptors.saturating_sub(64 + 16 * workers).max(1);
+    if fitting < wanted {
+        tracing::warn!(
+            "the limit of {descriptors} open files caps --max-sessions at {fitting}; raise it with ulimit -n"
+        );
+    }
+    wanted.min(fitting)
+}

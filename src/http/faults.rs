@@ -1,0 +1,25 @@
+//! Routes through which tests cause faults. Debug builds only.
+
+use actix_web::{
+    HttpResponse,
+    web::{self, Data, Path, ServiceConfig},
+};
+
+use super::Site;
+use crate::supervise::Kind;
+
+pub fn routes(config: &mut ServiceConfig) {
+    config
+        .route("/debug/panic/{kind}/{times}", web::post().to(panic))
+        .route("/debug/rescan", web::post().to(rescan));
+}
+
+async fn panic(site: Data<Site>, path: Path<(Kind, u32)>) -> HttpResponse {
+    site.services().supervisor.inject_panics(path.0, path.1);
+    HttpResponse::NoContent().finish()
+}
+
+async fn rescan(site: Data<Site>) -> HttpResponse {
+    site.services().watches.force_rescan();
+    HttpResponse::NoContent().finish()
+}

@@ -1,0 +1,63 @@
+//! A streamed body, cut into JSON values, one a line. Blank lines are passed over.
+
+use super::Refusal;
+use crate::{json::Json, resources::store::WriteError};
+
+pub struct Lines {
+    most_bytes: usize,
+    /// The start of a line whose end has not come.
+    partial: Vec<u8>,
+    finished_lines: u64,
+    values: Vec<Json>,
+}
+
+impl Lines {
+    pub fn new(most_bytes: usize) -> Self {
+        Self { most_bytes, partial: Vec::new(), finished_lines: 0, values: Vec::new() }
+    }
+
+    /// After an error, the values before the bad line can still be taken.
+    pub fn push(&mut self, chunk: &[u8]) -> Result<(), Refusal> {
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', chunk) {
+            self.partial.extend_from_slice(&chunk[start..end]);
+            self.finish()?;
+            start = end + 1;
+        }
+        self.partial.extend_from_slice(&chunk[start..]);
+        self.line().map(drop).map_err(|refusal| self.numbered(refusal))
+    }
+
+    /// Ends the line in hand.
+    pub fn finish(&mut self) -> Result<(), Refusal> {
+        let parse = |line: &[u8]| match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
+        {
+            [] => Ok(None),
+            _ => Ok(Some(Json::parse(line)?)),
+        };
+        let value = self.line().and_then(parse).map_err(|refusal| self.numbered(refusal))?;
+        self.values.extend(value);
+        self.partial.clear();
+        self.finished_lines += 1;
+        Ok(())
+    }
+
+    pub fn take(&mut self) -> Vec<Json> {
+        std::mem::take(&mut self.values)
+    }
+
+    fn line(&self) -> Result<&[u8], Refusal> {
+        let line = self.partial.strip_suffix(b"\r").unwrap_or(&self.partial);
+        if line.len() > self.most_bytes {
+            Err(WriteError::TooLarge(self.most_bytes).into())
+        } else {
+            Ok(line)
+        }
+    }
+
+    fn numbered(&self, refusal: Refusal) -> Refusal {
+        // The parser saw one line, so its own count says nothing.
+        let cause = refusal.error.replace(" at line 1 column ", " at column ");
+        Refusal::new(refusal.status, format!("line {}: {cause}", self.finished_lines + 1))
+    }
+}

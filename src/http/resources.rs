@@ -1,0 +1,128 @@
+//! `/resources`: reading and publishing from any language.
+
+use std::sync::Arc;
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::{StatusCode, header::ContentType},
+    web::{Data, Payload},
+};
+use futures_util::{FutureExt, StreamExt};
+use percent_encoding::percent_decode_str;
+use serde::Serialize;
+
+use super::{Refusal, Site, access::query_value, lines::Lines};
+use crate::{
+    failure::code,
+    json::Json,
+    limits::KIB,
+    resources::{
+        Descriptor,
+        store::{Change, Existed, WriteError},
+    },
+};
+
+/// A stream's lines are published together as far as they have arrived, up to this much.
+const GROUP_BYTES: usize = 256 * KIB;
+
+type Answer = Result<HttpResponse, Refusal>;
+
+/// From the raw path, because the router leaves some escapes in place and resolves others.
+fn name(request: &HttpRequest) -> Result<Arc<str>, Refusal> {
+    let encoded = request.uri().path().splitn(3, '/').nth(2).unwrap_or_default();
+    let name = percent_decode_str(encoded)
+        .decode_utf8()
+        .map_err(|_| Refusal::bad_request("the name is not UTF-8"))?;
+    Ok(name.into())
+}
+
+fn description(request: &HttpRequest) -> Option<Arc<str>> {
+    query_value(request.head(), "description").map(Into::into)
+}
+
+fn unknown(name: &str) -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, format!("Resource not found: {name}"))
+}
+
+fn broken_body(cause: actix_web::error::PayloadError) -> Refusal {
+    Refusal::bad_request(format!("the body broke off: {cause}"))
+}
+
+pub async fn list(site: Data<Site>) -> HttpResponse {
+    #[derive(Serialize)]
+    struct List {
+        resources: Vec<Descriptor>,
+    }
+    HttpResponse::Ok().json(List { resources: site.services().resources.catalog.descriptors() })
+}
+
+pub async fn get(site: Data<Site>, request: HttpRequest) -> Answer {
+    let name = name(&request)?;
+    let value = site.services().resources.read(&name).await.map_err(|error| match error.code {
+        code::UNKNOWN_NAME => unknown(&name),
+        code::TIMEOUT => Refusal::new(StatusCode::GATEWAY_TIMEOUT, error),
+        _ => Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+    })?;
+    Ok(HttpResponse::Ok().content_type(ContentType::json()).body(value.bytes().clone()))
+}
+
+pub async fn put(site: Data<Site>, request: HttpRequest, mut payload: Payload) -> Answer {
+    let (name, most, mut body) = (name(&request)?, site.publisher.most_value_bytes(), Vec::new());
+    site.publisher.check_name(&name)?;
+    let stalled =
+        |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body stalled for longer than --stall-timeout");
+    while let Some(chunk) =
+        tokio::time::timeout(site.sessions.stall_timeout, payload.next()).await.map_err(stalled)?
+    {
+        body.extend_from_slice(&chunk.map_err(broken_body)?);
+        if body.len() > most {
+            return Err(WriteError::TooLarge(most).into());
+        }
+    }
+    let change = Change::Put { description: description(&request), values: vec![Json::parse(&body)?] };
+    drop(body);
+    Ok(match site.publisher.write(&name, change).await? {
+        Existed::No => HttpResponse::Created().finish(),
+        Existed::Yes => HttpResponse::NoContent().finish(),
+    })
+}
+
+pub async fn post(site: Data<Site>, request: HttpRequest, mut payload: Payload) -> Answer {
+    let (name, mut description) = (name(&request)?, description(&request));
+    site.publisher.check_name(&name)?;
+    let mut lines = Lines::new(site.publisher.most_value_bytes());
+    loop {
+        let (mut chunk, mut bytes) = (Some(payload.next().await), 0);
+        // `Some` once the body has ended, well or badly.
+        let mut ending = None;
+        while let Some(arrived) = chunk.take() {
+            ending = match arrived {
+                Some(Ok(arrived)) => {
+                    bytes += arrived.len();
+                    lines.push(&arrived).err().map(Err)
+                }
+                Some(Err(cause)) => Some(Err(broken_body(cause))),
+                None => Some(lines.finish()),
+            };
+            if ending.is_none() && bytes < GROUP_BYTES {
+                chunk = payload.next().now_or_never();
+            }
+        }
+        let values = lines.take();
+        if !values.is_empty() {
+            site.publisher.write(&name, Change::Put { description: description.take(), values }).await?;
+        }
+        if let Some(ending) = ending {
+            return ending.map(|()| HttpResponse::NoContent().finish());
+        }
+    }
+}
+
+pub async fn delete(site: Data<Site>, request: HttpRequest) -> Answer {
+    let name = name(&request)?;
+    site.publisher.check_name(&name)?;
+    match site.publisher.write(&name, Change::Delete).await? {
+        Existed::Yes => Ok(HttpResponse::NoContent().finish()),
+        Existed::No => Err(unknown(&name)),
+    }
+}

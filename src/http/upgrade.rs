@@ -1,0 +1,82 @@
+//! The WebSocket handshake. The socket is then taken from the HTTP server, buffers and all, which
+//! halves what an idle session costs and lets frames be written without a copy.
+
+use std::sync::Arc;
+
+use actix_codec::Framed;
+use actix_http::{
+    Request, Response,
+    body::BodySize,
+    h1::{Codec, Message},
+    ws,
+};
+use actix_web::{
+    ResponseError,
+    dev::RequestHead,
+    http::{
+        StatusCode,
+        header::{self, HeaderValue},
+    },
+};
+use bytes::Bytes;
+use futures_util::SinkExt;
+use tokio::net::TcpStream;
+
+use super::{
+    Refusal, Site,
+    access::{Need, query_value},
+};
+use crate::{
+    json::Json,
+    limits::NAME_BYTES,
+    metrics::Counted,
+    protocol::{Dialect, tesseron::SUBPROTOCOL},
+};
+
+pub async fn upgrade(
+    site: Arc<Site>,
+    request: Request,
+    mut connection: Framed<TcpStream, Codec>,
+) -> std::io::Result<()> {
+    match admit(&site, request.head()) {
+        Ok((response, dialect, counted)) => {
+            connection.send(Message::Item((response, BodySize::None))).await?;
+            let parts = connection.into_parts();
+            site.sessions.start(parts.io, Bytes::copy_from_slice(&parts.read_buf), dialect, counted);
+            Ok(())
+        }
+        Err(refusal) => {
+            let (mut response, body) =
+                (Response::from(refusal.error_response()).drop_body(), Json::of_message(&refusal));
+            response.head_mut().set_connection_type(actix_http::ConnectionType::Close);
+            connection.feed(Message::Item((response, BodySize::Sized(body.len() as u64)))).await?;
+            connection.send(Message::Chunk(Some(body.bytes().clone()))).await
+        }
+    }
+}
+
+fn admit(site: &Site, head: &RequestHead) -> Result<(Response<()>, Dialect, Counted), Refusal> {
+    site.access.check(head, Need::Read)?;
+    if head.uri.path() != "/" {
+        return Err(Refusal::new(StatusCode::NOT_FOUND, "the WebSocket endpoint is /"));
+    }
+    let mut response = ws::handshake(head).map_err(Refusal::bad_request)?.finish().drop_body();
+    if site.sessions.stopping.is_cancelled() {
+        return Err(Refusal::shutting_down());
+    }
+    let counted = Counted::below(&site.services().supervisor.metrics().sessions, site.max_sessions)
+        .ok_or_else(|| {
+            Refusal::unavailable(format!("at the limit of {} sessions (--max-sessions)", site.max_sessions))
+        })?;
+    let offered =
+        head.headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).filter_map(|value| value.to_str().ok());
+    if !offered.flat_map(|list| list.split(',')).any(|protocol| protocol.trim() == SUBPROTOCOL) {
+        return Ok((response, Dialect::Ahp, counted));
+    }
+    let agent_key: Option<Arc<str>> = query_value(head, "agent").map(Into::into);
+    if agent_key.as_ref().is_some_and(|key| key.len() > NAME_BYTES) {
+        return Err(Refusal::bad_request(format!("agent is over the limit of {NAME_BYTES} bytes")));
+    }
+    response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
+    Ok((response, Dialect::Tesseron { agent_key }, counted))
+}

@@ -1,0 +1,182 @@
+//! One MCP listener's subscriptions.
+//!
+//! MCP's notifications carry no value, so they fold: what waits is at most one for each resource.
+//! A subscription is to a URI, and so outlives the resource that is there at the time.
+
+use std::{
+    cell::Cell,
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    task,
+};
+
+use actix::ArbiterHandle;
+use indexmap::IndexSet;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use super::name_in;
+use crate::{
+    delivery::{Ending, Listening, Sink, ValueSink},
+    failure::ActionError,
+    json::Json,
+    limits::SESSION_SUBSCRIPTIONS,
+    protocol::{Services, rpc::check_length},
+    resources::Subscribed,
+};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Notice {
+    Updated(Arc<str>),
+    /// The subscription to this URI broke.
+    Failed(Arc<str>),
+    ResourceList,
+    ToolList,
+}
+
+#[derive(Default)]
+struct Notices {
+    waiting: Mutex<IndexSet<Notice>>,
+    posted: Notify,
+}
+
+impl Notices {
+    fn post(&self, notice: Notice) {
+        self.waiting.lock().insert(notice);
+        self.posted.notify_one();
+    }
+}
+
+pub struct Follower {
+    services: Arc<Services>,
+    arbiter: ArbiterHandle,
+    notices: Arc<Notices>,
+    /// By URI. `None` while there is no such resource.
+    wanted: Mutex<HashMap<Arc<str>, Option<Attachment>>>,
+    _listening: [Listening<Json>; 2],
+}
+
+struct Attachment {
+    _subscribed: Subscribed,
+    has_ended: Arc<AtomicBool>,
+}
+
+impl Follower {
+    pub fn new(services: Arc<Services>, arbiter: ArbiterHandle) -> Self {
+        let notices = Arc::<Notices>::default();
+        let poster = |notice: Notice| {
+            let notices = notices.clone();
+            move |_: &Json| notices.post(notice.clone())
+        };
+        let resources = services.resources.news.list.listen(poster(Notice::ResourceList));
+        let actions = services.actions.list_news.listen(poster(Notice::ToolList));
+        Self { services, arbiter, notices, wanted: Mutex::default(), _listening: [resources, actions] }
+    }
+
+    pub fn post(&self, notice: Notice) {
+        self.notices.post(notice);
+    }
+
+    /// Follows a URI. False if no subscribable resource is there yet.
+    pub async fn subscribe(&self, uri: Arc<str>) -> Result<bool, ActionError> {
+        check_length("the name in uri", &name_in(&uri).unwrap_or_else(|| uri.clone()))?;
+        {
+            let mut wanted = self.wanted.lock();
+            if wanted.len() >= SESSION_SUBSCRIPTIONS && !wanted.contains_key(&uri) {
+                return Err(crate::protocol::resources::too_many_subscriptions());
+            }
+            wanted.entry(uri.clone()).or_default();
+        }
+        Ok(self.attach(uri).await)
+    }
+
+    pub fn unsubscribe(&self, uri: &str) {
+        self.wanted.lock().remove(uri);
+    }
+
+    async fn attach(&self, uri: Arc<str>) -> bool {
+        let attachment = self.start_subscription(&uri).await;
+        let is_attached = attachment.is_some();
+        self.wanted.lock().entry(uri).and_modify(|slot| *slot = attachment);
+        is_attached
+    }
+
+    async fn start_subscription(&self, uri: &Arc<str>) -> Option<Attachment> {
+        let (resources, name) = (self.services.resources.clone(), name_in(uri)?);
+        resources.catalog.get(&name)?;
+        let ((started, subscribed), (ack, acknowledged)) = (oneshot::channel(), oneshot::channel());
+        let has_ended = Arc::<AtomicBool>::default();
+        let (uri, notices) = (uri.clone(), self.notices.clone());
+        let sink =
+            NoticeSink { uri, notices, ack: Some(ack), has_ended: has_ended.clone(), lag: Cell::new(0) };
+        self.arbiter.spawn_fn(move || drop(started.send(resources.subscribe(name, sink))));
+        let attachment = Attachment { _subscribed: subscribed.await.ok()?, has_ended };
+        acknowledged.await.ok().map(|()| attachment)
+    }
+
+    /// The notifications that are due, once there are any.
+    pub async fn next(&self) -> IndexSet<Notice> {
+        self.notices.posted.notified().await;
+        let mut due = std::mem::take(&mut *self.notices.waiting.lock());
+        if due.contains(&Notice::ResourceList) {
+            for (uri, was_attached) in self.detached() {
+                if self.attach(uri.clone()).await || was_attached {
+                    due.insert(Notice::Updated(uri));
+                }
+            }
+        }
+        due
+    }
+
+    fn detached(&self) -> Vec<(Arc<str>, bool)> {
+        let is_detached = |slot: &Option<Attachment>| {
+            slot.as_ref().is_none_or(|live| live.has_ended.load(Ordering::Acquire))
+        };
+        self.wanted
+            .lock()
+            .iter()
+            .filter(|(_, slot)| is_detached(slot))
+            .map(|(uri, slot)| (uri.clone(), slot.is_some()))
+            .collect()
+    }
+}
+
+struct NoticeSink {
+    uri: Arc<str>,
+    notices: Arc<Notices>,
+    ack: Option<oneshot::Sender<()>>,
+    has_ended: Arc<AtomicBool>,
+    lag: Cell<usize>,
+}
+
+impl Sink for NoticeSink {
+    fn has_room(&mut self, _: &mut task::Context<'_>) -> bool {
+        true
+    }
+
+    fn fail(&mut self) {
+        self.has_ended.store(true, Ordering::Release);
+        self.notices.post(Notice::Failed(self.uri.clone()));
+    }
+}
+
+impl ValueSink for NoticeSink {
+    fn acknowledge(&mut self) {
+        let _ = self.ack.take().map(|ack| ack.send(()));
+    }
+
+    fn deliver(&mut self, _: &Json, _: u64) {
+        self.notices.post(Notice::Updated(self.uri.clone()));
+    }
+
+    fn lag(&self) -> &Cell<usize> {
+        &self.lag
+    }
+
+    fn finish(&mut self, _: Ending) {
+        self.has_ended.store(true, Ordering::Release);
+    }
+}

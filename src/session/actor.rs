@@ -1,0 +1,179 @@
+//! The session actor: frames in, whole messages to the conversation.
+//!
+//! This is the only file that uses `actix-web-actors`, which is deprecated upstream. It decodes
+//! frames and runs the actor; nothing is sent through it.
+
+use std::{collections::VecDeque, rc::Rc, sync::Arc, task, time::Duration};
+
+use actix::{Actor, ActorContext, AsyncContext, Handler, StreamHandler};
+use actix_http::ws::{Codec, Item};
+use actix_web_actors::ws::{Message, ProtocolError, WebsocketContext};
+use bytes::Bytes;
+use futures_util::StreamExt;
+
+use super::{
+    Sessions,
+    input::{Flow, Input},
+    link::Link,
+};
+use crate::{
+    delivery::{Close, Listening, Outbox},
+    limits::INBOUND_MESSAGE_BYTES,
+    protocol::{Conversation, Dialect, Event, Mail},
+    supervise::{Kind, Pumped},
+};
+
+const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
+const TOO_LARGE: Close = Close(1009, "over the limit of 4 MiB on an inbound message");
+
+struct Session {
+    sessions: Arc<Sessions>,
+    outbox: Rc<Outbox>,
+    flow: Rc<Flow>,
+    /// Until it starts.
+    makings: Option<Box<(Dialect, Link)>>,
+    /// From its start to its orderly end.
+    conversation: Option<Conversation>,
+    fragments: Vec<u8>,
+    /// Messages that were already read when the conversation became busy.
+    held: VecDeque<Bytes>,
+    _closing: Option<Listening<()>>,
+}
+
+pub fn start(sessions: Arc<Sessions>, dialect: Dialect, input: Input, link: Link) {
+    let supervisor = sessions.services.supervisor.clone();
+    let session = Session {
+        sessions,
+        outbox: link.outbox.clone(),
+        flow: input.flow.clone(),
+        makings: Some(Box::new((dialect, link))),
+        conversation: None,
+        fragments: Vec::new(),
+        held: VecDeque::new(),
+        _closing: None,
+    };
+    let mut running =
+        Box::pin(WebsocketContext::with_codec(session, input, Codec::new().max_size(INBOUND_MESSAGE_BYTES)));
+    supervisor
+        .contain(Kind::Session, std::future::poll_fn(move |task| running.poll_next_unpin(task).map(drop)));
+}
+
+impl Session {
+    fn close(&mut self, close: Close, ctx: &mut WebsocketContext<Self>) {
+        self.outbox.close(close);
+        if let Some(conversation) = self.conversation.take() {
+            conversation.end();
+        }
+        ctx.stop();
+    }
+
+    fn fragment(&mut self, item: Item, ctx: &mut WebsocketContext<Self>) {
+        let (Item::FirstText(bytes) | Item::FirstBinary(bytes) | Item::Continue(bytes) | Item::Last(bytes)) =
+            &item;
+        if self.fragments.len() + bytes.len() > INBOUND_MESSAGE_BYTES {
+            return self.close(TOO_LARGE, ctx);
+        }
+        self.fragments.extend_from_slice(bytes);
+        if let Item::Last(_) = item {
+            let message = std::mem::take(&mut self.fragments);
+            self.message(message.into());
+        }
+    }
+
+    fn message(&mut self, message: Bytes) {
+        self.sessions.services.supervisor.fault_point(Kind::Session);
+        match &mut self.conversation {
+            Some(conversation) if self.held.is_empty() && !conversation.is_busy() => {
+                conversation.receive(&message)
+            }
+            _ => {
+                self.held.push_back(message);
+                self.flow.paused.set(true);
+            }
+        }
+    }
+}
+
+impl Actor for Session {
+    type Context = WebsocketContext<Self>;
+
+    fn started(&mut self, ctx: &mut Self::Context) {
+        let Some((dialect, link)) = self.makings.take().map(|makings| *makings) else { return };
+        let mail: Mail = Arc::new(ctx.address().recipient());
+        actix::spawn(link.run(mail.clone()));
+        let for_shutdown = mail.clone();
+        self._closing =
+            Some(self.sessions.closing.listen(move |()| for_shutdown.do_send(Event::Close(Close::SHUTDOWN))));
+        if self.sessions.stopping.is_cancelled() {
+            return self.close(Close::SHUTDOWN, ctx);
+        }
+        self.conversation =
+            Some(Conversation::start(dialect, self.sessions.services.clone(), self.outbox.clone(), mail));
+        Self::start_pump(ctx);
+        ctx.run_later(OPENING_TIMEOUT, |session, ctx| {
+            if !session.conversation.as_ref().is_some_and(Conversation::has_opened) {
+                session.close(Close(1008, "not opened within the limit of 10 s"), ctx);
+            }
+        });
+    }
+}
+
+impl Pumped for Session {
+    fn pump(&mut self, _: &mut Self::Context, task: &mut task::Context<'_>) {
+        let Some(conversation) = &mut self.conversation else { return };
+        conversation.poll(task);
+        if self.held.is_empty() || conversation.is_busy() {
+            return;
+        }
+        while let Some(message) = self.held.pop_front_if(|_| !conversation.is_busy()) {
+            conversation.receive(&message);
+        }
+        self.flow.paused.set(!self.held.is_empty());
+        task.waker().wake_by_ref();
+    }
+}
+
+impl StreamHandler<Result<Message, ProtocolError>> for Session {
+    fn handle(&mut self, frame: Result<Message, ProtocolError>, ctx: &mut Self::Context) {
+        self.flow.decoded.set(true);
+        match frame {
+            _ if self.outbox.is_closed() => self.close(Close::NORMAL, ctx),
+            Ok(Message::Text(text)) if self.fragments.is_empty() => self.message(text.into_bytes()),
+            Ok(Message::Binary(bytes)) => self.message(bytes),
+            Ok(Message::Continuation(item)) => self.fragment(item, ctx),
+            Ok(Message::Ping(payload)) => self.outbox.pong(&payload),
+            Ok(Message::Pong(_) | Message::Nop) => {}
+            Ok(Message::Close(reason)) => {
+                self.close(reason.map_or(Close::NORMAL, |reason| Close(reason.code.into(), "")), ctx)
+            }
+            Err(ProtocolError::Overflow) => self.close(TOO_LARGE, ctx),
+            Err(ProtocolError::Io(error)) if error.kind() == std::io::ErrorKind::Other => {
+                self.close(Close(1007, "a text frame is not UTF-8"), ctx);
+            }
+            Ok(Message::Text(_)) | Err(_) => self.close(Close(1002, "not a valid WebSocket frame"), ctx),
+        }
+    }
+
+    fn finished(&mut self, ctx: &mut Self::Context) {
+        self.close(Close::NORMAL, ctx);
+    }
+}
+
+impl Handler<Event> for Session {
+    type Result = ();
+
+    fn handle(&mut self, event: Event, ctx: &mut Self::Context) {
+        match (event, &mut self.conversation) {
+            (Event::Close(close), _) => self.close(close, ctx),
+            (event, Some(conversation)) => conversation.hear(event),
+            (_, None) => {}
+        }
+    }
+}
+
+impl Drop for Session {
+    /// After an orderly end the outbox is closed already, so this is the close after a panic.
+    fn drop(&mut self) {
+        self.outbox.close(Close::FAILED);
+    }
+}

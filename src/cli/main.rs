@@ -1,2 +1,59 @@
-//! x
-fn main() {}
+//! The `tidings` command. It uses only the library's public API, and the server's wire protocols.
+
+mod args;
+mod changes;
+mod follow;
+mod http;
+mod output;
+mod resources;
+mod serve;
+mod socket;
+mod watch;
+
+use std::process::ExitCode;
+
+use args::Command;
+use clap::error::ErrorKind;
+
+type Outcome<T = ()> = Result<T, tidings::BoxError>;
+
+fn run(command: Command) -> Outcome {
+    match command {
+        Command::Serve(options) => serve::serve(options),
+        #[cfg(feature = "mcp")]
+        Command::Mcp(options) => serve::mcp(options),
+        Command::Watch(options) => watch::watch(&options),
+        Command::List(remote) => resources::list(&remote),
+        Command::Read(resource) => resources::read(&resource),
+        Command::Follow(resource) => follow::follow(&resource),
+        Command::Publish(options) => resources::publish(&options),
+        Command::Remove(resource) => resources::remove(&resource),
+        Command::Changes(options) => changes::changes(options),
+        Command::Health(remote) => {
+            http::Server::new(&remote)?.get("/readyz").map(|_| output::status(&remote, "ready"))
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let (cause, code) = match args::parse().map(run) {
+        Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Err(cause)) => (cause.to_string(), 1),
+        Err(help)
+            if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            help.exit()
+        }
+        Err(usage) => {
+            let text = usage.to_string();
+            let lines = text
+                .lines()
+                .map(str::trim)
+                .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+            let cause = lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
+            (format!("{}; see --help", cause.trim_start_matches("error: ")), 2)
+        }
+    };
+    output::note(&format!("error: {cause}"));
+    ExitCode::from(code)
+}

@@ -1,0 +1,55 @@
+//! `changes`.
+
+use serde::Deserialize;
+use tidings::FileChange;
+
+use crate::{
+    Outcome,
+    args::Changes,
+    http::{Server, encode},
+    output,
+};
+
+#[derive(Deserialize)]
+struct Page {
+    cursor: String,
+    changes: Vec<FileChange>,
+    resources: Vec<String>,
+    more: bool,
+    reset: bool,
+}
+
+pub fn changes(Changes { mut since, wait, remote }: Changes) -> Outcome {
+    let (server, mut wait_ms) = (Server::new(&remote)?, wait.as_millis());
+    loop {
+        let cursor = since.map(|cursor| format!("&since={}", encode(&cursor))).unwrap_or_default();
+        let answer = server.get(&format!("/changes?waitMs={}{cursor}", std::mem::take(&mut wait_ms)))?;
+        let page: Page = serde_json::from_str(&answer)?;
+        if remote.json {
+            output::line(&answer);
+        } else {
+            print(&page);
+        }
+        if !page.more {
+            return Ok(());
+        }
+        since = Some(page.cursor);
+    }
+}
+
+fn print(page: &Page) {
+    if page.reset {
+        output::line("reset    the cursor is too old or another server's, so anything may have changed");
+    }
+    for change in &page.changes {
+        output::line(&format!(
+            "{:8} {}",
+            change.kind,
+            output::readable(change.uri.trim_start_matches("file://"))
+        ));
+    }
+    page.resources.iter().for_each(|name| output::line(&format!("resource {name}")));
+    if !page.more {
+        output::line(&format!("cursor   {}", page.cursor));
+    }
+}

@@ -1,0 +1,49 @@
+//! Lines out. Names and values are other people's text, so none of it can steer the terminal.
+
+use std::io::{ErrorKind, Write};
+
+use serde::Serialize;
+
+use crate::args::Remote;
+
+/// The escape is JSON's, so a line of JSON keeps its meaning.
+fn tame(text: &str) -> String {
+    let mut tamed = String::with_capacity(text.len() + 1);
+    for character in text.chars() {
+        if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            tamed += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            tamed.push(character);
+        }
+    }
+    tamed + "\n"
+}
+
+/// Prints a result. When nobody reads them any more, the command is over.
+pub fn line(text: &str) {
+    match std::io::stdout().write_all(tame(text).as_bytes()) {
+        Ok(()) => {}
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
+        Err(error) => {
+            note(&format!("error: cannot write to stdout: {error}"));
+            std::process::exit(1);
+        }
+    }
+}
+
+pub fn json(value: &impl Serialize) -> serde_json::Result<()> {
+    serde_json::to_string(value).map(|text| line(&text))
+}
+
+pub fn status(remote: &Remote, word: &str) {
+    line(&if remote.json { format!("{word:?}") } else { word.into() });
+}
+
+pub fn note(text: &str) {
+    let _ = std::io::stderr().write_all(tame(text).as_bytes());
+}
+
+/// A percent-encoded path as people read it. One that is not UTF-8 stays encoded.
+pub fn readable(encoded: &str) -> std::borrow::Cow<'_, str> {
+    percent_encoding::percent_decode_str(encoded).decode_utf8().unwrap_or(encoded.into())
+}

@@ -1,0 +1,83 @@
+//! `list`, `read`, `publish` and `remove`.
+
+use std::{io::BufRead, sync::mpsc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use ureq::http::Method;
+
+use crate::{
+    Outcome,
+    args::{Named, Publish, Remote},
+    http::{Server, encode},
+    output,
+};
+
+/// Values that pile up during one request go into the next, up to this many.
+const VALUES_A_REQUEST: usize = 1024;
+
+#[derive(Deserialize)]
+pub struct List {
+    pub resources: Vec<Descriptor>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Descriptor {
+    pub name: String,
+    description: String,
+    subscribable: bool,
+}
+
+fn route(resource: &Named) -> String {
+    format!("/resources/{}", encode(&resource.name))
+}
+
+pub fn list(remote: &Remote) -> Outcome {
+    let List { resources } = serde_json::from_str(&Server::new(remote)?.get("/resources")?)?;
+    let width = resources.iter().map(|resource| resource.name.chars().count()).max().unwrap_or(0);
+    for resource in resources {
+        match remote.json {
+            true => output::json(&resource)?,
+            false => output::line(format!("{:width$}  {}", resource.name, resource.description).trim_end()),
+        }
+    }
+    Ok(())
+}
+
+pub fn read(resource: &Named) -> Outcome {
+    Server::new(&resource.remote)?.get(&route(resource)).map(|value| output::line(&value))
+}
+
+pub fn remove(resource: &Named) -> Outcome {
+    Server::new(&resource.remote)?.send(Method::DELETE, &route(resource), "").map(drop)
+}
+
+pub fn publish(Publish { resource, value, description }: &Publish) -> Outcome {
+    let query = description.as_ref().map(|text| format!("?description={}", encode(text))).unwrap_or_default();
+    let (server, route) = (Server::new(&resource.remote)?, route(resource) + &query);
+    if let Some(value) = value {
+        return server.send(Method::PUT, &route, value).map(drop);
+    }
+    let (sender, values) = mpsc::sync_channel(VALUES_A_REQUEST);
+    let reading = std::thread::spawn(move || read_values(&sender));
+    while let Ok(first) = values.recv() {
+        let lines: String = std::iter::once(first).chain(values.try_iter()).take(VALUES_A_REQUEST).collect();
+        server.send(Method::POST, &route, &lines)?;
+    }
+    reading.join().map_err(|_| "cannot read stdin")?
+}
+
+/// Sends each value on stdin as one line, however many it took there.
+fn read_values(lines: &mpsc::SyncSender<String>) -> Outcome {
+    const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+    let mut stdin = std::io::stdin().lock();
+    if stdin.fill_buf()?.starts_with(BYTE_ORDER_MARK) {
+        stdin.consume(BYTE_ORDER_MARK.len());
+    }
+    for value in serde_json::Deserializer::from_reader(stdin).into_iter::<Box<RawValue>>() {
+        let value = value
+            .map_err(|cause| format!("stdin is not JSON: {cause}; the values before that were published"))?;
+        lines.send(value.get().replace('\n', " ") + "\n")?;
+    }
+    Ok(())
+}

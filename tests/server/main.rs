@@ -1,0 +1,29 @@
+//! The server through real parts: its binary or its library on port 0, real sockets and real files.
+
+mod access;
+mod actions;
+mod ahp_client;
+mod changes;
+mod cli;
+mod confinement;
+mod endpoint;
+mod file_resources;
+mod fixtures;
+mod interleaving;
+mod limits;
+mod mcp;
+#[cfg(debug_assertions)]
+mod panics;
+mod publishing;
+mod reconnect;
+mod replicas;
+mod resources;
+mod reverse;
+mod shutdown;
+mod stores;
+mod support;
+mod tesseron;
+mod watch_cases;
+#[cfg(debug_assertions)]
+mod watch_model;
+mod watches;

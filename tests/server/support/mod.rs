@@ -1,0 +1,105 @@
+pub mod agent;
+pub mod http;
+pub mod mirror;
+pub mod nats;
+pub mod operations;
+pub mod process;
+
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+pub use agent::Agent;
+pub use http::Endpoint;
+pub use mirror::Mirror;
+pub use process::{Process, Server};
+pub use serde_json::{Value, json};
+use tidings::{App, Host, Resource};
+
+/// Only a failing test ever waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const MIB: usize = 1024 * 1024;
+
+#[track_caller]
+pub fn soon<T>(what: &str, future: impl Future<Output = T>) -> impl Future<Output = T> {
+    let caller = std::panic::Location::caller();
+    async move {
+        tokio::time::timeout(PATIENCE, future)
+            .await
+            .unwrap_or_else(|_| panic!("{caller}: waited in vain for {what}"))
+    }
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    soon(what, async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+}
+
+pub fn uri(path: &Path) -> String {
+    url::Url::from_file_path(path).unwrap().into()
+}
+
+/// Runs a shell script in a folder, as a user would.
+pub fn sh(folder: &Path, script: &str) {
+    let status = std::process::Command::new("sh").args(["-ec", script]).current_dir(folder).status().unwrap();
+    assert!(status.success(), "{script}");
+}
+
+pub fn app() -> App {
+    App::new("test", "Test").workers(2)
+}
+
+pub async fn listen(app: App) -> (Host, Endpoint) {
+    let host = app.listen("127.0.0.1:0").await.unwrap();
+    let endpoint = Endpoint::new(host.local_addr().to_string());
+    (host, endpoint)
+}
+
+pub fn constant(name: &str, value: Value) -> Resource {
+    Resource::new(name, move || std::future::ready(Ok(value.clone())))
+}
+
+#[derive(Clone, Default)]
+pub struct Counter(Arc<AtomicUsize>);
+
+impl Counter {
+    /// Returns the count before.
+    pub fn add(&self) -> usize {
+        self.0.fetch_add(1, Ordering::SeqCst)
+    }
+
+    pub fn get(&self) -> usize {
+        self.0.load(Ordering::SeqCst)
+    }
+
+    pub async fn reaches(&self, count: usize) {
+        until("a count", async || self.get() >= count).await;
+        assert_eq!(self.get(), count);
+    }
+}
+
+/// A resource that counts its subscribers' cleanups.
+pub fn with_cleanup(name: &str, cleanups: &Counter) -> Resource {
+    let cleanups = cleanups.clone();
+    constant(name, json!(0)).subscribe(move |_| {
+        let cleanups = cleanups.clone();
+        Ok(move || _ = cleanups.add())
+    })
+}
+
+#[track_caller]
+pub fn assert_refused(outcome: Result<Value, Value>, code: i64, naming: &str) -> Value {
+    let error = outcome.expect_err("a refusal");
+    assert_eq!(error["code"], code, "{error}");
+    assert!(error["message"].as_str().unwrap().contains(naming), "{error} should name {naming}");
+    error
+}

@@ -1,0 +1,57 @@
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use super::{Process, process::command};
+
+/// A real `nats-server`, with JetStream.
+pub struct Nats {
+    pub process: Process,
+    pub url: String,
+    options: Vec<String>,
+    _store: TempDir,
+}
+
+pub fn program() -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
+    folders.map(|folder| folder.join("nats-server")).find(|program| program.exists())
+}
+
+async fn launch(options: &[String], port: &str) -> (Process, String) {
+    let mut command = command(program().expect("nats-server is installed"));
+    let process = Process::spawn(command.args(["-a", "127.0.0.1", "-p", port]).args(options));
+    process.logs("Server is ready").await;
+    let address = process
+        .log()
+        .split("Listening for client connections on ")
+        .nth(1)
+        .unwrap()
+        .lines()
+        .next()
+        .unwrap()
+        .into();
+    (process, address)
+}
+
+impl Nats {
+    pub async fn start(options: &[&str]) -> Self {
+        let store = TempDir::new().unwrap();
+        let options: Vec<_> = ["-js", "-sd", store.path().to_str().unwrap()]
+            .iter()
+            .chain(options)
+            .map(|text| text.to_string())
+            .collect();
+        let (process, address) = launch(&options, "-1").await;
+        Self { process, url: format!("nats://{address}"), options, _store: store }
+    }
+
+    pub async fn stop(&mut self) {
+        self.process.signal(rustix::process::Signal::INT);
+        self.process.exit().await;
+    }
+
+    pub async fn start_again(&mut self) {
+        self.process = launch(&self.options, self.url.rsplit(':').next().unwrap()).await.0;
+    }
+}

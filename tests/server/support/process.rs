@@ -1,0 +1,187 @@
+use std::{
+    ffi::OsStr,
+    fs,
+    io::{BufRead, BufReader},
+    ops::Deref,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::{NamedTempFile, TempDir};
+use tokio::sync::mpsc;
+
+use super::{Endpoint, soon, until, uri};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_tidings");
+
+/// A command that the environment of whoever runs the tests does not configure.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("TIDINGS_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub fn tidings(arguments: &[&str]) -> Command {
+    let mut command = command(BINARY);
+    command.args(arguments);
+    command
+}
+
+/// `cargo test` builds the examples; `cargo test --test server` alone does not.
+pub fn example(name: &str) -> Command {
+    let mut command = command(Path::new(BINARY).with_file_name("examples").join(name));
+    command.arg("127.0.0.1:0");
+    command
+}
+
+/// Killed when dropped.
+pub struct Process {
+    pub child: Child,
+    lines: mpsc::UnboundedReceiver<String>,
+    stderr: NamedTempFile,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let stderr = NamedTempFile::new().unwrap();
+        let spawned =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.reopen().unwrap()).spawn();
+        let mut child = spawned.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+        let (stdout, (sender, lines)) = (child.stdout.take().unwrap(), mpsc::unbounded_channel());
+        std::thread::spawn(move || {
+            BufReader::new(stdout).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        Self { child, lines, stderr }
+    }
+
+    pub async fn line(&mut self) -> String {
+        soon("a line on stdout", self.lines.recv())
+            .await
+            .unwrap_or_else(|| panic!("stdout ended: {}", self.log()))
+    }
+
+    pub async fn listening(&mut self) -> Endpoint {
+        Endpoint::new(self.line().await.strip_prefix("listening on http://").unwrap().into())
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.stderr.path()).unwrap()
+    }
+
+    pub async fn logs(&self, text: &str) {
+        until(text, async || self.log().contains(text)).await;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        until("an exit", async || self.child.try_wait().unwrap().is_some()).await;
+        self.child.wait().unwrap()
+    }
+
+    pub fn proc(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.child.id()).into()
+    }
+
+    /// A figure from `/proc/PID/status`, such as `VmRSS`.
+    pub fn kibibytes(&self, field: &str) -> usize {
+        let status = fs::read_to_string(self.proc("status")).unwrap();
+        status
+            .lines()
+            .find(|line| line.starts_with(field))
+            .unwrap()
+            .split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse()
+            .unwrap()
+    }
+
+    /// The kernel's own list of the process's watches.
+    pub fn kernel_watches(&self) -> Vec<String> {
+        let infos = fs::read_dir(self.proc("fdinfo"))
+            .unwrap()
+            .filter_map(|fd| fs::read_to_string(fd.ok()?.path()).ok());
+        infos
+            .flat_map(|info| {
+                info.lines()
+                    .filter(|line| line.starts_with("inotify wd:"))
+                    .map(String::from)
+                    .collect::<Vec<_>>()
+            })
+            .collect()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+        if std::thread::panicking() {
+            eprintln!("the process logged:\n{}", self.log());
+        }
+    }
+}
+
+/// `tidings serve` on a fresh root, beside which there is a folder that it does not serve.
+pub struct Server {
+    pub process: Process,
+    pub endpoint: Endpoint,
+    pub root: PathBuf,
+    pub outside: PathBuf,
+    _scratch: TempDir,
+}
+
+impl Server {
+    pub async fn start(options: &[&str]) -> Self {
+        Self::start_with(options, |_| command(BINARY)).await
+    }
+
+    /// `launcher` is given the scratch folder, which holds `root` and `out`.
+    pub async fn start_with(options: &[&str], launcher: impl FnOnce(&Path) -> Command) -> Self {
+        let scratch = TempDir::new().unwrap();
+        let base = scratch.path().canonicalize().unwrap();
+        let (root, outside) = (base.join("root"), base.join("out"));
+        [&root, &outside].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
+        let mut command = launcher(&base);
+        let mut process = Process::spawn(
+            command
+                .arg("serve")
+                .arg(&root)
+                .args(["--listen", "127.0.0.1:0"])
+                .args(options)
+                .current_dir(&base),
+        );
+        Self { endpoint: process.listening().await, process, root, outside, _scratch: scratch }
+    }
+
+    /// Kills the server, and starts another on the same root and port.
+    pub async fn restart(&mut self, options: &[&str]) {
+        let _ = (self.process.child.kill(), self.process.child.wait());
+        let mut command = tidings(&["serve", "root", "--listen", &self.endpoint.address]);
+        self.process = Process::spawn(command.args(options).current_dir(self.root.parent().unwrap()));
+        self.endpoint = self.process.listening().await;
+    }
+
+    /// `path` is appended as it is, so that it can hold escapes and dots.
+    pub fn uri(&self, path: &str) -> String {
+        format!("{}/{path}", uri(&self.root)).trim_end_matches('/').into()
+    }
+
+    /// Runs a script in the root, with `$OUT` outside it.
+    pub fn sh(&self, script: &str) {
+        super::sh(&self.outside, &format!("OUT=$PWD; cd ../root 2>/dev/null || cd ..; {script}"));
+    }
+}
+
+impl Deref for Server {
+    type Target = Endpoint;
+
+    fn deref(&self) -> &Endpoint {
+        &self.endpoint
+    }
+}

@@ -1,0 +1,120 @@
+//! Random operations on a real folder, under random filters and with forced rescans.
+//!
+//! `MODEL_OPERATIONS` and `MODEL_SEED` set the length and the first seed of a run.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+
+use crate::support::{
+    mirror::{mark, on_disk},
+    operations::operate,
+    *,
+};
+
+const OPERATIONS_A_SEED: usize = 1500;
+
+/// A pattern, and what it means, written without a glob library.
+type Pattern = (&'static str, fn(&[&str]) -> bool);
+const EXCLUDES: [Pattern; 3] = [
+    ("**/build", |names| names.contains(&"build")),
+    ("a/b/**", |names| names.starts_with(&["a", "b"])),
+    ("*.txt", |names| names[0] == "y.txt"),
+];
+const INCLUDES: [Pattern; 3] = [
+    ("**/*.go", |names| names.last() == Some(&"x.go")),
+    ("./b/", |names| names[0] == "b"),
+    ("a/*", |names| names.len() == 2 && names[0] == "a"),
+];
+
+struct Filtered {
+    mirror: Mirror,
+    passes: Box<dyn Fn(&Path) -> bool>,
+}
+
+async fn filtered_mirror(server: &Server, random: &mut Rng) -> Filtered {
+    let mut some =
+        |patterns: [Pattern; 3]| patterns.into_iter().filter(|_| random.u8(..4) == 0).collect::<Vec<_>>();
+    let (includes, excludes, recursive) = (some(INCLUDES), some(EXCLUDES), random.u8(..6) > 0);
+    let texts = |patterns: &[Pattern]| patterns.iter().map(|(text, _)| *text).collect::<Vec<_>>();
+    let with_markers = if includes.is_empty() { vec![] } else { [texts(&includes), vec!["~~*"]].concat() };
+    let (include_items, exclude_items) = (json!({"items": with_markers}), json!({"items": texts(&excludes)}));
+    let delivery = json!({"maxLatencyMs": random.choice([0, 1, 50])});
+    let descriptor = json!({"recursive": recursive, "includes": include_items, "excludes": exclude_items, "delivery": delivery});
+    let passes = move |path: &Path| {
+        let names: Vec<_> = path.iter().map(|name| name.to_str().unwrap()).collect();
+        let any = |patterns: &[Pattern]| patterns.iter().any(|(_, matches)| matches(&names));
+        names.is_empty()
+            || ((recursive || names.len() == 1) && !any(&excludes) && (includes.is_empty() || any(&includes)))
+    };
+    let mut mirror = server.mirror(descriptor).await;
+    mirror.replica.files.retain(|path, _| passes(path));
+    Filtered { mirror, passes: Box::new(passes) }
+}
+
+async fn run(seed: u64) {
+    let mut random = Rng::with_seed(seed);
+    let server = Server::start(if seed % 5 == 4 { &["--poll", "5ms"] } else { &[] }).await;
+    let mut watchers =
+        vec![filtered_mirror(&server, &mut random).await, filtered_mirror(&server, &mut random).await];
+    let mut left = OPERATIONS_A_SEED;
+    while left > 0 {
+        let (count, mut forked) = (random.usize(1..100).min(left), random.fork());
+        left -= count;
+        let (root, outside, (marked, marker)) =
+            (server.root.clone(), server.outside.clone(), tokio::sync::watch::channel(None::<PathBuf>));
+        // On another thread, so that the mirrors read each file when they are told of it.
+        let operating = tokio::task::spawn_blocking(move || {
+            for _ in 0..count {
+                let _ = operate(&mut forked, &root, &outside);
+                if forked.u8(..8) == 0 {
+                    std::thread::sleep(std::time::Duration::from_micros(forked.u64(..500)));
+                }
+            }
+            marked.send_modify(|marker| *marker = Some(mark(&root)));
+        });
+        let rescanning = async {
+            if random.u8(..4) == 0 {
+                server.cause("rescan").await;
+            }
+        };
+        let following = join_all(watchers.iter_mut().map(async |Filtered { mirror, .. }| {
+            while !mirror
+                .batch()
+                .await
+                .iter()
+                .any(|(letter, path)| *letter == 'A' && path.to_str().unwrap().starts_with("~~"))
+            {
+            }
+        }));
+        tokio::join!(operating, rescanning, following).0.unwrap();
+        for Filtered { mirror, passes } in &watchers {
+            let mut disk = on_disk(&server.root);
+            disk.retain(|path, _| passes(path));
+            assert_eq!(mirror.replica.files, disk, "seed {seed}");
+        }
+        fs::remove_file(marker.borrow().as_ref().unwrap()).unwrap();
+        if random.u8(..5) == 0 {
+            let index = random.usize(..2);
+            watchers[index] = filtered_mirror(&server, &mut random).await;
+        }
+    }
+    drop(watchers);
+    until("no kernel watch", async || server.process.kernel_watches().is_empty()).await;
+    assert_eq!(server.metric("actor_restarts_total").await, 0);
+}
+
+#[tokio::test]
+async fn the_mirror_equals_the_disk_after_any_operations() {
+    let setting =
+        |name, default: u64| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
+    let (first, operations) = (setting("MODEL_SEED", 0), setting("MODEL_OPERATIONS", 7500));
+    for seed in first..first + operations.div_ceil(OPERATIONS_A_SEED as u64) {
+        println!("seed {seed}");
+        run(seed).await;
+    }
+}

@@ -1,1 +1,184 @@
+//! The command line.
 
+use std::{io::Write, process::Output};
+
+use crate::support::{process::tidings, *};
+
+async fn run(mut command: std::process::Command) -> Output {
+    command.stdin(std::process::Stdio::null());
+    soon("a command", tokio::process::Command::from(command).kill_on_drop(true).output()).await.unwrap()
+}
+
+fn client(server: &Server, arguments: &[&str]) -> std::process::Command {
+    let mut command = tidings(arguments);
+    command.env("TIDINGS_URL", server.url(""));
+    command
+}
+
+async fn stdout(server: &Server, arguments: &[&str]) -> String {
+    let output = run(client(server, arguments)).await;
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+pub async fn assert_fails(command: std::process::Command, naming: &str) -> String {
+    let output = run(command).await;
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success() && output.stdout.is_empty(), "{stderr}");
+    assert!(
+        stderr.lines().count() == 1 && stderr.contains(naming),
+        "{stderr} should be one line, naming {naming}"
+    );
+    stderr
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_start_says_why_in_one_line() {
+    let server = Server::start(&[]).await;
+    server.sh("echo t >token; ln -s ../root $OUT/link");
+    for (arguments, naming) in [
+        ("missing", "missing"),
+        ("root/token", "Not a directory"),
+        ("/", "whole machine"),
+        (&format!("root --listen {}", server.address), "in use"),
+        ("root --listen 0.0.0.0:0", "--token"),
+        ("root --listen 0.0.0.0:0 --publish-token p", "--token"),
+        ("root --listen nonsense", "HOST:PORT"),
+        ("root --token-file out/link/token", "inside the root"),
+        ("root --token-file out/none", "out/none"),
+        ("root --token=", "empty"),
+        ("root --token t --publish-token t", "the same"),
+        ("root --data out/../root/new/data", "inside the root"),
+        ("root --data out/data --nats nats://127.0.0.1:1", "together"),
+        ("root --app-id mcp", "app id"),
+        ("root --file a=x --file a=y", "twice"),
+        ("root --file nameless", "NAME=PATH"),
+        ("root --poll sometimes", "--poll"),
+        ("root --stall-timeout 0s", "--stall-timeout"),
+        ("root --workers 0", "--workers"),
+        ("root --allow-origin *", "--allow-origin"),
+        ("root --nope", "--nope"),
+    ] {
+        let mut command = tidings(&["serve"]);
+        command
+            .args(arguments.split(' '))
+            .env("TIDINGS_LISTEN", "127.0.0.1:0")
+            .current_dir(server.root.parent().unwrap());
+        assert_fails(command, naming).await;
+    }
+    assert_eq!(mirror::on_disk(&server.root).len(), 2);
+}
+
+#[tokio::test]
+async fn options_are_read_from_the_environment() {
+    let server = Server::start_with(&["--app-name", "Flag"], |_| {
+        let mut command = process::command(process::BINARY);
+        let variables = [
+            ("TOKEN", "t"),
+            ("APP_NAME", "Variable"),
+            ("ANNOUNCE", "0"),
+            ("FILE", "a=x,b=y"),
+            ("JOURNAL_EXCLUDE", "{x,y},z"),
+        ];
+        command.envs(variables.map(|(name, value)| (format!("TIDINGS_{name}"), value)));
+        command
+    })
+    .await;
+    let hello = server.greeted("?tkn=t").await.1["params"].take();
+    assert_eq!((&hello["app"]["name"], &hello["resources"][1]["name"]), (&json!("Flag"), &json!("b")));
+    let cursor = stdout(&server, &["changes", "--token", "t"]).await;
+    server.sh("touch x y z w");
+    let changes =
+        stdout(&server, &["changes", "--token", "t", "--since", cursor.split_whitespace().nth(1).unwrap()])
+            .await;
+    assert!(changes.starts_with(&format!("added    {}/w\ncursor ", server.root.display())), "{changes}");
+    for command in [&["list"][..], &["watch", "."]] {
+        assert_fails(client(&server, command), "--token").await;
+    }
+}
+
+#[tokio::test]
+async fn watch_prints_changes_and_keeps_names_from_steering_the_terminal() {
+    let server = Server::start(&[]).await;
+    let mut text = Process::spawn(&mut client(&server, &["watch", ".", "-r", "--exclude", "target"]));
+    let mut json =
+        Process::spawn(&mut client(&server, &["watch", &server.uri(""), "--json", "--include", "*.rs"]));
+    tokio::join!(text.logs("watching file://"), json.logs("watching file://"));
+    server.sh(r#"mkdir -p target/x "$(printf 'a\033[2J\nb')" 'z y.rs'"#);
+    assert_eq!([text.line().await, text.line().await], [r"added    a\u001b[2J\u000ab", "added    z y.rs"]);
+    assert_eq!(json.line().await, json!({"uri": server.uri("z%20y.rs"), "type": "added"}).to_string());
+    assert_fails(client(&server, &["watch", "missing"]), "no such file").await;
+    assert_fails(client(&server, &["watch", "/"]), "outside").await;
+}
+
+#[tokio::test]
+async fn watch_reconnects_and_says_when_it_may_have_missed_changes() {
+    let options = ["--reconnect-grace", "1m", "--stall-timeout", "400ms"];
+    let mut server = Server::start(&options).await;
+    let mut watch = Process::spawn(&mut client(&server, &["watch", "."]));
+    watch.logs("watching").await;
+    watch.signal(rustix::process::Signal::STOP);
+    server.metric_reaches("sessions", 0).await;
+    server.sh("mkdir meanwhile");
+    watch.signal(rustix::process::Signal::CONT);
+    assert_eq!(watch.line().await, "added    meanwhile");
+    assert!(!watch.log().contains("missed"));
+    server.restart(&[]).await;
+    watch.logs("may have missed").await;
+    server.sh("mkdir later");
+    assert_eq!(watch.line().await, "added    later");
+}
+
+#[tokio::test]
+async fn resources_are_published_listed_read_and_removed() {
+    let server = Server::start(&[]).await;
+    stdout(&server, &["publish", "a://b", "{\"x\": \"\u{9b}\"}", "--description", "Its text"]).await;
+    stdout(&server, &["publish", "n", "-1"]).await;
+    assert_eq!(stdout(&server, &["list"]).await, "a://b  Its text\nn\n");
+    assert_eq!(stdout(&server, &["read", "a://b"]).await, "{\"x\":\"\\u009b\"}\n");
+    stdout(&server, &["remove", "a://b"]).await;
+    assert_eq!(
+        stdout(&server, &["list", "--json"]).await,
+        "{\"name\":\"n\",\"description\":\"\",\"subscribable\":true}\n"
+    );
+    for (command, naming) in [
+        (&["read", "x"][..], "not found"),
+        (&["remove", "x"], "not found"),
+        (&["follow", "x"], "x"),
+        (&["publish", "n", "{"], "not JSON"),
+    ] {
+        assert_fails(client(&server, command), naming).await;
+    }
+}
+
+#[tokio::test]
+async fn follow_prints_what_publish_streams_and_resubscribes_by_itself() {
+    let mut server = Server::start(&[]).await;
+    server.put("r", "0").await;
+    let mut follow = Process::spawn(&mut client(&server, &["follow", "r"]));
+    assert_eq!(follow.line().await, "0");
+    let mut publish = Process::spawn(&mut client(&server, &["publish", "r"]));
+    for (written, printed) in [("\u{feff}1\r\n", "1"), ("{\r\n \"a\": 2\r\n}", "{\"a\":2}")] {
+        publish.child.stdin.as_ref().unwrap().write_all(written.as_bytes()).unwrap();
+        assert_eq!(follow.line().await, printed);
+    }
+    drop(publish.child.stdin.take());
+    assert!(publish.exit().await.success());
+    server.put("r?description=new", "3").await;
+    assert_eq!(follow.line().await, "3");
+    server.delete("r").await;
+    server.put("r", "4").await;
+    assert_eq!(follow.line().await, "4");
+    server.restart(&[]).await;
+    Endpoint::new(server.address.clone()).put("r", "5").await;
+    assert_eq!(follow.line().await, "5");
+}
+
+#[tokio::test]
+async fn health_tells_whether_the_server_is_ready() {
+    let mut server = Server::start(&["--token", "t"]).await;
+    assert_eq!(stdout(&server, &["health"]).await, "ready\n");
+    server.process.child.kill().unwrap();
+    server.process.exit().await;
+    assert_fails(client(&server, &["health"]), "cannot reach").await;
+}

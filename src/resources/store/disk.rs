@@ -35,12 +35,10 @@ enum Refusal {
 
 impl<E: Into<redb::Error>> From<E> for Refusal {
     fn from(error: E) -> Self {
-        use std::io::ErrorKind::{InvalidData, UnexpectedEof};
         match error.into() {
             redb::Error::DatabaseAlreadyOpen => Self::Held,
-            redb::Error::Io(error) if !matches!(error.kind(), InvalidData | UnexpectedEof) => {
-                Self::Unusable(error.into())
-            }
+            // An error that is not the system's own comes from what is in the file.
+            redb::Error::Io(error) if error.raw_os_error().is_some() => Self::Unusable(error.into()),
             other => Self::Damaged(other.into()),
         }
     }

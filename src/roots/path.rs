@@ -13,7 +13,7 @@ impl RelPath {
         if self.is_empty() {
             return name.into();
         }
-        Self(self.iter().chain(b"/").chain(name).copied().collect())
+        Self([self, &b"/"[..], name].concat().into())
     }
 
     /// The bounds of the paths strictly below this one, for a sorted map.

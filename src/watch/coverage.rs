@@ -55,6 +55,11 @@ impl Coverage {
         &self.polled
     }
 
+    /// False for a folder that is not open, or could not be read.
+    pub fn covers(&self, folder: &RelPath) -> bool {
+        self.watched.contains(folder) || self.polled.contains(folder)
+    }
+
     /// Watches whatever is at these paths now. To be called before they are listed.
     pub fn cover(&mut self, folders: &[RelPath]) {
         if let Polling::Every(_) = self.polling {

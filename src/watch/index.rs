@@ -92,7 +92,7 @@ impl Index {
             }
         };
         let Some(kind) = kind else { return false };
-        if now.and_then(Stamp::folder_identity).is_none() {
+        if now.and_then(Stamp::folder_identity) != before.and_then(|before| before.stamp.folder_identity()) {
             self.delete_below(path);
         }
         let entry = now.map(|stamp| Entry { stamp, settled: hint.closed });
@@ -227,6 +227,14 @@ mod tests {
         index.set(&"d".into(), Some(Stamp::File(5)), Hint::default());
         assert_eq!(take(&mut index), ["deleted d/e/g", "deleted d/e", "updated d"]);
         assert_eq!(index.closed, ["d/e".into(), "d".into()]);
+    }
+
+    #[test]
+    fn a_replaced_folder_loses_its_entries_even_if_it_can_never_be_listed() {
+        let mut index = sample();
+        index.set(&"d.x".into(), Some(Stamp::Folder { identity: 1, permissions: 7 }), Hint::default());
+        index.set(&"d.x".into(), Some(Stamp::Folder { identity: 2, permissions: 7 }), Hint::default());
+        assert_eq!(take(&mut index), ["updated d.x", "deleted d.x/h", "updated d.x"]);
     }
 
     #[test]

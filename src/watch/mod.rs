@@ -10,6 +10,7 @@ mod filter;
 mod handles;
 mod hints;
 mod index;
+mod listing;
 mod scanner;
 mod scope;
 mod seat;

@@ -15,14 +15,15 @@ use super::{
     disk::{Disk, Listing, is_gone, stamp_of},
     hints::Pending,
     index::{Hint, Index},
+    listing::cover_and_list,
 };
 use crate::roots::{
     RelPath, Root,
     path::{ancestors, split},
 };
 
-/// Folders are watched this many at a time, which saves round trips to notify's thread.
-const FOLDERS_A_STEP: usize = 512;
+/// The listings of this many folders are held at a time.
+const FOLDERS_A_STEP: usize = 2048;
 /// File times come from a clock that ticks at least this often.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
@@ -73,7 +74,7 @@ impl Scanner {
             match disk.stamp(&path) {
                 Ok(now) => {
                     let changed = self.index.set(&path, now, hint);
-                    let is_stale = changed || hint.displaced || !self.index.is_open(&path);
+                    let is_stale = changed || hint.displaced || !self.coverage.covers(&path);
                     let is_covered = || ancestors(&path).any(|above| to_walk.contains(above));
                     if is_stale && self.index.is_folder(&path) && needed(&path) && !is_covered() {
                         to_walk.insert(path);
@@ -149,15 +150,15 @@ impl Scanner {
         self.index.close_around(base, needed);
     }
 
-    /// Watches each folder and then lists it, so that nothing made in between is missed.
     fn walk(&mut self, root: &OwnedFd, mut queue: VecDeque<(RelPath, Depth)>, needed: Needed<'_>) {
         while !queue.is_empty() {
             let step = queue.drain(..queue.len().min(FOLDERS_A_STEP));
             let (folders, depths): (Vec<_>, Vec<_>) =
                 step.filter(|(folder, _)| self.index.is_folder(folder)).unzip();
             self.coverage.uncover(std::mem::take(&mut self.index.closed));
-            self.coverage.cover(&folders);
-            let listings = list_all(root, &folders);
+            // A poll keeps to one thread, whose time is what its budget is counted in.
+            let may_hurry = !depths.contains(&Depth::Shallow);
+            let listings = cover_and_list(&mut self.coverage, root, &folders, may_hurry);
             for ((folder, depth), listing) in folders.into_iter().zip(depths).zip(listings) {
                 for (subfolder, changed) in self.record(folder, listing) {
                     if (depth == Depth::Deep || changed) && needed(&subfolder) {
@@ -192,9 +193,4 @@ impl Scanner {
             }
         }
     }
-}
-
-fn list_all(root: &OwnedFd, folders: &[RelPath]) -> Vec<Result<Listing, Errno>> {
-    let mut disk = Disk::new(root);
-    folders.iter().map(|folder| disk.list(folder)).collect()
 }

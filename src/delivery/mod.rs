@@ -26,6 +26,9 @@ pub trait ValueSink: Sink {
     /// Takes a value, which comes `skipped` values after the one before it.
     fn deliver(&mut self, value: &Json, skipped: u64);
 
+    /// No more values follow just now.
+    fn end_burst(&mut self) {}
+
     /// The bytes held back for this reader, over all of its subscriptions.
     fn lag(&self) -> &Cell<usize>;
 

@@ -18,6 +18,8 @@ use crate::limits::{KIB, UNSENT_REPLY_BYTES};
 /// Small frames are packed into chunks of this size, and a full chunk is written at once, while
 /// it is still in the processor's cache.
 const CHUNK_BYTES: usize = 64 * KIB;
+/// A chunk that outgrows this moves into a full-sized one.
+const SMALL_CHUNK_BYTES: usize = 4 * KIB;
 /// A part this large is queued by reference.
 const SHARE_FROM_BYTES: usize = 16 * KIB;
 
@@ -165,6 +167,15 @@ impl Outbox {
         has_room
     }
 
+    /// Writes the tail of a burst now. Left to the writer's turn, each of a thousand sessions would
+    /// hold a full-sized chunk at once. A few small frames do wait, to share a write with others.
+    pub fn end_burst(&self) {
+        let mut queue = self.queue.borrow_mut();
+        if queue.unsent > SMALL_CHUNK_BYTES {
+            queue.write_to(&*self.wire);
+        }
+    }
+
     /// The bytes that this session's subscriptions hold back.
     pub fn lag(&self) -> &Cell<usize> {
         &self.lag
@@ -243,7 +254,7 @@ impl Queue {
             return Tail { bytes, starts_a_frame: true, reply_bytes: 0 };
         };
         let needed = bytes.len() + frame_bytes;
-        if needed > bytes.capacity() && needed > 4 * KIB && bytes.capacity() < CHUNK_BYTES {
+        if needed > bytes.capacity() && needed > SMALL_CHUNK_BYTES && bytes.capacity() < CHUNK_BYTES {
             let mut full_sized = SPARE.take();
             full_sized.reserve_exact(CHUNK_BYTES + SHARE_FROM_BYTES);
             full_sized.extend_from_slice(&bytes);

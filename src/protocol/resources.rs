@@ -237,6 +237,10 @@ impl ValueSink for UpdateSink {
         }
     }
 
+    fn end_burst(&mut self) {
+        self.peer.outbox.end_burst();
+    }
+
     fn lag(&self) -> &Cell<usize> {
         self.peer.outbox.lag()
     }

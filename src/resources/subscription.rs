@@ -166,6 +166,7 @@ impl<S: ValueSink> Subscription<S> {
             self.resources.supervisor.fault_point(Kind::Subscription);
             self.backlog.send_one(|value, skipped| self.sink.deliver(value, skipped));
         }
+        self.sink.end_burst();
         if self.count_lag() > LAG_BYTES {
             skipped += self.backlog.skip_to_newest();
             self.count_lag();

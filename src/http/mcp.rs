@@ -10,7 +10,7 @@ use std::{
 use actix_web::{
     body::{BodyStream, BoxBody, MessageBody},
     dev::{HttpServiceFactory, Service, ServiceResponse},
-    http::Method,
+    http::{Method, StatusCode},
 };
 use futures_util::{TryFutureExt, stream::poll_fn};
 use parking_lot::Mutex;
@@ -80,7 +80,7 @@ impl Endpoint {
             .scope_with_path("/mcp")
             .wrap_fn(move |request, service| {
                 let endpoint = endpoint.clone();
-                service.call(request).map_ok(move |response| endpoint.mind_stream(response))
+                service.call(request).map_ok(move |response| endpoint.mind_stream(confirm_delete(response)))
             })
     }
 
@@ -101,4 +101,12 @@ impl Endpoint {
             })))
         })
     }
+}
+
+/// `rmcp` answers the end of a session with 202, which the Python client takes for a failure.
+fn confirm_delete(mut response: ServiceResponse) -> ServiceResponse {
+    if response.request().method() == Method::DELETE && response.status() == StatusCode::ACCEPTED {
+        *response.response_mut().status_mut() = StatusCode::OK;
+    }
+    response
 }

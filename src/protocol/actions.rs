@@ -30,9 +30,17 @@ pub struct State {
 
 /// What the client says it can take.
 #[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
 pub struct Capabilities {
+    #[serde(deserialize_with = "flag")]
     streaming: Option<bool>,
+    #[serde(deserialize_with = "flag")]
     elicitation: Option<bool>,
+}
+
+/// Another protocol may use the same name for an object, which says nothing of ours.
+fn flag<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<bool>, D::Error> {
+    Ok(Value::deserialize(from)?.as_bool())
 }
 
 #[derive(Deserialize)]

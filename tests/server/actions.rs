@@ -166,7 +166,8 @@ async fn cancellation_a_timeout_and_a_disconnect_each_stop_the_handler() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_invocation_is_answered_once_however_its_ends_race() {
     let napping = Action::new("nap", async |input: Value, _| {
-        Ok(tokio::time::sleep(Duration::from_micros(input["us"].as_u64().unwrap())).await)
+        tokio::time::sleep(Duration::from_micros(input["us"].as_u64().unwrap())).await;
+        Ok(())
     });
     let (_host, endpoint) = serving(napping.timeout(Duration::from_millis(2))).await;
     let (mut agent, mut random) = (endpoint.agent().await, fastrand::Rng::with_seed(1));
@@ -225,7 +226,12 @@ async fn progress_never_goes_backwards_and_only_an_accept_confirms() {
         gateway.send(answer).await;
         assert_eq!(gateway.reply(id).await.unwrap()["output"]["sure"], sure);
     }
-    let unable = endpoint.agent().await.ok("actions/invoke", invocation("ask", 1, json!({}))).await;
+    let mut agent = endpoint.unopened().await;
+    let foreign = json!({"elicitation": {"form": {}}});
+    agent
+        .ok("initialize", json!({"protocolVersions": ["1.0.0"], "clientId": "c", "capabilities": foreign}))
+        .await;
+    let unable = agent.ok("actions/invoke", invocation("ask", 1, json!({}))).await;
     assert_eq!(unable["output"]["sure"], false);
 }
 

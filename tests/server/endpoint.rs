@@ -145,31 +145,30 @@ async fn sessions_spread_over_the_workers() {
 }
 
 fn arbitrary_value(random: &mut fastrand::Rng, words: &[&str], depth: u8) -> Value {
-    const FIELDS: [&str; 12] = [
-        "name",
-        "subscriptionId",
-        "channel",
-        "uri",
-        "items",
-        "excludes",
-        "recursive",
-        "invocationId",
-        "input",
-        "delivery",
-        "clientId",
-        "action",
-    ];
     match random.u8(..if depth == 0 { 8 } else { 10 }) {
         0 => Value::Null,
         1 => json!(random.bool()),
         2 => json!(random.i64(..)),
         3..8 => json!(random.choice(words)),
         8 => (0..random.u8(..3)).map(|_| arbitrary_value(random, words, depth - 1)).collect(),
-        _ => FIELDS
-            .iter()
-            .filter_map(|field| random.bool().then(|| (*field, arbitrary_value(random, words, depth - 1))))
-            .collect(),
+        _ => arbitrary_params(random, words, depth - 1),
     }
+}
+
+/// Mostly the fields that methods require, so that many requests get past the parser.
+fn arbitrary_params(random: &mut fastrand::Rng, words: &[&str], depth: u8) -> Value {
+    let mut fields = vec!["name", "subscriptionId", "channel", "uri", "invocationId"];
+    fields.retain(|_| random.u8(..8) > 0);
+    fields.extend(random.choice([
+        "items",
+        "excludes",
+        "recursive",
+        "input",
+        "delivery",
+        "clientId",
+        "action",
+    ]));
+    fields.into_iter().map(|field| (field, arbitrary_value(random, words, depth))).collect()
 }
 
 #[tokio::test]
@@ -199,13 +198,7 @@ async fn each_request_among_arbitrary_frames_is_answered_exactly_once() {
         ];
         let mut open = BTreeSet::new();
         for id in 1000..1300 {
-            let fields = ["name", "subscriptionId", "channel", "uri", "invocationId", "excludes", "delivery"];
-            let params: Value = fields
-                .iter()
-                .filter_map(|field| {
-                    (random.u8(..5) > 0).then(|| (*field, arbitrary_value(&mut random, &words, 2)))
-                })
-                .collect();
+            let params = arbitrary_params(&mut random, &words, 2);
             let message = json!({"jsonrpc": "2.0", "method": random.choice(&methods), "params": params});
             let frame = match random.u8(..10) {
                 0 => Message::binary((0..random.u8(..)).map(|_| random.u8(..)).collect::<Vec<_>>()),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 
 use crate::{endpoint::send_fragments, support::*};
 
@@ -166,6 +166,36 @@ async fn a_watch_has_at_most_1024_patterns_of_4_kib_and_a_session_4_mib_of_them(
 }
 
 #[tokio::test]
+async fn a_clients_ids_have_at_most_1024_bytes_and_a_watchs_uri_16_kib() {
+    let server = Server::start(&[]).await;
+    let long_id = json!({"protocolVersions": ["1.0.0"], "clientId": "c".repeat(1025)});
+    assert_refused(server.unopened().await.call("initialize", long_id).await, -32602, "1024");
+    let mut agent = server.agent_named(&"c".repeat(1024)).await;
+    for (bytes, code, naming) in [(1024, -32003, "not found"), (1025, -32602, "1024")] {
+        let invocation = json!({"name": "none", "invocationId": "i".repeat(bytes)});
+        assert_refused(agent.call("actions/invoke", invocation).await, code, naming);
+    }
+    let root = |bytes: usize| json!({"uri": format!("{:/<bytes$}", server.uri(""))});
+    agent.create_watch(root(16 * 1024)).await;
+    assert_refused(agent.call("createResourceWatch", root(16 * 1024 + 1)).await, -32602, "16384");
+}
+
+#[tokio::test]
+async fn the_last_10_000_clients_are_remembered() {
+    let server = Server::start(&[]).await;
+    for name in ["forgotten", "remembered"] {
+        drop(server.agent_named(name).await);
+        server.metric_reaches("sessions", 0).await;
+    }
+    stream::iter(1..10_000).for_each_concurrent(8, async |_| drop(server.agent().await)).await;
+    server.metric_reaches("sessions", 0).await;
+    let again = |name| json!({"clientId": name, "lastSeenServerSeq": 0, "subscriptions": []});
+    let mut agent = server.unopened().await;
+    assert_refused(agent.call("reconnect", again("forgotten")).await, -32008, "clientId");
+    assert_eq!(agent.ok("reconnect", again("remembered")).await["type"], "snapshot");
+}
+
+#[tokio::test]
 async fn sessions_beyond_the_limit_get_503() {
     let server = Server::start(&["--max-sessions", "2"]).await;
     let (first, _second) = (server.agent().await, server.gateway().await);
@@ -220,4 +250,18 @@ async fn a_peer_that_answers_no_ping_or_takes_no_bytes_is_reset() {
         code = healthy.close_code() => panic!("a peer that answers pings was closed with {code}"),
         () = soon("the reset", talking) => healthy.assert_quiet().await,
     }
+}
+
+#[tokio::test]
+#[ignore = "takes a minute"]
+async fn a_reader_has_at_most_60_seconds() {
+    let (host, endpoint) = listen(app().stall_timeout(10 * PATIENCE)).await;
+    for seconds in [58, 62] {
+        let read = move || tokio::time::sleep(std::time::Duration::from_secs(seconds)).map(Ok);
+        host.resource(tidings::Resource::new(seconds.to_string(), read)).await.unwrap();
+    }
+    let mut agent = endpoint.agent().await;
+    let late = agent.ask("resources/read", json!({"name": "62"})).await;
+    assert_eq!(endpoint.get("/resources/58").await.text, "null");
+    assert_refused(agent.reply(late).await, -32002, "60s");
 }

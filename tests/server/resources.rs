@@ -43,12 +43,8 @@ fn registering_one_name_twice_is_an_error() {
 fn handles_can_be_shared_between_threads() {
     fn shareable<T: Clone + Send + Sync>() {}
     fn sendable(_: impl Send) {}
-    (
-        shareable::<ResourceHandle>(),
-        shareable::<Emitter>(),
-        shareable::<Arc<tidings::Host>>(),
-        sendable(app().listen("")),
-    );
+    shareable::<(ResourceHandle, Emitter, Arc<tidings::Host>)>();
+    sendable(app().listen(""));
 }
 
 #[tokio::test]
@@ -267,7 +263,10 @@ async fn a_slow_reader_holds_up_no_other_request() {
     let gate = release.clone();
     let slow = Resource::new("slow", move || {
         let gate = gate.clone();
-        async move { Ok(gate.notified().await) }
+        async move {
+            gate.notified().await;
+            Ok(())
+        }
     });
     let (_host, endpoint, _) = serving(slow).await;
     let mut agent = endpoint.agent().await;

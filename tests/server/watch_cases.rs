@@ -297,6 +297,23 @@ async fn without_polling_a_watch_that_the_kernel_cannot_cover_is_refused() {
 }
 
 #[tokio::test]
+#[ignore = "needs bindfs, unshare and user namespaces"]
+async fn a_mount_that_raises_no_events_is_polled() {
+    // In namespaces of the server's own, so that the mount and its daemon end with it.
+    let server = Server::start_with(&[], |_| {
+        let mut mounted = command("unshare");
+        let script = r#"bindfs --no-allow-other out root && exec "$0" "$@""#;
+        mounted.args(["-Urmp", "--kill-child", "sh", "-c", script, BINARY]);
+        mounted
+    })
+    .await;
+    let mut mirror = server.mirror(json!({})).await;
+    server.sh("mkdir $OUT/behind-its-back");
+    assert_eq!(mirror.batch().await, [('A', "behind-its-back".into())]);
+    assert_eq!(server.process.log().matches("FUSE").count(), 1);
+}
+
+#[tokio::test]
 async fn polling_everywhere_takes_no_kernel_watch() {
     let server = Server::start(&["--poll", "20ms"]).await;
     server.sh("mkdir a; echo 1 >a/f");

@@ -21,7 +21,7 @@ pub struct Request {
     uri: String,
     encoding: Option<Encoding>,
     follow_symlinks: Option<bool>,
-    write: Option<bool>,
+    pub write: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -44,9 +44,6 @@ type Command = fn(&Roots, &Request) -> Result<Json, AccessError>;
 
 impl Conversation {
     pub(super) fn on_disk(&mut self, id: &Id, request: Request, command: Command) -> Handled {
-        if request.write == Some(true) {
-            return Err(read_only());
-        }
         let (id, roots, turns) = (id.clone(), self.services.roots.clone(), self.ahp().disk_turns.clone());
         let work = async move {
             let _turn = turns.acquire().await;

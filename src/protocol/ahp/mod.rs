@@ -89,7 +89,10 @@ impl Conversation {
             "resourceRead" => self.on_disk(id, params.parse()?, files::read),
             "resourceList" => self.on_disk(id, params.parse()?, files::list),
             "resourceResolve" => self.on_disk(id, params.parse()?, files::resolve),
-            "resourceRequest" => self.on_disk(id, params.parse()?, files::request),
+            "resourceRequest" => match params.parse()? {
+                files::Request { write: Some(true), .. } => Err(files::read_only()),
+                to_read => self.on_disk(id, to_read, files::request),
+            },
             "resourceWrite" | "resourceCopy" | "resourceMove" | "resourceDelete" | "resourceMkdir" => {
                 Err(files::read_only())
             }

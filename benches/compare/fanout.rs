@@ -1,0 +1,200 @@
+//! Resources, beside nats-server.
+
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+
+use crate::{
+    RUNS,
+    brokers::{Broker, Kind},
+    common::{
+        Samples, affordable, cpu_time, millis,
+        wire::{Wire, request, value},
+    },
+    report::Report,
+    support::{Server, json, nats, process::command, soon},
+};
+
+/// Runs `measure` for Tidings and for nats-server in turns, and reports the first against the second.
+async fn beside_nats(
+    report: &mut Report,
+    (work, unit): (&str, &str),
+    target: f64,
+    measure: impl AsyncFn(Kind) -> f64,
+) {
+    let peer = nats::program();
+    match &peer {
+        Some(program) => {
+            print!("{}", String::from_utf8_lossy(&command(program).arg("-v").output().unwrap().stdout))
+        }
+        None => report.absent("nats-server"),
+    }
+    let mut samples = [(Kind::Tidings, Samples::default()), (Kind::Nats, Samples::default())];
+    let samples = &mut samples[..1 + usize::from(peer.is_some())];
+    for _ in 0..RUNS {
+        for (kind, samples) in samples.iter_mut() {
+            samples.push(measure(*kind).await);
+        }
+    }
+    samples.iter().for_each(|(kind, samples)| report.line(kind.name(), samples, unit));
+    if let [(_, ours), (kind, theirs)] = samples {
+        report.ratio(work, unit, ours, (kind.name(), theirs), target);
+    }
+}
+
+/// Has each subscriber take exactly `count` values. Each gives back when they came, if asked to.
+fn receive(subscribers: Vec<Wire>, count: usize, timed: bool) -> JoinSet<(Wire, Vec<Instant>)> {
+    let receive = async move |mut wire: Wire| {
+        let (mut received, mut times) = (0, Vec::new());
+        while received < count {
+            received += wire.marks().await;
+            if timed {
+                times.resize(received, Instant::now());
+            }
+        }
+        assert_eq!(received, count);
+        (wire, times)
+    };
+    subscribers.into_iter().map(|wire| async move { receive(wire).await }).collect()
+}
+
+struct Burst {
+    cpu_micros: f64,
+    wall_micros: f64,
+    bytes: f64,
+    resident_mebibytes: f64,
+}
+
+type Figure = fn(&Burst) -> f64;
+
+/// The figures are for one delivery, in the second burst that these connections take.
+async fn one_burst(kind: Kind, threads: usize, subscribers: usize) -> Burst {
+    const VALUES: usize = 1000;
+    let mut broker = Broker::start(kind, threads).await;
+    let (mut wires, mut burst) = (broker.subscribers(subscribers).await, None);
+    for _ in 0..2 {
+        let bytes = |wires: &[Wire]| wires.iter().map(|wire| wire.received_bytes).sum::<usize>();
+        let (bytes_before, cpu_before, started) = (bytes(&wires), cpu_time(broker.process()), Instant::now());
+        let receiving = receive(wires, VALUES, false);
+        broker.publish(VALUES).await;
+        wires =
+            soon("every delivery", receiving.join_all()).await.into_iter().map(|(wire, _)| wire).collect();
+        let deliveries = (VALUES * subscribers) as f64;
+        burst = Some(Burst {
+            cpu_micros: 1e3 * millis(cpu_time(broker.process()) - cpu_before) / deliveries,
+            wall_micros: 1e3 * millis(started.elapsed()) / deliveries,
+            bytes: (bytes(&wires) - bytes_before) as f64 / deliveries,
+            resident_mebibytes: crate::common::mebibytes(broker.process(), "VmHWM"),
+        });
+    }
+    burst.unwrap()
+}
+
+pub async fn burst(report: &mut Report) {
+    beside_nats(
+        report,
+        ("Server CPU a delivery, in a burst to 1,000 subscribers", "µs"),
+        2.0 / 3.0,
+        async |kind| {
+            let burst = one_burst(kind, 1, 1000).await;
+            assert!(
+                (burst.bytes - 291.0).abs() < 1.0,
+                "{} sent {} bytes a delivery",
+                kind.name(),
+                burst.bytes
+            );
+            burst.cpu_micros
+        },
+    )
+    .await;
+}
+
+pub async fn paced(report: &mut Report) {
+    const VALUES: usize = 50;
+    beside_nats(report, ("p99 delay at 20 values a second to 1,000 subscribers", "ms"), 1.0, async |kind| {
+        let mut broker = Broker::start(kind, 2).await;
+        let receiving = receive(broker.subscribers(1000).await, VALUES, true);
+        let (mut pace, mut sent) = (tokio::time::interval(Duration::from_millis(50)), Vec::new());
+        for _ in 0..VALUES {
+            pace.tick().await;
+            sent.push(Instant::now());
+            broker.publish(1).await;
+        }
+        let received = soon("every delivery", receiving.join_all()).await;
+        let delays = received
+            .iter()
+            .flat_map(|(_, times)| times.iter().zip(&sent).map(|(came, went)| millis(*came - *went)));
+        delays.collect::<Samples>().quantile(0.99)
+    })
+    .await;
+}
+
+pub async fn sessions(report: &mut Report) {
+    beside_nats(report, ("Memory of an idle session with one subscription", "KiB"), 0.7, async |kind| {
+        let broker = Broker::start(kind, 2).await;
+        let before = broker.process().kibibytes("VmRSS");
+        let subscribers = broker.subscribers(affordable(4000)).await;
+        (broker.process().kibibytes("VmRSS") - before) as f64 / subscribers.len() as f64
+    })
+    .await;
+}
+
+/// In microseconds.
+pub async fn round_trip(wire: &mut Wire, request: &[u8]) -> f64 {
+    let started = Instant::now();
+    wire.send(request).await;
+    assert!(wire.next(|_, reply| memchr::memmem::find(reply, b"\"result\"").is_some()).await);
+    1e3 * millis(started.elapsed())
+}
+
+pub async fn read(report: &mut Report) {
+    let requests = [request("ping", json!({})), request("resources/read", json!({"name": "r"}))];
+    let mut medians = [Samples::default(), Samples::default()];
+    for _ in 0..RUNS {
+        let server = Server::start(&[]).await;
+        server.put("r", value(200)).await;
+        let (mut wire, mut times) = (Wire::agent(&server.address).await, [Vec::new(), Vec::new()]);
+        for turn in 0..10_000 {
+            times[turn % 2].push(round_trip(&mut wire, &requests[turn % 2]).await);
+        }
+        medians
+            .iter_mut()
+            .zip(times)
+            .for_each(|(medians, times)| medians.push(Samples::from_iter(times).median()));
+    }
+    report.line("ping", &medians[0], "µs");
+    report.line("resources/read", &medians[1], "µs");
+    report.at_most("a read, in pings", medians[1].median() / medians[0].median(), 1.5);
+}
+
+pub async fn subscribers(report: &mut Report) {
+    let shapes = [(1, 1000), (1, affordable(10_000)), (2, 1000)];
+    let mut bursts = shapes.map(|_| Vec::new());
+    for _ in 0..RUNS {
+        for ((workers, subscribers), bursts) in shapes.iter().zip(&mut bursts) {
+            bursts.push(one_burst(Kind::Tidings, *workers, *subscribers).await);
+        }
+    }
+    let figures: [(_, Figure); 3] = [
+        ("µs of CPU a delivery", |burst| burst.cpu_micros),
+        ("µs of wall time a delivery", |burst| burst.wall_micros),
+        ("MiB at the peak", |burst| burst.resident_mebibytes),
+    ];
+    for (unit, figure) in figures {
+        for ((workers, subscribers), bursts) in shapes.iter().zip(&bursts) {
+            report.line(
+                &format!("{subscribers} subscribers, --workers {workers}"),
+                &bursts.iter().map(figure).collect(),
+                unit,
+            );
+        }
+    }
+    let growth = |figure: Figure| {
+        let [small, large, _] =
+            bursts.each_ref().map(|bursts| bursts.iter().map(figure).collect::<Samples>().median());
+        large / small
+    };
+    let work = shapes[1].1 as f64 / 1000.0;
+    report.at_most("growth of CPU time with the subscribers", work * growth(|burst| burst.cpu_micros), work);
+    report.at_most("growth of memory with the subscribers", growth(|burst| burst.resident_mebibytes), work);
+}

@@ -1,0 +1,51 @@
+//! Tidings beside its peers, on the same work in the same run.
+//!
+//! `cargo bench --bench compare [-- SCENARIO... --chart=FILE]`. A run that drops a delivery fails.
+
+#[allow(dead_code, reason = "shared with the soak")]
+#[path = "../common/mod.rs"]
+mod common;
+#[allow(dead_code, unused_imports, reason = "shared with the tests")]
+#[path = "../../tests/server/support/mod.rs"]
+mod support;
+
+mod brokers;
+mod fanout;
+mod report;
+mod stores;
+mod watchers;
+mod watching;
+
+use common::is_selected;
+use report::Report;
+
+/// Each figure is the median of this many runs, which take turns with the peers' runs.
+const RUNS: usize = 7;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let mut report = Report::default();
+    common::affordable(0);
+    macro_rules! scenarios {
+        ($($module:ident::$scenario:ident),*) => {$(
+            if is_selected(stringify!($scenario)) {
+                println!("\n## {}", stringify!($scenario));
+                $module::$scenario(&mut report).await;
+            }
+        )*};
+    }
+    scenarios!(
+        fanout::burst,
+        fanout::paced,
+        fanout::sessions,
+        fanout::read,
+        watching::arming,
+        watching::latency,
+        fanout::subscribers,
+        watching::files,
+        watching::idle,
+        watching::journal,
+        stores::stores
+    );
+    report.finish(std::env::args().find_map(|argument| Some(argument.strip_prefix("--chart=")?.to_owned())));
+}

@@ -1,0 +1,63 @@
+# Serves the volume claim "workspace". Push the image to your registry, and name it below.
+#
+#   kubectl create secret generic tidings \
+#     --from-literal=token=$(openssl rand -hex 32) --from-literal=publish-token=$(openssl rand -hex 32)
+#   kubectl apply -f docker/kubernetes.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: tidings
+spec:
+  replicas: 1
+  selector:
+    matchLabels: { app: tidings }
+  template:
+    metadata:
+      labels: { app: tidings }
+    spec:
+      automountServiceAccountToken: false
+      # Service links would set variables that begin with TIDINGS_.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: tidings
+          image: tidings:0.1.0
+          ports:
+            - { name: http, containerPort: 7480 }
+          env:
+            - { name: TIDINGS_TOKEN_FILE, value: /secrets/token }
+            - { name: TIDINGS_PUBLISH_TOKEN_FILE, value: /secrets/publish-token }
+            - { name: TIDINGS_LOG_FORMAT, value: json }
+          volumeMounts:
+            - { name: workspace, mountPath: /workspace, readOnly: true }
+            - { name: tokens, mountPath: /secrets, readOnly: true }
+          livenessProbe:
+            httpGet: { path: /healthz, port: http }
+          readinessProbe:
+            httpGet: { path: /readyz, port: http }
+            periodSeconds: 5
+          resources:
+            requests: { cpu: 100m, memory: 128Mi }
+            limits: { memory: 512Mi }
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+      volumes:
+        - name: workspace
+          persistentVolumeClaim: { claimName: workspace, readOnly: true }
+        - name: tokens
+          secret: { secretName: tidings }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: tidings
+spec:
+  selector: { app: tidings }
+  ports:
+    - { name: http, port: 7480, targetPort: http }

@@ -27,6 +27,7 @@ pub struct Coverage {
     kernel: Option<RecommendedWatcher>,
     watched: HashSet<RelPath>,
     polled: BTreeSet<RelPath>,
+    denied: BTreeSet<RelPath>,
     /// Why a folder is neither watched nor polled, which only `Polling::Never` allows.
     pub gap: Option<String>,
     warned: HashSet<String>,
@@ -44,6 +45,7 @@ impl Coverage {
             kernel: None,
             watched: HashSet::new(),
             polled: BTreeSet::new(),
+            denied: BTreeSet::new(),
             gap: None,
             warned: HashSet::new(),
             published: (0, 0),
@@ -55,13 +57,20 @@ impl Coverage {
         &self.polled
     }
 
-    /// False for a folder that is not open, or could not be read.
-    pub fn covers(&self, folder: &RelPath) -> bool {
-        self.watched.contains(folder) || self.polled.contains(folder)
+    /// Notes that a folder could not be read. Permission can be back before the hint of its loss is
+    /// followed, and then no stamp shows that anything was missed.
+    pub fn deny(&mut self, folder: &RelPath) {
+        self.denied.insert(folder.clone());
+    }
+
+    pub fn has_denial_within(&self, folder: &RelPath) -> bool {
+        !self.denied.is_empty()
+            && (self.denied.contains(folder) || self.denied.range(folder.descendants()).next().is_some())
     }
 
     /// Watches whatever is at these paths now. To be called before they are listed.
     pub fn cover(&mut self, folders: &[RelPath]) {
+        folders.iter().for_each(|folder| _ = self.denied.remove(folder));
         if let Polling::Every(_) = self.polling {
             return self.polled.extend(folders.iter().cloned());
         }
@@ -95,7 +104,9 @@ impl Coverage {
                         .for_each(|folder| self.fall_back(folder, WATCH_LIMIT));
                 }
                 // Its parent's watch tells when it becomes readable.
-                ErrorKind::Io(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {}
+                ErrorKind::Io(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                    self.deny(refused)
+                }
                 // Most likely it has just gone, and its parent is about to say so.
                 _ => self.retry(refused),
             }
@@ -147,6 +158,7 @@ impl Coverage {
         let mut unwatch = Vec::new();
         for folder in folders {
             self.polled.remove(&folder);
+            self.denied.remove(&folder);
             unwatch.extend(self.watched.take(&folder));
         }
         if self.watched.is_empty() {

@@ -62,8 +62,10 @@ impl Scanner {
     /// Looks at the root, and at each path that the kernel mentioned.
     pub fn follow(&mut self, Pending { mut paths, overflowed }: Pending, needed: Needed<'_>) {
         self.index.quiet = false;
-        let mut root_hint = paths.remove(&b""[..]).unwrap_or_default();
-        root_hint.displaced |= overflowed;
+        let top = RelPath::default();
+        let may_be_readable = paths.contains_key(&top) && self.coverage.has_denial_within(&top);
+        let mut root_hint = paths.remove(&top).unwrap_or_default();
+        root_hint.displaced |= overflowed || may_be_readable;
         let Some(root) = self.check_root(root_hint, needed) else { return };
         let mut disk = Disk::new(&root);
         let mut to_walk = HashSet::new();
@@ -74,13 +76,16 @@ impl Scanner {
             match disk.stamp(&path) {
                 Ok(now) => {
                     let changed = self.index.set(&path, now, hint);
-                    let is_stale = changed || hint.displaced || !self.coverage.covers(&path);
+                    let is_stale = changed
+                        || hint.displaced
+                        || !self.index.is_open(&path)
+                        || self.coverage.has_denial_within(&path);
                     let is_covered = || ancestors(&path).any(|above| to_walk.contains(above));
                     if is_stale && self.index.is_folder(&path) && needed(&path) && !is_covered() {
                         to_walk.insert(path);
                     }
                 }
-                Err(Errno::ACCESS) => {}
+                Err(Errno::ACCESS) => self.coverage.deny(&folder.into()),
                 Err(_) => self.coverage.retry(&folder.into()),
             }
         }
@@ -185,8 +190,9 @@ impl Scanner {
                 self.index.set_listing(&folder, listing.entries)
             }
             Err(errno) => {
-                if errno != Errno::ACCESS {
-                    self.coverage.retry(&folder);
+                match errno {
+                    Errno::ACCESS => self.coverage.deny(&folder),
+                    _ => self.coverage.retry(&folder),
                 }
                 self.index.set_unlisted(&folder);
                 Vec::new()

@@ -246,6 +246,16 @@ async fn an_unreadable_folder_is_an_entry_until_it_can_be_read() {
     );
     fs::set_permissions(server.root.join("locked"), fs::Permissions::from_mode(0o755)).unwrap();
     assert_eq!(mirror.changes().await, ["U locked", "A locked/secret"]);
+    // Permission that comes and goes faster than it is looked at hides nothing for good.
+    let set_mode =
+        |mode| fs::set_permissions(server.root.join("locked"), fs::Permissions::from_mode(mode)).unwrap();
+    for number in 0..300 {
+        fs::write(server.root.join(format!("locked/{number}")), "").unwrap();
+        set_mode(0o000);
+        std::thread::yield_now();
+        set_mode(0o755);
+    }
+    mirror.equals_disk().await;
 }
 
 /// The limit is lowered in a user namespace of the server's own, so the machine's stays as it is.

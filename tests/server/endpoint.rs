@@ -109,7 +109,7 @@ async fn the_highest_spoken_version_is_picked() {
     let server = Server::start(&[]).await;
     for (offered, picked) in [
         (json!(["0.9.3", "1.2.0", "1.10.1", "2.0.0"]), "1.10.1"),
-        (json!(["x", "1.1.0-rc.1", "0.9.0"]), "0.9.0"),
+        (json!(["x", 7, "1.1.0-rc.1", "0.9.0"]), "0.9.0"),
     ] {
         let opened = server
             .unopened()

@@ -34,7 +34,8 @@ const REPLAY_BYTES: usize = 8 * MIB;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InitializeParams {
-    protocol_versions: Vec<String>,
+    /// Entries that are not versions are passed over, whatever they are.
+    protocol_versions: Vec<serde_json::Value>,
     client_id: Arc<str>,
     initial_subscriptions: Option<Vec<Arc<str>>>,
     capabilities: Option<Capabilities>,
@@ -79,18 +80,21 @@ struct SnapshotResult {
 }
 
 /// The highest of 1.x and 0.9.x, as the client spelled it.
-fn negotiate(offered: Vec<String>) -> Option<String> {
-    let parsed = offered.into_iter().filter_map(|text| Some((Version::parse(&text).ok()?, text)));
+fn negotiate(offered: &[serde_json::Value]) -> Option<String> {
+    let parsed = offered
+        .iter()
+        .filter_map(|entry| entry.as_str())
+        .filter_map(|text| Some((Version::parse(text).ok()?, text)));
     let is_spoken = |version: &Version| {
         version.pre.is_empty() && matches!((version.major, version.minor), (1, _) | (0, 9))
     };
-    parsed.filter(|(version, _)| is_spoken(version)).max().map(|(_, text)| text)
+    parsed.filter(|(version, _)| is_spoken(version)).max().map(|(_, text)| text.into())
 }
 
 impl Conversation {
     pub(in crate::protocol) fn initialize(&mut self, id: &Id, params: InitializeParams) -> Handled {
         check_length("clientId", &params.client_id)?;
-        let Some(protocol_version) = negotiate(params.protocol_versions) else {
+        let Some(protocol_version) = negotiate(&params.protocol_versions) else {
             let refusal =
                 ActionError::coded(UNSUPPORTED_VERSION, "Unsupported protocol version: offer 1.x or 0.9.x");
             self.peer.refuse(id, &refusal.data(Supported { supported_versions: ["1.0.0", "0.9.0"] }));

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, task::Waker};
 use futures_util::task::AtomicWaker;
 use notify::{
     Event, EventKind,
-    event::{AccessKind, ModifyKind},
+    event::{AccessKind, ModifyKind, RenameMode},
 };
 use parking_lot::Mutex;
 
@@ -43,8 +43,10 @@ impl Hints {
             let hint = pending.paths.entry(path.into()).or_default();
             match event.kind {
                 EventKind::Modify(ModifyKind::Data(_)) => (hint.changed, hint.closed) = (true, false),
+                EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(RenameMode::From)) => {
+                    (hint.changed, hint.displaced) = (true, true);
+                }
                 EventKind::Modify(ModifyKind::Name(_)) => hint.displaced = true,
-                EventKind::Remove(_) => (hint.changed, hint.displaced) = (true, true),
                 EventKind::Access(AccessKind::Close(_)) => hint.closed = true,
                 _ => {}
             }

@@ -29,7 +29,7 @@ impl Stamp {
 /// What the kernel said of a path, beyond that it is worth a look.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Hint {
-    /// It was written to or removed, so it has changed even if its stamp has not.
+    /// It was written to, removed or moved away, so it has changed even if its stamp has not.
     pub changed: bool,
     /// The last word was that a writer closed it.
     pub closed: bool,
@@ -92,7 +92,12 @@ impl Index {
             }
         };
         let Some(kind) = kind else { return false };
-        if now.and_then(Stamp::folder_identity) != before.and_then(|before| before.stamp.folder_identity()) {
+        // A folder that was away for a moment counts too: a client may have read through it just then.
+        let was_away = hint.changed && hint.displaced;
+        if was_away
+            || now.and_then(Stamp::folder_identity)
+                != before.and_then(|before| before.stamp.folder_identity())
+        {
             self.delete_below(path);
         }
         let entry = now.map(|stamp| Entry { stamp, settled: hint.closed });

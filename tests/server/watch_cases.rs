@@ -154,6 +154,17 @@ async fn a_renamed_folder_is_reported_with_its_descendants_and_stays_watched() {
 }
 
 #[tokio::test]
+async fn a_folder_that_was_away_for_a_moment_is_reported_with_its_descendants() {
+    let (server, mut mirror) = watching("mkdir a; touch a/f", json!({})).await;
+    server.process.signal(Signal::STOP);
+    server.sh("mv a $OUT/a; mv $OUT/a a");
+    server.process.signal(Signal::CONT);
+    let mut changes = mirror.changes().await;
+    changes.sort();
+    assert_eq!(changes, ["U a", "U a/f"]);
+}
+
+#[tokio::test]
 async fn a_file_and_a_folder_can_swap_places() {
     let (server, mut mirror) = watching("touch x", json!({})).await;
     server.sh("rm x; mkdir x; touch x/f");

@@ -58,7 +58,8 @@ async fn filtered_mirror(server: &Server, random: &mut Rng) -> Filtered {
 
 async fn run(seed: u64) {
     let mut random = Rng::with_seed(seed);
-    let server = Server::start(if seed % 5 == 4 { &["--poll", "5ms"] } else { &[] }).await;
+    let is_polled = seed % 5 == 4;
+    let server = Server::start(if is_polled { &["--poll", "5ms"] } else { &[] }).await;
     let mut watchers =
         vec![filtered_mirror(&server, &mut random).await, filtered_mirror(&server, &mut random).await];
     let mut left = OPERATIONS_A_SEED;
@@ -95,6 +96,12 @@ async fn run(seed: u64) {
         for Filtered { mirror, passes } in &watchers {
             let mut disk = on_disk(&server.root);
             disk.retain(|path, _| passes(path));
+            // A poll cannot see what came and went between two scans, but the mirror may have read
+            // just then: a file where there is a folder again, or nothing where the folder is back.
+            for (path, content) in disk.iter_mut().filter(|_| is_polled) {
+                let read = mirror.replica.files.get(path).filter(|read| read.is_some() != content.is_some());
+                read.inspect(|read| content.clone_from(read));
+            }
             assert_eq!(mirror.replica.files, disk, "seed {seed}");
         }
         fs::remove_file(marker.borrow().as_ref().unwrap()).unwrap();

@@ -97,6 +97,18 @@ async fn while_nats_is_away_only_publishing_stops_and_then_everyone_catches_up()
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
+async fn replicas_that_start_together_all_get_the_new_bucket() {
+    let nats = Nats::start(&[]).await;
+    for bucket in 0..10 {
+        let start = async |_| listen(app().nats(&nats.url, bucket.to_string())).await;
+        for (_host, endpoint) in futures_util::future::join_all((0..4).map(start)).await {
+            assert!(endpoint.put("r", "1").await.status < 300);
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
 async fn a_nats_that_hangs_counts_as_away() {
     let nats = Nats::start(&[]).await;
     let server = Server::start(&["--nats", &nats.url]).await;

@@ -24,6 +24,7 @@ use super::record::{Revision, decode};
 use crate::{failure::BoxError, limits::PUBLISHED_VALUE_BYTES, resources::store::Status};
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+const CREATION_RETRIES: usize = 4;
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
 pub struct Link {
@@ -99,8 +100,15 @@ impl Link {
             num_replicas: 1,
             ..stream::Config::default()
         };
-        let mut is_read =
-            self.jetstream.get_or_create_stream(config).await?.cached_info().state.messages == 0;
+        let mut stream = self.jetstream.get_or_create_stream(config.clone()).await;
+        // Replicas that start together race to make it, and NATS refuses the one that comes second.
+        for _ in 0..CREATION_RETRIES {
+            if stream.is_err() {
+                tokio::time::sleep(RETRY_DELAY).await;
+                stream = self.jetstream.get_or_create_stream(config.clone()).await;
+            }
+        }
+        let mut is_read = stream?.cached_info().state.messages == 0;
         let bucket = self.jetstream.get_key_value(&self.bucket).await?;
         let (mut watch, mut revisions) = (bucket.watch_with_history(">").await?, Vec::new());
         while !is_read {

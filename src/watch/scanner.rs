@@ -54,7 +54,7 @@ impl Scanner {
     }
 
     pub fn take_changes(&mut self) -> Vec<Change> {
-        self.coverage.uncover(std::mem::take(&mut self.index.closed));
+        self.uncover_closed();
         self.coverage.publish_gauges();
         std::mem::take(&mut self.index.changes)
     }
@@ -153,6 +153,12 @@ impl Scanner {
     /// Closes the folders that only a released scope at `base` needed.
     pub fn shrink(&mut self, base: &RelPath, needed: Needed<'_>) {
         self.index.close_around(base, needed);
+        // At once, or a poll would open them again with no watch left to keep them current.
+        self.uncover_closed();
+    }
+
+    fn uncover_closed(&mut self) {
+        self.coverage.uncover(std::mem::take(&mut self.index.closed));
     }
 
     fn walk(&mut self, root: &OwnedFd, mut queue: VecDeque<(RelPath, Depth)>, needed: Needed<'_>) {
@@ -160,7 +166,7 @@ impl Scanner {
             let step = queue.drain(..queue.len().min(FOLDERS_A_STEP));
             let (folders, depths): (Vec<_>, Vec<_>) =
                 step.filter(|(folder, _)| self.index.is_folder(folder)).unzip();
-            self.coverage.uncover(std::mem::take(&mut self.index.closed));
+            self.uncover_closed();
             // A poll keeps to one thread, whose time is what its budget is counted in.
             let may_hurry = !depths.contains(&Depth::Shallow);
             let listings = cover_and_list(&mut self.coverage, root, &folders, may_hurry);
@@ -198,5 +204,46 @@ impl Scanner {
                 Vec::new()
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::{
+        roots::Roots,
+        supervise::Supervisor,
+        watch::{ChangeKind, Filter, Polling},
+    };
+
+    #[test]
+    fn a_poll_right_after_a_release_leaves_the_released_folders_to_the_next_watch() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |path: &str| folder.path().join(path);
+        ["d", "other"].iter().for_each(|path| fs::create_dir(at(path)).unwrap());
+        let root = Roots::new(&[folder.path().into()]).unwrap().outermost()[0].clone();
+        let polling = Polling::Every(Duration::ZERO);
+        let mut scanner =
+            Scanner::new(root.clone(), Coverage::new(root, polling, Arc::default(), Supervisor::default()));
+        let whole =
+            Scope { base: RelPath::default(), recursive: true, filter: Filter::new(&[], &[]).unwrap() };
+        let (everything, only_the_top) = (|_: &RelPath| true, |folder: &RelPath| folder.is_empty());
+        scanner.follow(Pending::default(), &everything);
+
+        scanner.shrink(&whole.base, &only_the_top);
+        scanner.poll(&only_the_top);
+        scanner.take_changes();
+        let polled_after_release = scanner.coverage.polled().clone();
+        fs::rename(at("other"), at("d")).unwrap();
+        scanner.poll(&only_the_top);
+        scanner.take_changes();
+
+        scanner.extend(&whole).unwrap();
+        fs::write(at("d/f"), "").unwrap();
+        scanner.poll(&everything);
+        assert_eq!(scanner.take_changes(), [Change { path: "d/f".into(), kind: ChangeKind::Added }]);
+        assert_eq!(polled_after_release, [RelPath::default()].into());
     }
 }

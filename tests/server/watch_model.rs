@@ -112,6 +112,7 @@ async fn run(seed: u64) {
     }
     drop(watchers);
     until("no kernel watch", async || server.process.kernel_watches().is_empty()).await;
+    until("no polled folder", async || server.metric("polled_directories").await == 0).await;
     assert_eq!(server.metric("actor_restarts_total").await, 0);
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use tidings::{App, Resource};
 use tokio::task::JoinSet;
 
 use crate::{
@@ -147,24 +148,38 @@ pub async fn round_trip(wire: &mut Wire, request: &[u8]) -> f64 {
     1e3 * millis(started.elapsed())
 }
 
-pub async fn read(report: &mut Report) {
+/// The median round trips of a ping and of a read of `r`, which take turns on one session.
+async fn ping_and_read(address: &str) -> [f64; 2] {
     let requests = [request("ping", json!({})), request("resources/read", json!({"name": "r"}))];
-    let mut medians = [Samples::default(), Samples::default()];
+    let (mut wire, mut times) = (Wire::agent(address).await, [Vec::new(), Vec::new()]);
+    for turn in 0..10_000 {
+        times[turn % 2].push(round_trip(&mut wire, &requests[turn % 2]).await);
+    }
+    times.map(|times| Samples::from_iter(times).median())
+}
+
+pub async fn read(report: &mut Report) {
+    // The library's readers run here, as they would under `#[tokio::main]`.
+    let application = tokio::runtime::Runtime::new().unwrap();
+    let (mut published, mut from_reader) = (Vec::new(), Vec::new());
     for _ in 0..RUNS {
         let server = Server::start(&[]).await;
         server.put("r", value(200)).await;
-        let (mut wire, mut times) = (Wire::agent(&server.address).await, [Vec::new(), Vec::new()]);
-        for turn in 0..10_000 {
-            times[turn % 2].push(round_trip(&mut wire, &requests[turn % 2]).await);
-        }
-        medians
-            .iter_mut()
-            .zip(times)
-            .for_each(|(medians, times)| medians.push(Samples::from_iter(times).median()));
+        published.push(ping_and_read(&server.address).await);
+
+        let mut app = App::new("bench", "Bench");
+        app.resource(Resource::new("r", async || Ok("x".repeat(198)))).unwrap();
+        let host = application.spawn(app.listen("127.0.0.1:0")).await.unwrap().unwrap();
+        from_reader.push(ping_and_read(&host.local_addr().to_string()).await);
+        host.shutdown().await;
     }
-    report.line("ping", &medians[0], "µs");
-    report.line("resources/read", &medians[1], "µs");
-    report.at_most("a read, in pings", medians[1].median() / medians[0].median(), 1.5);
+    application.shutdown_background();
+    for (source, runs) in [("a published value", published), ("a library's reader", from_reader)] {
+        let [pings, reads] = [0, 1].map(|request| Samples::from_iter(runs.iter().map(|run| run[request])));
+        report.line(&format!("resources/read of {source}"), &reads, "µs");
+        report.line("a ping to the same server", &pings, "µs");
+        report.at_most(&format!("a read of {source}, in pings"), reads.median() / pings.median(), 1.5);
+    }
 }
 
 pub async fn subscribers(report: &mut Report) {

@@ -181,8 +181,8 @@ pub async fn latency(report: &mut Report) {
     if let Some((peer, samples)) = peers.iter().find(|(peer, _)| *peer == CHOKIDAR) {
         report.ratio("Median time from a write to the client", "ms", &ours, (peer.name(), samples), 1.0);
     }
-    println!("  write to client, in pings right after another: {:.2}", ours.median() / busy_pings.median());
     report.at_most("write to client, in pings after the same pause", ours.median() / pings.median(), 4.0);
+    report.at_most("write to client, in pings right after another", ours.median() / busy_pings.median(), 4.0);
 }
 
 pub async fn files(report: &mut Report) {

@@ -36,6 +36,10 @@ pub async fn assert_fails(command: std::process::Command, naming: &str) -> Strin
 async fn a_server_that_cannot_start_says_why_in_one_line() {
     let server = Server::start(&[]).await;
     server.sh("echo t >token; ln -s ../root $OUT/link");
+    // Bound but not listening, so it refuses connections and no other test can take it.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let closed = socket.local_addr().unwrap();
     for (arguments, naming) in [
         ("missing", "missing"),
         ("root/token", "Not a directory"),
@@ -50,6 +54,7 @@ async fn a_server_that_cannot_start_says_why_in_one_line() {
         ("root --token t --publish-token t", "the same"),
         ("root --data out/../root/new/data", "inside the root"),
         ("root --data out/data --nats nats://127.0.0.1:1", "together"),
+        (&format!("root --listen 127.0.0.1:0 --nats {closed}"), "Connection refused"),
         ("root --app-id mcp", "app id"),
         ("root --file a=x --file a=y", "twice"),
         ("root --file nameless", "NAME=PATH"),

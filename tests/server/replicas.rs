@@ -109,6 +109,19 @@ async fn replicas_that_start_together_all_get_the_new_bucket() {
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
+async fn a_replica_that_starts_just_before_nats_waits_for_it() {
+    let mut nats = Nats::start(&[]).await;
+    nats.stop().await;
+    let root = tempfile::TempDir::new().unwrap();
+    let arguments = ["serve", "--listen", "127.0.0.1:0", "--nats", &nats.url, "--log-level", "debug"];
+    let mut replica = process::Process::spawn(process::tidings(&arguments).current_dir(&root));
+    replica.logs("waiting for NATS").await;
+    nats.start_again().await;
+    assert_eq!(replica.listening().await.put("r", "1").await.status, 201);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
 async fn a_nats_that_hangs_counts_as_away() {
     let nats = Nats::start(&[]).await;
     let server = Server::start(&["--nats", &nats.url]).await;

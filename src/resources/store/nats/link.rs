@@ -9,7 +9,7 @@ use std::{
 };
 
 use async_nats::{
-    Client, ConnectOptions, ServerAddr,
+    Client, ConnectError, ConnectErrorKind, ConnectOptions, ServerAddr,
     connection::State,
     jetstream::{self, kv, stream},
 };
@@ -17,13 +17,14 @@ use futures_util::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 use tokio::{
     sync::{Notify, mpsc, oneshot},
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 use super::record::{Revision, decode};
 use crate::{failure::BoxError, limits::PUBLISHED_VALUE_BYTES, resources::store::Status};
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+const START_PATIENCE: Duration = Duration::from_secs(3);
 const CREATION_RETRIES: usize = 4;
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
@@ -50,6 +51,23 @@ impl Status for Link {
 
     fn most_value_bytes(&self) -> usize {
         self.client.max_payload().min(PUBLISHED_VALUE_BYTES)
+    }
+}
+
+/// A NATS that is started together with its replicas needs a moment before it listens.
+async fn reach(options: ConnectOptions, servers: &[ServerAddr]) -> Result<Client, ConnectError> {
+    let deadline = Instant::now() + START_PATIENCE;
+    loop {
+        match options.clone().connect(servers).await {
+            Err(error)
+                if matches!(error.kind(), ConnectErrorKind::Io | ConnectErrorKind::Dns)
+                    && Instant::now() < deadline =>
+            {
+                tracing::debug!(%error, "waiting for NATS");
+                tokio::time::sleep(RETRY_DELAY).await;
+            }
+            outcome => return outcome,
+        }
     }
 }
 
@@ -81,7 +99,7 @@ impl Link {
             let _ = (url.set_username(""), url.set_password(None));
             servers.push(ServerAddr::from_url(url)?);
         }
-        let client = options.connect(servers).await?;
+        let client = reach(options, &servers).await?;
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(REQUEST_TIMEOUT);
         Ok(Self { client, jetstream, bucket: bucket.into(), is_current: AtomicBool::new(false), interrupted })

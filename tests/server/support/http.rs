@@ -72,6 +72,7 @@ impl Endpoint {
     }
 
     /// Calls one of the routes that only a debug build has.
+    #[cfg(debug_assertions)]
     pub async fn cause(&self, fault: &str) {
         assert_eq!(Answer::to(self.request(Method::POST, &format!("/debug/{fault}"))).await.status, 204);
     }

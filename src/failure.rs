@@ -36,6 +36,21 @@ impl ActionError {
         Self { data: serde_json::to_value(data).ok().map(Box::new), ..self }
     }
 
+    /// The JSON-RPC error code.
+    pub fn error_code(&self) -> i32 {
+        self.code
+    }
+
+    /// What the agent is told.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What was given to [`data`](Self::data).
+    pub fn details(&self) -> Option<&serde_json::Value> {
+        self.data.as_deref()
+    }
+
     pub(crate) fn coded(code: i32, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), data: None }
     }

@@ -14,9 +14,9 @@ pub enum JsonError {
     #[error("not JSON: the bytes are not UTF-8; save the text as UTF-8")]
     NotText,
     #[error("not JSON: {0}")]
-    Syntax(serde_json::Error),
+    Syntax(#[source] serde_json::Error),
     #[error("cannot be written as JSON: {0}")]
-    Unserialisable(serde_json::Error),
+    Unserialisable(#[source] serde_json::Error),
     #[error("nested deeper than the limit of {JSON_NESTING} levels")]
     TooDeep,
 }

@@ -39,6 +39,7 @@
 //!
 //! The default features `cli`, `mcp` and `nats` can each be left out.
 
+mod access;
 mod actions;
 mod delivery;
 mod failure;
@@ -57,7 +58,8 @@ mod watch;
 
 pub use actions::{Action, ActionContext};
 pub use failure::{ActionError, BoxError};
-pub use host::{App, Error, ErrorKind, Host};
-pub use protocol::ahp::reverse::{Client, ClientError, ClientWatch, Clients, WatchRequest};
+pub use host::{App, Error, ErrorKind, Host, HostWatch};
+pub use protocol::ahp::client::{Client, ClientError, ClientWatch, Clients};
 pub use resources::{Emitter, Resource, ResourceHandle, ValueError};
-pub use watch::{ChangeKind, FileChange, Polling};
+pub use sources::journal::{ChangesPage, ChangesRequest};
+pub use watch::{ChangeKind, FileChange, Polling, WatchRequest};

@@ -15,6 +15,15 @@ pub const RESOURCES: usize = 10_000;
 /// Names of resources and actions, and the ids that clients choose.
 pub const NAME_BYTES: usize = 1024;
 
+/// With this much in flight a session is busy, and further requests queue.
+pub const REQUESTS_IN_FLIGHT: usize = 1024;
+pub const REQUEST_BYTES_IN_FLIGHT: usize = 16 * MIB;
+/// With this much queued, its socket is not read.
+pub const QUEUED_REQUESTS: usize = 1024;
+pub const QUEUED_REQUEST_BYTES: usize = 4 * MIB;
+/// The bodies that publishers are sending, and the values that wait for the store.
+pub const UPLOAD_BYTES: usize = 64 * MIB;
+
 pub const SESSION_SUBSCRIPTIONS: usize = 10_000;
 pub const SESSION_WATCHES: usize = 1024;
 pub const SESSION_INVOCATIONS: usize = 256;

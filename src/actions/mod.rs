@@ -12,71 +12,82 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use crate::{
-    delivery::Audience,
+    access::Principal,
+    delivery::{Audience, List, ListChange},
     failure::{ActionError, code},
-    json::Json,
     metrics::Counted,
     supervise::{Application, Supervisor},
 };
 
-type Listed = IndexMap<Arc<str>, Arc<Compiled>>;
+#[derive(Default)]
+struct Listed {
+    actions: IndexMap<Arc<str>, Arc<Compiled>>,
+    changes: u64,
+    changed_at: Option<Instant>,
+}
 
 pub struct Actions {
-    /// The whole list, once for each change to it.
-    pub list_news: Audience<Json>,
+    pub list_changes: Audience<Arc<ListChange<Descriptor>>>,
     listed: Mutex<Listed>,
-    changed_at: Mutex<Option<Instant>>,
     application: Application,
     supervisor: Supervisor,
 }
 
-fn descriptors(listed: &Listed) -> Vec<Descriptor> {
-    listed.values().map(|action| action.descriptor.clone()).collect()
+impl Listed {
+    fn descriptors(&self) -> impl Iterator<Item = Descriptor> {
+        self.actions.values().map(|action| action.descriptor.clone())
+    }
 }
 
 impl Actions {
-    pub fn new(application: Application, supervisor: Supervisor) -> Self {
-        Self {
-            list_news: Audience::default(),
+    pub fn new(application: Application, supervisor: Supervisor) -> Arc<Self> {
+        Arc::new(Self {
+            list_changes: Audience::default(),
             listed: Mutex::default(),
-            changed_at: Mutex::default(),
             application,
             supervisor,
-        }
+        })
     }
 
-    pub fn descriptors(&self) -> Vec<Descriptor> {
-        descriptors(&self.listed.lock())
+    pub fn descriptors(&self, principal: &Principal) -> Vec<Descriptor> {
+        self.listed.lock().descriptors().filter(|action| principal.may_invoke(&action.name)).collect()
     }
 
     #[cfg(feature = "mcp")]
     pub fn changed_since(&self, moment: Instant) -> bool {
-        *self.changed_at.lock() >= Some(moment)
+        self.listed.lock().changed_at >= Some(moment)
     }
 
     /// Invocations of the action that this replaces run to their end.
     pub fn upsert(&self, action: Compiled) {
-        let mut listed = self.listed.lock();
-        listed.insert(action.descriptor.name.clone(), Arc::new(action));
-        self.announce(&listed);
+        let (mut listed, name) = (self.listed.lock(), action.descriptor.name.clone());
+        listed.actions.insert(name.clone(), Arc::new(action));
+        self.announce(name, &mut listed);
     }
 
     pub fn remove(&self, name: &str) -> bool {
         let mut listed = self.listed.lock();
-        listed.shift_remove(name).inspect(|_| self.announce(&listed)).is_some()
+        listed.actions.shift_remove_entry(name).map(|(name, _)| self.announce(name, &mut listed)).is_some()
     }
 
     /// Called under the lock, which keeps the announcements in the order of the changes.
-    fn announce(&self, listed: &Listed) {
-        *self.changed_at.lock() = Some(Instant::now());
-        self.list_news.tell(|| Json::of_message(&descriptors(listed)));
+    fn announce(&self, name: Arc<str>, listed: &mut Listed) {
+        (listed.changes, listed.changed_at) = (listed.changes + 1, Some(Instant::now()));
+        let list = || List::new(listed.changes, listed.descriptors().collect());
+        self.list_changes.tell(|| Arc::new(ListChange { name, list: list() }));
     }
 
     /// No input is an empty one.
-    pub fn invoke(&self, name: &str, input: Option<Value>) -> Result<Invocation, ActionError> {
+    pub fn invoke(
+        &self,
+        principal: &Principal,
+        name: &str,
+        input: Option<Value>,
+    ) -> Result<Invocation, ActionError> {
         let unknown = || ActionError::coded(code::UNKNOWN_NAME, format!("Action not found: {name}"));
-        let action = self.listed.lock().get(name).cloned().ok_or_else(unknown)?;
-        let counted = Counted::new(&self.supervisor.metrics().invocations);
+        let action = self.listed.lock().actions.get(name).filter(|_| principal.may_invoke(name)).cloned();
+        let (action, counted) =
+            (action.ok_or_else(unknown)?, Counted::new(&self.supervisor.metrics().invocations));
         Ok(Invocation::start(action, input.unwrap_or(Value::Object(Map::new())), &self.application, counted))
     }
 }

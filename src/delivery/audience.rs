@@ -29,6 +29,10 @@ impl<T> Audience<T> {
         Listening { audience: self.clone(), id }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().by_id.is_empty()
+    }
+
     /// `news` is not called when nobody listens.
     pub fn tell(&self, news: impl FnOnce() -> T) {
         let listeners = self.0.lock();

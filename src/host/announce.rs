@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, Permissions},
     io,
-    net::SocketAddr,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::PathBuf,
     time::SystemTime,
@@ -41,7 +41,7 @@ impl Announcement {
         token: Option<&str>,
         roots: &Roots,
     ) -> io::Result<Self> {
-        let address = super::reachable(address);
+        let address = reachable(address);
         if !address.ip().is_loopback() {
             return Err(io::Error::other("a gateway dials only loopback; listen there, or on 0.0.0.0"));
         }
@@ -79,4 +79,16 @@ impl Drop for Announcement {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
     }
+}
+
+/// Where a client on this machine finds a server that listens on `address`.
+pub fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address
 }

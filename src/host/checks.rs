@@ -6,12 +6,24 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use indexmap::IndexMap;
+use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
 
-use super::{App, Error, ErrorKind, app::Secret};
+use super::{
+    Error, ErrorKind,
+    options::{Options, Secret},
+};
 use crate::{
-    Action, Polling, actions::Compiled, http::Access, json::decode_text, limits::NAME_BYTES,
-    protocol::tesseron::is_valid_app_id, resources::store::Location, roots::Roots, watch::Filter,
+    Action, Polling, Resource,
+    access::Tokens,
+    actions::Compiled,
+    http::Access,
+    json::decode_text,
+    limits::{NAME_BYTES, RESOURCES},
+    protocol::tesseron::is_valid_app_id,
+    resources::store::Location,
+    roots::Roots,
+    watch::Filter,
 };
 
 /// MCP lists actions among its tools, beside these.
@@ -23,6 +35,30 @@ pub fn name(name: &str) -> Result<(), Error> {
     if name.is_empty() || name.len() > NAME_BYTES {
         return Err(Error::invalid(format!("a name is empty, or over the limit of {NAME_BYTES} bytes")));
     }
+    Ok(())
+}
+
+pub fn add_resource(options: &mut Options, resource: Resource) -> Result<(), Error> {
+    name(&resource.descriptor.name)?;
+    if options.resources.len() >= RESOURCES {
+        return Err(Error::too_many_resources());
+    }
+    insert_new(&mut options.resources, "resource", resource.descriptor.name.to_string(), resource)
+}
+
+pub fn insert_new<T>(
+    registered: &mut IndexMap<String, T>,
+    kind: &str,
+    name: String,
+    item: T,
+) -> Result<(), Error> {
+    if registered.contains_key(&name) {
+        return Err(Error::new(
+            ErrorKind::DuplicateName,
+            format!("the {kind} {name:?} is registered twice; give each its own name"),
+        ));
+    }
+    registered.insert(name, item);
     Ok(())
 }
 
@@ -46,8 +82,10 @@ pub fn address(address: impl ToSocketAddrs, has_token: bool) -> Result<SocketAdd
             format!("cannot use the address to listen on: {cause}; write it as HOST:PORT"),
         )
     };
-    let resolved =
-        address.to_socket_addrs().map_err(|cause| unusable(&cause))?.min_by_key(SocketAddr::is_ipv6);
+    let resolved = address
+        .to_socket_addrs()
+        .map_err(|cause| unusable(&cause).caused_by(cause))?
+        .min_by_key(SocketAddr::is_ipv6);
     let address = resolved.ok_or_else(|| unusable(&"it names nothing"))?;
     if !has_token && !address.ip().to_canonical().is_loopback() {
         return Err(Error::invalid(format!(
@@ -57,29 +95,29 @@ pub fn address(address: impl ToSocketAddrs, has_token: bool) -> Result<SocketAdd
     Ok(address)
 }
 
-pub fn options(app: &App) -> Result<(), Error> {
+pub fn options(options: &Options) -> Result<(), Error> {
     let require = |holds: bool, otherwise: &str| holds.then_some(()).ok_or_else(|| Error::invalid(otherwise));
     let is_sane = |duration| (Duration::from_millis(1)..=LONGEST_DURATION).contains(&duration);
     let bad_id = format!(
         "the app id {:?} must match ^[a-z][a-z0-9_]*$, and be none of tesseron, mcp and system",
-        app.id
+        options.id
     );
-    require(is_valid_app_id(&app.id), &bad_id)?;
-    require((1..=MOST_WORKERS).contains(&app.workers), "--workers must be from 1 to 512")?;
-    require(app.max_sessions > 0, "--max-sessions must be at least 1")?;
-    require(is_sane(app.stall_timeout), "--stall-timeout must be from 1ms to a year")?;
+    require(is_valid_app_id(&options.id), &bad_id)?;
+    require((1..=MOST_WORKERS).contains(&options.workers), "--workers must be from 1 to 512")?;
+    require(options.max_sessions > 0, "--max-sessions must be at least 1")?;
+    require(is_sane(options.stall_timeout), "--stall-timeout must be from 1ms to a year")?;
     require(
-        !matches!(app.polling, Polling::Every(interval) if !is_sane(interval)),
+        !matches!(options.polling, Polling::Every(interval) if !is_sane(interval)),
         "--poll must be from 1ms to a year",
     )?;
-    require(app.stores.len() <= 1, "--data and --nats cannot be used together; choose one store")?;
-    Filter::new(&[], &app.journal_excludes)
+    require(options.stores.len() <= 1, "--data and --nats cannot be used together; choose one store")?;
+    Filter::new(&[], &options.journal_excludes)
         .map(drop)
         .map_err(|cause| Error::invalid(format!("--journal-exclude: {cause}")))
 }
 
-pub fn store(app: &App, roots: &Roots) -> Result<Location, Error> {
-    let location = app.stores.first().cloned().unwrap_or(Location::Memory);
+pub fn store(options: &Options, roots: &Roots) -> Result<Location, Error> {
+    let location = options.stores.first().cloned().unwrap_or(Location::Memory);
     if let Location::Disk(folder) = &location {
         outside_roots("data folder (--data)", folder, roots)?;
     }
@@ -94,17 +132,18 @@ fn outside_roots(what: &str, path: &Path, roots: &Roots) -> Result<(), Error> {
     })
 }
 
-pub fn access(app: &App, roots: &Roots) -> Result<Access, Error> {
+pub fn access(options: &Options, roots: &Roots) -> Result<Access, Error> {
     let read = |secret: &Option<Secret>, option| {
         secret.as_ref().map(|secret| token(secret, option, roots)).transpose()
     };
-    let (token, publish_token) = (read(&app.token, "--token")?, read(&app.publish_token, "--publish-token")?);
+    let (token, publish_token) =
+        (read(&options.token, "--token")?, read(&options.publish_token, "--publish-token")?);
     if token.is_some() && token == publish_token {
         return Err(Error::invalid(
             "--token and --publish-token are the same, which would let agents publish; make them differ",
         ));
     }
-    let origins = app.origins.iter().map(|origin| {
+    let origins = options.origins.iter().map(|origin| {
         let parsed = url::Url::parse(origin).ok().map(|url| url.origin()).filter(url::Origin::is_tuple);
         parsed.ok_or_else(|| {
             Error::invalid(format!(
@@ -112,7 +151,10 @@ pub fn access(app: &App, roots: &Roots) -> Result<Access, Error> {
             ))
         })
     });
-    Ok(Access { token, publish_token, origins: origins.collect::<Result<_, _>>()? })
+    Ok(Access {
+        tokens: Tokens { agents: token, publishers: publish_token },
+        origins: origins.collect::<Result<_, _>>()?,
+    })
 }
 
 fn token(secret: &Secret, option: &str, roots: &Roots) -> Result<String, Error> {
@@ -120,11 +162,12 @@ fn token(secret: &Secret, option: &str, roots: &Roots) -> Result<String, Error> 
         Secret::Given(token) => token.trim().to_owned(),
         Secret::InFile(file) => {
             outside_roots("token file", file, roots)?;
-            let unreadable = |cause| {
+            let unreadable = |cause: std::io::Error| {
                 Error::new(
                     ErrorKind::Io,
                     format!("cannot read the token file {file:?}: {cause}; check {option}-file"),
                 )
+                .caused_by(cause)
             };
             decode_text(&std::fs::read(file).map_err(unreadable)?).unwrap_or_default().trim().to_owned()
         }
@@ -139,9 +182,9 @@ fn token(secret: &Secret, option: &str, roots: &Roots) -> Result<String, Error> 
 
 /// Raises the limit on descriptors, and returns how many sessions fit under it.
 pub fn fit_sessions(wanted: usize, workers: usize) -> usize {
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    let limit = getrlimit(Nofile);
+    let _ = setrlimit(Nofile, Rlimit { current: limit.maximum, ..limit });
+    let descriptors = getrlimit(Nofile).current.map_or(usize::MAX, |limit| limit as usize);
     // The rest are for scans, file reads, HTTP requests and the runtime.
     let fitting = descriptors.saturating_sub(64 + 16 * workers).max(1);
     if fitting < wanted {

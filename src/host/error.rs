@@ -1,4 +1,6 @@
-//! Why a host could not be set up or changed.
+//! Why a host could not be set up, changed or asked.
+
+use crate::{failure::BoxError, roots::AccessError, sources::journal::JournalError, watch::WatchError};
 
 /// A failure, with a message that names the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -6,7 +8,12 @@
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    source: Option<BoxError>,
 }
+
+// It is never changed once made, whatever its source is.
+impl std::panic::UnwindSafe for Error {}
+impl std::panic::RefUnwindSafe for Error {}
 
 /// The kinds of [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,11 +33,39 @@ pub enum ErrorKind {
     Io,
     /// The host has stopped.
     Stopped,
+    /// There is no such file or folder.
+    NotFound,
+    /// The path is outside the roots, or cannot be read.
+    Denied,
 }
 
 impl Error {
     pub(super) fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), source: None }
+    }
+
+    pub(super) fn caused_by(self, cause: impl Into<BoxError>) -> Self {
+        Self { source: Some(cause.into()), ..self }
+    }
+
+    pub(super) fn io(doing: &str, cause: impl Into<BoxError>) -> Self {
+        let cause = cause.into();
+        Self::new(ErrorKind::Io, format!("{doing}: {cause}")).caused_by(cause)
+    }
+
+    pub(super) fn of_watch(uri: &str, cause: WatchError) -> Self {
+        let kind = match cause {
+            WatchError::Access(AccessError::Missing | AccessError::LinkLoop) => ErrorKind::NotFound,
+            WatchError::Access(AccessError::Outside | AccessError::Unreadable) => ErrorKind::Denied,
+            WatchError::Access(AccessError::NotAFileUri) | WatchError::Filter(_) => ErrorKind::Invalid,
+            _ => ErrorKind::Io,
+        };
+        Self::new(kind, format!("cannot watch {uri}: {cause}")).caused_by(cause)
+    }
+
+    pub(super) fn of_journal(cause: JournalError) -> Self {
+        let kind = if matches!(cause, JournalError::Watch(_)) { ErrorKind::Io } else { ErrorKind::Invalid };
+        Self::new(kind, &cause).caused_by(cause)
     }
 
     pub(super) fn invalid(message: impl ToString) -> Self {
@@ -48,5 +83,10 @@ impl Error {
     /// What kind of failure this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// What [`Display`](std::fmt::Display) prints.
+    pub fn message(&self) -> &str {
+        &self.message
     }
 }

@@ -7,12 +7,19 @@ use std::{
     time::Duration,
 };
 
+use actix::{Arbiter, ArbiterHandle};
 use actix_server::ServerHandle;
+use parking_lot::Mutex;
 use socket2::{Domain, Socket, Type};
 use tokio::{sync::oneshot, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{App, Error, ErrorKind, announce::Announcement, checks};
+use super::{
+    Error, ErrorKind,
+    announce::{Announcement, reachable},
+    checks,
+    options::Options,
+};
 #[cfg(feature = "mcp")]
 use crate::protocol::mcp::Mcp;
 use crate::{
@@ -27,7 +34,7 @@ use crate::{
     roots::Roots,
     session::Sessions,
     sources::{file, journal::Journal},
-    supervise::{Application, Supervisor},
+    supervise::{Application, Kind, Supervisor},
     watch::Watches,
 };
 
@@ -41,89 +48,94 @@ pub struct Running {
     pub address: Option<SocketAddr>,
     pub parts: Parts,
     pub stopping: CancellationToken,
-    stop: DropGuard,
-    stopped: oneshot::Receiver<()>,
-    announcement: Option<Announcement>,
+    stopped: CancellationToken,
+    announcement: Mutex<Option<Announcement>>,
+    _stop: DropGuard,
 }
 
 #[derive(Clone)]
 pub struct Parts {
     pub services: Arc<Services>,
     pub publisher: Arc<Publisher>,
+    pub core: ArbiterHandle,
     #[cfg(feature = "mcp")]
     mcp: Mcp,
 }
 
 struct Plan {
-    app: App,
+    options: Options,
     roots: Arc<Roots>,
     store: Location,
     access: Access,
     listener: Option<TcpListener>,
     origin: String,
+    followers: Vec<file::Follower>,
     application: Application,
     stopping: CancellationToken,
 }
 
-pub async fn start(mut app: App, address: Option<SocketAddr>) -> Result<Running, Error> {
-    checks::options(&app)?;
-    let roots = Arc::new(Roots::new(&app.roots).map_err(Error::invalid)?);
-    let (store, access) = (checks::store(&app, &roots)?, checks::access(&app, &roots)?);
+pub async fn start(mut options: Options, address: Option<SocketAddr>) -> Result<Running, Error> {
+    checks::options(&options)?;
+    let roots =
+        Arc::new(Roots::new(&options.roots).map_err(|cause| Error::invalid(&cause).caused_by(cause))?);
+    let (store, access) = (checks::store(&options, &roots)?, checks::access(&options, &roots)?);
     let mut followers = Vec::new();
-    for (name, path) in std::mem::take(&mut app.files) {
+    for (name, path) in std::mem::take(&mut options.files) {
         let (resource, follower) = file::resource(name, path);
-        app.resource(resource)?;
+        checks::add_resource(&mut options, resource)?;
         followers.push(follower);
     }
-    let cannot_listen = |address, cause| {
+    let cannot_listen = |address, cause: io::Error| {
         Error::new(
             ErrorKind::Listen,
             format!("cannot listen on {address}: {cause}; choose another address with --listen"),
         )
+        .caused_by(cause)
     };
     let bound = address.map(|address| bind(address).map_err(|cause| cannot_listen(address, cause)));
     let (listener, address) = bound.transpose()?.unzip();
-    let (announced, stopping) =
-        (app.announce.then(|| (app.name.clone(), access.token.clone())), CancellationToken::new());
-    let origin = address.map(|address| format!("http://{}", super::reachable(address))).unwrap_or_default();
+    let (announced, stopping) = (
+        options.announce.then(|| (options.name.clone(), access.tokens.agents.clone())),
+        CancellationToken::new(),
+    );
+    let origin = address.map(|address| format!("http://{}", reachable(address))).unwrap_or_default();
     let application = Application(tokio::runtime::Handle::current());
     let plan = Plan {
-        app,
+        options,
         roots: roots.clone(),
         store,
         access,
         listener,
         origin,
+        followers,
         application,
         stopping: stopping.clone(),
     };
 
-    let ((ready, is_ready), (has_stopped, stopped), stop) =
-        (oneshot::channel(), oneshot::channel(), stopping.clone().drop_guard());
+    let ((ready, is_ready), stopped, _stop) =
+        (oneshot::channel(), CancellationToken::new(), stopping.clone().drop_guard());
+    let has_stopped = stopped.clone().drop_guard();
     let run = move || {
         actix::System::new().block_on(async {
-            followers.into_iter().for_each(|follower| drop(actix::spawn(follower)));
             plan.run(ready).await;
             actix::System::current().stop();
             // Lets the system pass the stop on to the other arbiters.
             tokio::time::sleep(Duration::from_millis(1)).await;
         });
-        let _ = has_stopped.send(());
+        drop(has_stopped);
     };
     std::thread::Builder::new()
         .name("tidings".into())
         .spawn(run)
-        .map_err(|cause| Error::new(ErrorKind::Io, cause))?;
+        .map_err(|cause| Error::io("cannot start a thread", cause))?;
     let parts = is_ready.await.map_err(|_| Error::stopped())??;
 
     let announcement = announced.map(|(name, token)| {
         let address = address.ok_or_else(|| io::Error::other("nothing is listened on; add --listen"))?;
         Announcement::write(&name, address, token.as_deref(), &roots)
     });
-    let announcement = announcement
-        .transpose()
-        .map_err(|cause| Error::new(ErrorKind::Io, format!("cannot announce: {cause}")))?;
-    Ok(Running { address, parts, stopping, stop, stopped, announcement })
+    let announcement = announcement.transpose().map_err(|cause| Error::io("cannot announce", cause))?;
+    Ok(Running { address, parts, stopping, stopped, announcement: announcement.into(), _stop })
 }
 
 fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
@@ -146,63 +158,65 @@ impl Plan {
         };
         sessions.stopping.cancelled().await;
         sessions.closing.tell(|| ());
-        let metrics = sessions.services.supervisor.metrics();
-        let all_closed = async {
-            while metrics.sessions.get() + metrics.subscriptions.get() + metrics.waiting_calls.get() > 0 {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        };
-        let _ = timeout(CLOSING_TIME, all_closed).await;
+        let _ = timeout(CLOSING_TIME, sessions.services.supervisor.drained()).await;
         if let Some(server) = server {
             let _ = timeout(WORKER_STOP_TIME, server.stop(false)).await;
         }
     }
 
     async fn assemble(self) -> Result<(Parts, Arc<Sessions>, Option<ServerHandle>), Error> {
-        let Self { app, roots, store, access, listener, origin, application, stopping } = self;
+        let Self { options, roots, store, access, listener, origin, followers, application, stopping } = self;
         let supervisor = Supervisor::default();
         let resources = Resources::start(application.clone(), supervisor.clone());
-        for resource in app.resources.into_values() {
+        for resource in options.resources.into_values() {
             resources.upsert(resource).await.map_err(|_| Error::stopped())?;
         }
+        followers.into_iter().for_each(|follower| follower.start(&supervisor));
         let actions = Actions::new(application, supervisor.clone());
-        app.actions.into_values().for_each(|action| actions.upsert(action));
-        let publisher = Publisher::open(store, resources.clone())
+        options.actions.into_values().for_each(|action| actions.upsert(action));
+        let publisher = Publisher::open(store, resources.clone(), &supervisor)
             .await
-            .map_err(|cause| Error::new(ErrorKind::Store, cause))?;
+            .map_err(|cause| Error::new(ErrorKind::Store, &cause).caused_by(cause))?;
         let watches = Arc::new(
-            Watches::start(roots.clone(), app.polling, &supervisor).await.ok_or_else(Error::stopped)?,
+            Watches::start(roots.clone(), options.polling, &supervisor).await.ok_or_else(Error::stopped)?,
         );
         let services = Arc::new(Services {
-            identity: tesseron::Identity { id: app.id, name: app.name, origin },
-            resumable: tesseron::Resumable::default(),
-            clients: ahp::Clients::new(app.reconnect_grace),
+            tesseron: tesseron::Shared::new(
+                tesseron::Identity { id: options.id, name: options.name, origin },
+                resources.clone(),
+                actions.clone(),
+            ),
             journal: Journal::new(
-                app.journal_excludes,
+                options.journal_excludes,
                 watches.clone(),
                 resources.clone(),
                 supervisor.clone(),
             ),
-            roots,
-            watches,
+            ahp: Arc::new(ahp::Shared {
+                clients: ahp::KnownClients::new(options.reconnect_grace, supervisor.clone()),
+                roots,
+                watches,
+                supervisor: supervisor.clone(),
+            }),
             resources,
             actions,
             supervisor,
         });
         let parts = Parts {
             #[cfg(feature = "mcp")]
-            mcp: Mcp::new(services.clone(), actix::Arbiter::current(), stopping.clone()),
+            mcp: Mcp::new(services.clone(), Arbiter::new().handle(), stopping.clone()),
+            core: Arbiter::current(),
             services: services.clone(),
             publisher: Arc::new(publisher),
         };
         let sessions = Arc::new(Sessions {
             services,
-            stall_timeout: app.stall_timeout,
+            stall_timeout: options.stall_timeout,
             stopping,
             closing: Audience::default(),
         });
         let Some(listener) = listener else { return Ok((parts, sessions, None)) };
-        let max_sessions = checks::fit_sessions(app.max_sessions, app.workers);
+        let max_sessions = checks::fit_sessions(options.max_sessions, options.workers);
         let site = Site {
             #[cfg(feature = "mcp")]
             mcp: http::mcp::Endpoint::new(parts.mcp.clone(), max_sessions, sessions.stopping.clone()),
@@ -211,30 +225,27 @@ impl Plan {
             access,
             max_sessions,
         };
-        let cannot_serve = |cause| Error::new(ErrorKind::Io, format!("cannot start the workers: {cause}"));
-        let mut server = http::serve(site.into(), listener, app.workers).map_err(cannot_serve)?;
+        let cannot_serve = |cause| Error::io("cannot start the workers", cause);
+        let mut server = http::serve(site.into(), listener, options.workers).map_err(cannot_serve)?;
         // The first poll starts the workers, and tells if that fails.
         if let std::task::Poll::Ready(Err(cause)) = futures_util::poll!(&mut server) {
             return Err(cannot_serve(cause));
         }
         let handle = server.handle();
-        actix::spawn(server);
+        parts.services.supervisor.spawn(Kind::Task, async { drop(server.await) });
         Ok((parts, sessions, Some(handle)))
     }
 }
 
 impl Running {
-    pub async fn shutdown(self) {
-        drop((self.announcement, self.stop, self.parts));
-        let _ = timeout(SHUTDOWN_TIME, self.stopped).await;
+    pub async fn shutdown(&self) {
+        *self.announcement.lock() = None;
+        self.stopping.cancel();
+        let _ = timeout(SHUTDOWN_TIME, self.stopped.cancelled()).await;
     }
 
     #[cfg(feature = "mcp")]
     pub async fn serve_mcp_on_stdio(&self) -> Result<(), Error> {
-        self.parts
-            .mcp
-            .serve_stdio()
-            .await
-            .map_err(|cause| Error::new(ErrorKind::Io, format!("MCP on stdio failed: {cause}")))
+        self.parts.mcp.serve_stdio().await.map_err(|cause| Error::io("MCP on stdio failed", cause))
     }
 }

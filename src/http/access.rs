@@ -1,4 +1,4 @@
-//! Who may read, and who may publish.
+//! From a request's headers to its principal, or to a refusal.
 
 use std::borrow::Cow;
 
@@ -10,10 +10,10 @@ use actix_web::{
     },
 };
 use percent_encoding::percent_decode_str;
-use subtle::ConstantTimeEq;
 use url::{Host, Origin, Url};
 
 use super::Refusal;
+use crate::access::{Principal, Tokens};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
@@ -23,8 +23,7 @@ pub enum Need {
 }
 
 pub struct Access {
-    pub token: Option<String>,
-    pub publish_token: Option<String>,
+    pub tokens: Tokens,
     pub origins: Vec<Origin>,
 }
 
@@ -55,27 +54,27 @@ fn host_url(head: &RequestHead, scheme: &str) -> Option<Url> {
 }
 
 impl Access {
-    pub fn check(&self, head: &RequestHead, need: Need) -> Result<(), Refusal> {
+    pub fn check(&self, head: &RequestHead, need: Need) -> Result<Principal, Refusal> {
         let forbidden = |cause| Err(Refusal::new(StatusCode::FORBIDDEN, cause));
         if !head.headers.get_all(header::ORIGIN).all(|origin| self.admits(origin, head)) {
             return forbidden("this Origin is not allowed; start the server with --allow-origin");
         }
         // Otherwise a web page could point a name of its own at this machine, and be same-origin.
-        if self.token.is_none() && !host_url(head, "http").is_some_and(|host| is_loopback(&host)) {
+        if self.tokens.are_optional() && !host_url(head, "http").is_some_and(|host| is_loopback(&host)) {
             return forbidden("without --token, the Host must be a loopback name");
         }
-        let (is_agent, is_publisher) = (presents(head, &self.token), presents(head, &self.publish_token));
-        let is_allowed = match need {
-            Need::Nothing => true,
-            Need::Read => is_agent || is_publisher || self.token.is_none(),
-            Need::Publish if is_agent && !is_publisher => {
-                return forbidden("the agents' token cannot publish; use the one given with --publish-token");
+        let presented = presented_tokens(head);
+        let principal = self.tokens.identify(&presented);
+        match (need, &principal) {
+            (Need::Nothing, _) | (_, Principal::Publisher) | (Need::Read, Principal::Agent) => Ok(principal),
+            (Need::Publish, Principal::Agent) if !self.tokens.are_optional() => {
+                forbidden("the agents' token cannot publish; use the one given with --publish-token")
             }
-            Need::Publish => is_publisher || (self.token.is_none() && self.publish_token.is_none()),
-        };
-        let unknown =
-            "the token is missing or wrong; send it as \"Authorization: Bearer TOKEN\" or ?tkn=TOKEN";
-        is_allowed.then_some(()).ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, unknown))
+            _ => Err(Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                "the token is missing or wrong; send it as \"Authorization: Bearer TOKEN\" or ?tkn=TOKEN",
+            )),
+        }
     }
 
     fn admits(&self, origin: &HeaderValue, head: &RequestHead) -> bool {
@@ -90,15 +89,23 @@ impl Access {
     }
 }
 
-fn presents(head: &RequestHead, token: &Option<String>) -> bool {
-    let Some(token) = token else { return false };
-    let is_token = |offered: &[u8]| bool::from(offered.ct_eq(token.as_bytes()));
+fn presented_tokens(head: &RequestHead) -> Vec<Cow<'_, [u8]>> {
     let in_header =
         head.headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
+    let in_header = in_header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "));
     // A `+` in a token is meant as one, whether or not the client has escaped it.
-    let mut in_query =
-        head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.strip_prefix("tkn="));
-    in_header.is_some_and(|(scheme, offered)| {
-        scheme.eq_ignore_ascii_case(b"Bearer ") && is_token(offered.trim_ascii())
-    }) || in_query.next().is_some_and(|offered| is_token(&Cow::from(percent_decode_str(offered))))
+    let in_query = head.uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("tkn="));
+    let in_query = in_query.map(|token| percent_decode_str(token).into());
+    in_header.map(|(_, token)| token.trim_ascii().into()).into_iter().chain(in_query).collect()
+}
+
+/// The guard in front of all routes leaves it in the request.
+impl actix_web::FromRequest for Principal {
+    type Error = Refusal;
+    type Future = std::future::Ready<Result<Self, Refusal>>;
+
+    fn from_request(request: &actix_web::HttpRequest, _: &mut actix_web::dev::Payload) -> Self::Future {
+        let found = actix_web::HttpMessage::extensions(request).get().cloned();
+        std::future::ready(Ok(found.unwrap_or(Self::Stranger)))
+    }
 }

@@ -3,17 +3,26 @@
 use actix_web::{HttpRequest, HttpResponse, web::Data};
 
 use super::{Refusal, Site, access::query_value};
-use crate::sources::journal::{JournalError, Query};
+use crate::{
+    access::Principal,
+    sources::journal::{ChangesRequest, JournalError},
+};
 
-pub async fn get(site: Data<Site>, request: HttpRequest) -> Result<HttpResponse, Refusal> {
+pub async fn get(
+    site: Data<Site>,
+    principal: Principal,
+    request: HttpRequest,
+) -> Result<HttpResponse, Refusal> {
     let number = |name: &str| {
         let not_a_number =
             |_| Refusal::bad_request(format!("{name} must be a whole number, and not a negative one"));
         query_value(request.head(), name).map(|text| text.parse().map_err(not_a_number)).transpose()
     };
     let since = query_value(request.head(), "since").map(Into::into);
-    let changes =
-        site.services().journal.changes(Query { since, wait_ms: number("waitMs")?, limit: number("limit")? });
+    let changes = site
+        .services()
+        .journal
+        .changes(&principal, ChangesRequest { since, wait_ms: number("waitMs")?, limit: number("limit")? });
     match site.sessions.stopping.run_until_cancelled(changes).await.ok_or_else(Refusal::shutting_down)? {
         Ok(page) => Ok(HttpResponse::Ok().insert_header(("cache-control", "no-store")).json(page)),
         Err(error @ JournalError::Watch(_)) => Err(Refusal::unavailable(error)),

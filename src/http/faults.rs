@@ -1,4 +1,4 @@
-//! Routes through which tests cause faults. Debug builds only.
+//! Routes through which tests cause faults. Only with the feature `fault-injection`.
 
 use actix_web::{
     HttpResponse,
@@ -20,6 +20,6 @@ async fn panic(site: Data<Site>, path: Path<(Kind, u32)>) -> HttpResponse {
 }
 
 async fn rescan(site: Data<Site>) -> HttpResponse {
-    site.services().watches.force_rescan();
+    site.services().ahp.watches.force_rescan();
     HttpResponse::NoContent().finish()
 }

@@ -1,7 +1,10 @@
 //! A streamed body, cut into JSON values, one a line. Blank lines are passed over.
 
 use super::Refusal;
-use crate::{json::Json, resources::store::WriteError};
+use crate::{json::Json, limits::KIB, resources::store::WriteError};
+
+/// What an open stream keeps of the room that its longest line took.
+const SPARE_BYTES: usize = 16 * KIB;
 
 pub struct Lines {
     most_bytes: usize,
@@ -9,11 +12,12 @@ pub struct Lines {
     partial: Vec<u8>,
     finished_lines: u64,
     values: Vec<Json>,
+    value_bytes: usize,
 }
 
 impl Lines {
     pub fn new(most_bytes: usize) -> Self {
-        Self { most_bytes, partial: Vec::new(), finished_lines: 0, values: Vec::new() }
+        Self { most_bytes, partial: Vec::new(), finished_lines: 0, values: Vec::new(), value_bytes: 0 }
     }
 
     /// After an error, the values before the bad line can still be taken.
@@ -36,13 +40,20 @@ impl Lines {
             _ => Ok(Some(Json::parse(line)?)),
         };
         let value = self.line().and_then(parse).map_err(|refusal| self.numbered(refusal))?;
+        self.value_bytes += value.as_ref().map_or(0, Json::len);
         self.values.extend(value);
         self.partial.clear();
+        self.partial.shrink_to(SPARE_BYTES);
         self.finished_lines += 1;
         Ok(())
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.partial.len() + self.value_bytes
+    }
+
     pub fn take(&mut self) -> Vec<Json> {
+        self.value_bytes = 0;
         std::mem::take(&mut self.values)
     }
 

@@ -8,6 +8,7 @@ use std::{
 };
 
 use actix_web::{
+    HttpMessage,
     body::{BodyStream, BoxBody, MessageBody},
     dev::{HttpServiceFactory, Service, ServiceResponse},
     http::{Method, StatusCode},
@@ -20,7 +21,7 @@ use rmcp::transport::streamable_http_server::session::{
 use rmcp_actix_web::transport::StreamableHttpService;
 use tokio_util::sync::CancellationToken;
 
-use crate::{limits::INBOUND_MESSAGE_BYTES, protocol::mcp::Mcp};
+use crate::{access::Principal, limits::INBOUND_MESSAGE_BYTES, protocol::mcp::Mcp, supervise::Kind};
 
 /// Clients are told to reopen a broken stream after this long.
 const STREAM_RETRY: Duration = Duration::from_secs(1);
@@ -48,13 +49,13 @@ impl Drop for OpenStream {
     fn drop(&mut self) {
         let listener = self.0.clone();
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        runtime.spawn(async move {
+        runtime.spawn(self.0.endpoint.mcp.supervisor().contain(Kind::Task, async move {
             tokio::time::sleep(STREAM_GRACE).await;
             if let Some(Listener { session, endpoint }) = Arc::into_inner(listener) {
                 endpoint.listeners.lock().remove(&session);
                 let _ = endpoint.sessions.close_session(&session).await;
             }
-        });
+        }));
     }
 }
 
@@ -69,10 +70,15 @@ impl Endpoint {
             std::io::Error::other(format!("at the limit of {max_sessions} sessions (--max-sessions)"))
         };
         StreamableHttpService::builder()
-            .service_factory(Arc::new(move || mcp.handler(max_sessions).ok_or_else(full)))
+            .service_factory(Arc::new(move || {
+                mcp.handler(Principal::Stranger, max_sessions).ok_or_else(full)
+            }))
             .session_manager(self.sessions.clone())
             // The access rules of every route have been applied by now.
             .allowed_hosts(Vec::new())
+            .on_request_fn(|request, extensions| {
+                extensions.insert(request.extensions().get().cloned().unwrap_or(Principal::Stranger));
+            })
             .sse_retry(STREAM_RETRY)
             .max_request_body_bytes(INBOUND_MESSAGE_BYTES)
             .cancellation_token(self.stopping.child_token())

@@ -2,7 +2,7 @@
 
 mod access;
 mod changes;
-#[cfg(debug_assertions)]
+#[cfg(all(feature = "fault-injection", debug_assertions))]
 mod faults;
 mod lines;
 #[cfg(feature = "mcp")]
@@ -10,6 +10,7 @@ pub mod mcp;
 mod operations;
 mod refusal;
 mod resources;
+mod site;
 mod upgrade;
 
 use std::{io, net::TcpListener, sync::Arc, time::Duration};
@@ -19,7 +20,7 @@ use actix_http::HttpService;
 use actix_server::Server;
 use actix_service::{IntoServiceFactory, ServiceFactoryExt, fn_service, map_config};
 use actix_web::{
-    App, FromRequest, Handler, HttpResponse, Resource, Responder, ResponseError,
+    App, FromRequest, Handler, HttpMessage, HttpResponse, Resource, Responder, ResponseError,
     body::BoxBody,
     dev::{AppConfig, ServiceRequest, ServiceResponse},
     http::{
@@ -31,25 +32,10 @@ use actix_web::{
 };
 
 use self::{access::Need, refusal::Refusal};
-use crate::{protocol::Services, resources::store::Publisher, session::Sessions};
+pub use site::Site;
 
 /// Enough for file reads to overlap, few enough to bound what they hold in memory.
 const BLOCKING_THREADS_A_WORKER: usize = 4;
-
-pub struct Site {
-    pub sessions: Arc<Sessions>,
-    pub publisher: Arc<Publisher>,
-    pub access: Access,
-    pub max_sessions: usize,
-    #[cfg(feature = "mcp")]
-    pub mcp: mcp::Endpoint,
-}
-
-impl Site {
-    fn services(&self) -> &Services {
-        &self.sessions.services
-    }
-}
 
 /// Put together from actix-web's parts, because its `HttpServer` cannot hand a socket over.
 pub fn serve(site: Arc<Site>, listener: TcpListener, workers: usize) -> io::Result<Server> {
@@ -105,7 +91,7 @@ fn routes(config: &mut ServiceConfig) {
                 .post(resources::post)
                 .delete(resources::delete),
         );
-    #[cfg(debug_assertions)]
+    #[cfg(all(feature = "fault-injection", debug_assertions))]
     faults::routes(config);
 }
 
@@ -128,8 +114,11 @@ async fn guard(
     let asked_headers = request.headers().get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
     let mut response = match site.access.check(request.head(), need(&request)) {
         Err(refusal) => request.into_response(refusal.error_response()),
-        Ok(()) if request.method() == Method::OPTIONS => request.into_response(HttpResponse::NoContent()),
-        Ok(()) => next.call(request).await?,
+        Ok(_) if request.method() == Method::OPTIONS => request.into_response(HttpResponse::NoContent()),
+        Ok(principal) => {
+            request.extensions_mut().insert(principal);
+            next.call(request).await?
+        }
     };
     let headers = response.headers_mut();
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

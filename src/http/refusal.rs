@@ -57,6 +57,7 @@ impl From<JsonError> for Refusal {
 impl From<WriteError> for Refusal {
     fn from(error: WriteError) -> Self {
         let status = match error {
+            WriteError::Forbidden => StatusCode::FORBIDDEN,
             WriteError::Owned => StatusCode::CONFLICT,
             WriteError::TooMany | WriteError::LongName => StatusCode::BAD_REQUEST,
             WriteError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,

@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use super::{Refusal, Site, access::query_value, lines::Lines};
 use crate::{
+    access::Principal,
     failure::code,
     json::Json,
     limits::KIB,
@@ -48,48 +49,61 @@ fn broken_body(cause: actix_web::error::PayloadError) -> Refusal {
     Refusal::bad_request(format!("the body broke off: {cause}"))
 }
 
-pub async fn list(site: Data<Site>) -> HttpResponse {
+pub async fn list(site: Data<Site>, principal: Principal) -> HttpResponse {
     #[derive(Serialize)]
     struct List {
         resources: Vec<Descriptor>,
     }
-    HttpResponse::Ok().json(List { resources: site.services().resources.catalog.descriptors() })
+    HttpResponse::Ok().json(List { resources: site.services().resources.descriptors(&principal) })
 }
 
-pub async fn get(site: Data<Site>, request: HttpRequest) -> Answer {
+pub async fn get(site: Data<Site>, principal: Principal, request: HttpRequest) -> Answer {
     let name = name(&request)?;
-    let value = site.services().resources.read(&name).await.map_err(|error| match error.code {
-        code::UNKNOWN_NAME => unknown(&name),
-        code::TIMEOUT => Refusal::new(StatusCode::GATEWAY_TIMEOUT, error),
-        _ => Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error),
-    })?;
+    let value =
+        site.services().resources.read(&principal, &name).await.map_err(|error| match error.code {
+            code::UNKNOWN_NAME => unknown(&name),
+            code::TIMEOUT => Refusal::new(StatusCode::GATEWAY_TIMEOUT, error),
+            _ => Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+        })?;
     Ok(HttpResponse::Ok().content_type(ContentType::json()).body(value.bytes().clone()))
 }
 
-pub async fn put(site: Data<Site>, request: HttpRequest, mut payload: Payload) -> Answer {
+pub async fn put(
+    site: Data<Site>,
+    principal: Principal,
+    request: HttpRequest,
+    mut payload: Payload,
+) -> Answer {
     let (name, most, mut body) = (name(&request)?, site.publisher.most_value_bytes(), Vec::new());
-    site.publisher.check_name(&name)?;
+    let mut upload = site.publisher.begin(&principal, &name)?;
     let stalled =
         |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body stalled for longer than --stall-timeout");
     while let Some(chunk) =
         tokio::time::timeout(site.sessions.stall_timeout, payload.next()).await.map_err(stalled)?
     {
-        body.extend_from_slice(&chunk.map_err(broken_body)?);
-        if body.len() > most {
+        let chunk = chunk.map_err(broken_body)?;
+        if body.len() + chunk.len() > most {
             return Err(WriteError::TooLarge(most).into());
         }
+        upload.grow_to(body.len() + chunk.len()).await;
+        body.extend_from_slice(&chunk);
     }
     let change = Change::Put { description: description(&request), values: vec![Json::parse(&body)?] };
     drop(body);
-    Ok(match site.publisher.write(&name, change).await? {
+    Ok(match site.publisher.write(&principal, &name, change, Some(upload)).await? {
         Existed::No => HttpResponse::Created().finish(),
         Existed::Yes => HttpResponse::NoContent().finish(),
     })
 }
 
-pub async fn post(site: Data<Site>, request: HttpRequest, mut payload: Payload) -> Answer {
+pub async fn post(
+    site: Data<Site>,
+    principal: Principal,
+    request: HttpRequest,
+    mut payload: Payload,
+) -> Answer {
     let (name, mut description) = (name(&request)?, description(&request));
-    site.publisher.check_name(&name)?;
+    let mut upload = site.publisher.begin(&principal, &name)?;
     let mut lines = Lines::new(site.publisher.most_value_bytes());
     loop {
         let (mut chunk, mut bytes) = (Some(payload.next().await), 0);
@@ -99,6 +113,7 @@ pub async fn post(site: Data<Site>, request: HttpRequest, mut payload: Payload) 
             ending = match arrived {
                 Some(Ok(arrived)) => {
                     bytes += arrived.len();
+                    upload.grow_to(lines.held_bytes() + arrived.len()).await;
                     lines.push(&arrived).err().map(Err)
                 }
                 Some(Err(cause)) => Some(Err(broken_body(cause))),
@@ -110,7 +125,8 @@ pub async fn post(site: Data<Site>, request: HttpRequest, mut payload: Payload) 
         }
         let values = lines.take();
         if !values.is_empty() {
-            site.publisher.write(&name, Change::Put { description: description.take(), values }).await?;
+            let change = Change::Put { description: description.take(), values };
+            site.publisher.write(&principal, &name, change, Some(upload.take())).await?;
         }
         if let Some(ending) = ending {
             return ending.map(|()| HttpResponse::NoContent().finish());
@@ -118,10 +134,10 @@ pub async fn post(site: Data<Site>, request: HttpRequest, mut payload: Payload) 
     }
 }
 
-pub async fn delete(site: Data<Site>, request: HttpRequest) -> Answer {
+pub async fn delete(site: Data<Site>, principal: Principal, request: HttpRequest) -> Answer {
     let name = name(&request)?;
-    site.publisher.check_name(&name)?;
-    match site.publisher.write(&name, Change::Delete).await? {
+    let upload = site.publisher.begin(&principal, &name)?;
+    match site.publisher.write(&principal, &name, Change::Delete, Some(upload)).await? {
         Existed::Yes => Ok(HttpResponse::NoContent().finish()),
         Existed::No => Err(unknown(&name)),
     }

@@ -31,6 +31,7 @@ use crate::{
     limits::NAME_BYTES,
     metrics::Counted,
     protocol::{Dialect, tesseron::SUBPROTOCOL},
+    session::Admitted,
 };
 
 pub async fn upgrade(
@@ -39,10 +40,10 @@ pub async fn upgrade(
     mut connection: Framed<TcpStream, Codec>,
 ) -> std::io::Result<()> {
     match admit(&site, request.head()) {
-        Ok((response, dialect, counted)) => {
+        Ok((response, admitted)) => {
             connection.send(Message::Item((response, BodySize::None))).await?;
             let parts = connection.into_parts();
-            site.sessions.start(parts.io, Bytes::copy_from_slice(&parts.read_buf), dialect, counted);
+            site.sessions.start(parts.io, Bytes::copy_from_slice(&parts.read_buf), admitted);
             Ok(())
         }
         Err(refusal) => {
@@ -55,8 +56,8 @@ pub async fn upgrade(
     }
 }
 
-fn admit(site: &Site, head: &RequestHead) -> Result<(Response<()>, Dialect, Counted), Refusal> {
-    site.access.check(head, Need::Read)?;
+fn admit(site: &Site, head: &RequestHead) -> Result<(Response<()>, Admitted), Refusal> {
+    let principal = site.access.check(head, Need::Read)?;
     if head.uri.path() != "/" {
         return Err(Refusal::new(StatusCode::NOT_FOUND, "the WebSocket endpoint is /"));
     }
@@ -68,15 +69,16 @@ fn admit(site: &Site, head: &RequestHead) -> Result<(Response<()>, Dialect, Coun
         .ok_or_else(|| {
             Refusal::unavailable(format!("at the limit of {} sessions (--max-sessions)", site.max_sessions))
         })?;
+    let tracked = site.services().supervisor.track_counted(counted);
     let offered =
         head.headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).filter_map(|value| value.to_str().ok());
     if !offered.flat_map(|list| list.split(',')).any(|protocol| protocol.trim() == SUBPROTOCOL) {
-        return Ok((response, Dialect::Ahp, counted));
+        return Ok((response, Admitted { dialect: Dialect::Ahp, principal, tracked }));
     }
     let agent_key: Option<Arc<str>> = query_value(head, "agent").map(Into::into);
     if agent_key.as_ref().is_some_and(|key| key.len() > NAME_BYTES) {
         return Err(Refusal::bad_request(format!("agent is over the limit of {NAME_BYTES} bytes")));
     }
     response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
-    Ok((response, Dialect::Tesseron { agent_key }, counted))
+    Ok((response, Admitted { dialect: Dialect::Tesseron { agent_key }, principal, tracked }))
 }

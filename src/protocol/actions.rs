@@ -1,51 +1,52 @@
 //! The `actions/*` methods.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::{
-    Conversation, Event,
-    conversation::{Handled, Stage, method_not_found},
-    peer::{Asked, Peer},
-    rpc::{Id, Params, check_length},
+    family::{Call, Family, Handled, InFlight, Method},
+    peer::Peer,
+    rpc::{Answer, check_length},
 };
 use crate::{
-    actions::{Invocation, Step},
-    delivery::Listening,
+    actions::{Actions, Descriptor, Invocation, Step},
+    delivery::{ListChange, Listening, Mail},
     failure::{ActionError, code},
     json::Json,
     limits::SESSION_INVOCATIONS,
 };
 
-#[derive(Default)]
-pub struct State {
-    pub capabilities: Capabilities,
-    /// Dropping the sender cancels. The id stays taken until the invocation is answered.
-    running: HashMap<Arc<str>, Option<oneshot::Sender<()>>>,
-    listening: Option<Listening<Json>>,
+const CANCEL: &str = "actions/cancel";
+
+pub enum ActionEvent {
+    ListChanged(Arc<ListChange<Descriptor>>),
 }
 
-/// What the client says it can take.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(default)]
-pub struct Capabilities {
-    #[serde(deserialize_with = "flag")]
-    streaming: Option<bool>,
-    #[serde(deserialize_with = "flag")]
-    elicitation: Option<bool>,
+pub struct ActionMethods {
+    actions: Arc<Actions>,
+    peer: Rc<Peer>,
+    mail: Mail<ActionEvent>,
+    /// An id stays taken until its invocation is answered.
+    running: HashMap<Arc<str>, Running>,
+    listening: Option<Listening<Arc<ListChange<Descriptor>>>>,
+    in_flight: InFlight<Self>,
 }
 
-/// Another protocol may use the same name for an object, which says nothing of ours.
-fn flag<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<bool>, D::Error> {
-    Ok(Value::deserialize(from)?.as_bool())
+struct Running {
+    /// Dropping it cancels.
+    cancel: Option<oneshot::Sender<()>>,
+    questions: Questions,
 }
+
+/// Who waits for the answer to each request of the server's.
+type Questions = Rc<RefCell<HashMap<u64, oneshot::Sender<bool>>>>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct InvokeParams {
+struct Invoke {
     name: String,
     invocation_id: Arc<str>,
     input: Option<Value>,
@@ -53,7 +54,7 @@ struct InvokeParams {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct CancelParams {
+struct Cancel {
     invocation_id: String,
 }
 
@@ -71,17 +72,21 @@ struct Progress<'a> {
 struct Question<'a> {
     invocation_id: &'a str,
     question: String,
-    schema: Value,
+    schema: EmptyForm,
+}
+
+/// A form without fields is shown as a plain choice between accept and decline.
+#[derive(Default, Serialize)]
+#[serde(tag = "type", rename = "object")]
+struct EmptyForm {
+    properties: HashMap<String, ()>,
+    required: [(); 0],
 }
 
 #[derive(Deserialize, PartialEq)]
 #[serde(tag = "action", rename_all = "lowercase")]
-enum Answer {
+enum Choice {
     Accept,
-}
-
-pub fn is_accepted(outcome: Result<Params<'_>, ActionError>) -> bool {
-    outcome.and_then(Params::parse) == Ok(Answer::Accept)
 }
 
 pub fn too_many_invocations() -> ActionError {
@@ -90,63 +95,99 @@ pub fn too_many_invocations() -> ActionError {
     ))
 }
 
-impl Conversation {
-    pub(super) fn call_actions(&mut self, id: &Id, method: &str, params: Params<'_>) -> Handled {
-        if let Stage::Ahp(_) = self.stage {
-            self.listen_to_action_list();
-        }
-        match method {
-            "actions/invoke" => self.invoke(id, params.parse()?),
-            "actions/cancel" => {
-                let CancelParams { invocation_id } = params.parse()?;
-                self.actions.running.get_mut(&*invocation_id).and_then(Option::take);
-                self.acknowledge(id)
-            }
-            "actions/list" => {
-                let list = Json::of_message(&self.services.actions.descriptors());
-                self.peer.reply_around(id, r#"{"actions":"#, &list, "}");
-                Ok(())
-            }
-            _ => Err(method_not_found(method)),
+impl Family for ActionMethods {
+    const METHODS: &'static [Method<Self>] = &[
+        Method::request("actions/list", |this, call| this.list(call)),
+        Method::request("actions/invoke", |this, call| this.invoke(call, call.params()?)),
+        Method::either(CANCEL, |this, call| this.cancel(call, call.params()?)),
+    ];
+
+    fn in_flight(&mut self) -> &mut InFlight<Self> {
+        &mut self.in_flight
+    }
+}
+
+impl ActionMethods {
+    pub fn new(actions: &Arc<Actions>, peer: &Rc<Peer>, mail: Mail<ActionEvent>) -> Self {
+        Self {
+            actions: actions.clone(),
+            peer: peer.clone(),
+            mail,
+            running: HashMap::new(),
+            listening: None,
+            in_flight: InFlight::default(),
         }
     }
 
-    pub(super) fn listen_to_action_list(&mut self) {
-        if self.actions.listening.is_none() {
-            self.actions.listening =
-                Some(self.services.actions.list_news.listen(self.forward(Event::ActionList)));
-        }
+    fn list(&self, call: &Call<'_>) -> Handled {
+        let list = Json::of_message(&self.actions.descriptors(&self.peer.principal));
+        call.reply().around(r#"{"actions":"#, &list, "}");
+        Ok(())
     }
 
-    fn invoke(&mut self, id: &Id, InvokeParams { name, invocation_id, input }: InvokeParams) -> Handled {
+    fn invoke(&mut self, call: &Call<'_>, Invoke { name, invocation_id, input }: Invoke) -> Handled {
         check_length("invocationId", &invocation_id)?;
-        if self.actions.running.contains_key(&invocation_id) {
+        if self.running.contains_key(&invocation_id) {
             return Err(ActionError::invalid_params("invocationId is that of an invocation in flight"));
         }
-        if self.actions.running.len() >= SESSION_INVOCATIONS {
+        if self.running.len() >= SESSION_INVOCATIONS {
             return Err(too_many_invocations());
         }
-        let invocation = self.services.actions.invoke(&name, input)?;
-        let (cancel, cancelled) = oneshot::channel();
-        self.actions.running.insert(invocation_id.clone(), Some(cancel));
-        let (id, peer, capabilities, own_id) =
-            (id.clone(), self.peer.clone(), self.actions.capabilities, invocation_id.clone());
+        let invocation = self.actions.invoke(&self.peer.principal, &name, input)?;
+        let ((cancel, cancelled), questions) = (oneshot::channel(), Questions::default());
+        self.running
+            .insert(invocation_id.clone(), Running { cancel: Some(cancel), questions: questions.clone() });
+        let (reply, peer, own_id) = (call.reply(), self.peer.clone(), invocation_id.clone());
         let running = async move {
             tokio::select! {
                 biased;
                 _ = cancelled => Err(ActionError::coded(code::CANCELLED, "Invocation cancelled")),
-                outcome = relay_steps(invocation, &own_id, &peer, capabilities) => outcome,
+                outcome = relay_steps(invocation, &own_id, &peer, questions) => outcome,
             }
         };
-        self.after(running, move |this, outcome| {
-            this.actions.running.remove(&invocation_id);
+        self.in_flight.after(running, move |this, outcome| {
+            this.running.remove(&invocation_id);
             let start = format!(r#"{{"invocationId":{},"output":"#, Json::of_message(&invocation_id).text());
-            match outcome {
-                Ok(output) => this.peer.reply_around(&id, &start, &output, "}"),
-                Err(refusal) => this.peer.refuse(&id, &refusal),
-            }
+            reply.outcome(&start, outcome, "}");
         });
         Ok(())
+    }
+
+    fn cancel(&mut self, call: &Call<'_>, Cancel { invocation_id }: Cancel) -> Handled {
+        self.running.get_mut(&*invocation_id).and_then(|running| running.cancel.take());
+        call.acknowledge()
+    }
+
+    /// Whether the call cancels an invocation that is running. One for an invocation that has yet
+    /// to start must stay behind it.
+    pub fn is_cancelled_by(&self, call: &Call<'_>) -> bool {
+        let is_running = |Cancel { invocation_id }| {
+            self.running.get(&*invocation_id).is_some_and(|running| running.cancel.is_some())
+        };
+        call.method == CANCEL && call.params().is_ok_and(is_running)
+    }
+
+    pub fn answered(&mut self, answer: &Answer<'_>) {
+        let asker =
+            self.running.values().find_map(|running| running.questions.borrow_mut().remove(&answer.id?));
+        asker.map(|asker| asker.send(answer.parse() == Ok(Choice::Accept)));
+    }
+
+    pub fn follow_list(&mut self) {
+        if self.listening.is_none() {
+            let mail = self.mail.clone();
+            let forward =
+                move |change: &Arc<ListChange<_>>| mail.post(ActionEvent::ListChanged(change.clone()));
+            self.listening = Some(self.actions.list_changes.listen(forward));
+        }
+    }
+
+    pub fn hear(&mut self, ActionEvent::ListChanged(change): ActionEvent) {
+        let principal = &self.peer.principal;
+        if principal.may_invoke(&change.name) {
+            let list = change.list.json(|action| principal.may_invoke(&action.name));
+            self.peer.notify_around("actions/list_changed", r#"{"actions":"#, &list, "}");
+        }
     }
 }
 
@@ -154,8 +195,9 @@ async fn relay_steps(
     mut invocation: Invocation,
     invocation_id: &str,
     peer: &Peer,
-    client: Capabilities,
+    questions: Questions,
 ) -> Result<Json, ActionError> {
+    let client = peer.capabilities.get();
     loop {
         match invocation.next().await {
             Step::Done(outcome) => return outcome,
@@ -163,13 +205,14 @@ async fn relay_steps(
                 peer.notify("actions/progress", &Progress { invocation_id, percent, message });
             }
             Step::Confirm { question, answer } if client.elicitation == Some(true) => {
-                // A form without fields is shown as a plain choice between accept and decline.
-                let schema = json!({"type": "object", "properties": {}, "required": []});
-                peer.ask(
+                let id = peer.ask(
                     "elicitation/request",
-                    &Question { invocation_id, question, schema },
-                    Asked::Confirmation(answer),
+                    &Question { invocation_id, question, schema: EmptyForm::default() },
                 );
+                let mut questions = questions.borrow_mut();
+                // Those that the handler has given up would pile up for a peer that never answers.
+                questions.retain(|_, asker| !asker.is_closed());
+                questions.insert(id, answer);
             }
             Step::Progress { .. } | Step::Confirm { .. } => {}
         }

@@ -1,29 +1,26 @@
-//! One session's exchange of messages: what is asked, what is in flight, and who answers it.
+//! One session's exchange of messages: which family gets each, and when.
 
-use std::{
-    rc::Rc,
-    sync::Arc,
-    task::{self, Poll},
-};
+use std::{collections::VecDeque, rc::Rc, sync::Arc, task};
 
-use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use actix::Recipient;
+use bytes::Bytes;
 
 use super::{
-    Event, Mail, Services, actions, ahp,
-    peer::{Asked, Peer},
-    resources,
-    rpc::{self, Id, Message, Params},
-    tesseron,
+    Services,
+    actions::{ActionEvent, ActionMethods},
+    ahp::{AhpSession, ClientEvent},
+    family::{Call, Family, Handled},
+    peer::Peer,
+    resources::{ResourceEvent, ResourceMethods},
+    rpc::{self, Answer, Message},
+    tesseron::TesseronSession,
 };
 use crate::{
-    delivery::{Close, Outbox},
+    access::Principal,
+    delivery::{Close, Outbox, Post},
     failure::{ActionError, code},
-    limits::MIB,
+    limits::{QUEUED_REQUEST_BYTES, QUEUED_REQUESTS},
 };
-
-/// With this much in flight a session is not read from, which pushes back on its peer.
-const MOST_IN_FLIGHT: usize = 1024;
-const MOST_IN_FLIGHT_BYTES: usize = 16 * MIB;
 
 /// How a session opens.
 pub enum Dialect {
@@ -34,164 +31,203 @@ pub enum Dialect {
     Ahp,
 }
 
-pub(super) enum Stage {
-    Tesseron(tesseron::State),
-    AwaitingAhp,
-    Ahp(Box<ahp::State>),
+/// What a conversation hears from the rest of the server.
+#[derive(actix::Message)]
+#[rtype("()")]
+pub enum Event {
+    Close(Close),
+    Resources(ResourceEvent),
+    Actions(ActionEvent),
+    Client(ClientEvent),
 }
 
-/// The rest of a request, to run once its work is done.
-type Then = Box<dyn FnOnce(&mut Conversation)>;
-/// A refusal is sent as the reply; otherwise replying is up to the method.
-pub(super) type Handled = Result<(), ActionError>;
+/// Lets one address of the session serve as each family's own.
+macro_rules! posts {
+    ($($variant:ident($message:ty)),*) => {$(
+        impl Post<$message> for Recipient<Event> {
+            fn post(&self, message: $message) {
+                self.do_send(Event::$variant(message));
+            }
+        }
+    )*};
+}
+posts!(Close(Close), Resources(ResourceEvent), Actions(ActionEvent), Client(ClientEvent));
+
+enum Stage {
+    Tesseron(Box<TesseronSession>),
+    AwaitingAhp,
+    Ahp(Box<AhpSession>),
+}
 
 pub struct Conversation {
-    pub(super) services: Arc<Services>,
-    pub(super) peer: Rc<Peer>,
-    pub(super) mail: Mail,
-    pub(super) stage: Stage,
-    pub(super) resources: resources::State,
-    pub(super) actions: actions::State,
-    in_flight: FuturesUnordered<LocalBoxFuture<'static, (usize, Then)>>,
-    in_flight_bytes: usize,
-    /// The size of the message in hand, which work that it starts may keep alive.
-    message_bytes: usize,
+    services: Arc<Services>,
+    peer: Rc<Peer>,
+    address: Arc<Recipient<Event>>,
+    stage: Stage,
+    resources: ResourceMethods,
+    actions: ActionMethods,
+    /// Requests that came while the session was busy.
+    queue: VecDeque<Bytes>,
+    queued_bytes: usize,
 }
 
 impl Conversation {
-    pub fn start(dialect: Dialect, services: Arc<Services>, outbox: Rc<Outbox>, mail: Mail) -> Self {
-        let mut conversation = Self {
-            services,
-            peer: Peer::new(outbox),
-            mail,
-            stage: Stage::AwaitingAhp,
-            resources: resources::State::default(),
-            actions: actions::State::default(),
-            in_flight: FuturesUnordered::new(),
-            in_flight_bytes: 0,
-            message_bytes: 0,
+    pub fn start(
+        dialect: Dialect,
+        principal: Principal,
+        services: Arc<Services>,
+        outbox: Rc<Outbox>,
+        address: Arc<Recipient<Event>>,
+    ) -> Self {
+        let peer = Peer::new(outbox, principal);
+        let stage = match dialect {
+            Dialect::Tesseron { agent_key } => {
+                Stage::Tesseron(TesseronSession::open(&services.tesseron, &peer, agent_key))
+            }
+            Dialect::Ahp => Stage::AwaitingAhp,
         };
-        if let Dialect::Tesseron { agent_key } = dialect {
-            conversation.open_tesseron(agent_key);
+        Self {
+            resources: ResourceMethods::new(&services.resources, &peer, address.clone()),
+            actions: ActionMethods::new(&services.actions, &peer, address.clone()),
+            services,
+            peer,
+            address,
+            stage,
+            queue: VecDeque::new(),
+            queued_bytes: 0,
         }
-        conversation
     }
 
     pub fn has_opened(&self) -> bool {
         match &self.stage {
-            Stage::Tesseron(state) => state.is_welcomed,
+            Stage::Tesseron(session) => session.is_welcomed(),
             Stage::AwaitingAhp => false,
             Stage::Ahp(_) => true,
         }
     }
 
-    /// Whether the next message has to wait.
-    pub fn is_busy(&self) -> bool {
-        self.in_flight.len() + self.resources.waiting_turns >= MOST_IN_FLIGHT
-            || self.in_flight_bytes + self.resources.waiting_bytes >= MOST_IN_FLIGHT_BYTES
-            || matches!(&self.stage, Stage::Ahp(state) if state.is_opening)
+    /// If not, the socket is left unread, which pushes back on the peer.
+    pub fn has_room(&self) -> bool {
+        self.queue.len() < QUEUED_REQUESTS && self.queued_bytes < QUEUED_REQUEST_BYTES
     }
 
-    pub fn receive(&mut self, frame: &[u8]) {
-        self.message_bytes = frame.len();
+    fn is_busy(&self) -> bool {
+        self.peer.is_busy() || matches!(&self.stage, Stage::Ahp(session) if session.is_opening())
+    }
+
+    pub fn receive(&mut self, frame: Bytes) {
+        let must_wait = !self.queue.is_empty() || self.is_busy();
+        if !self.take(&frame, must_wait) {
+            self.queued_bytes += frame.len();
+            self.queue.push_back(frame);
+        }
+    }
+
+    /// False if the message was left for later. Answers and cancellations never are: they are what
+    /// frees a busy session.
+    fn take(&mut self, frame: &[u8], must_wait: bool) -> bool {
         match rpc::parse(frame) {
             Ok(Message::Call { id, method, params }) => {
-                if let Err(refusal) = self.call(&id, &method, params) {
-                    self.peer.refuse(&id, &refusal);
+                let peer = self.peer.clone();
+                let call = Call { peer: &peer, id, method: &method, params, bytes: frame.len() };
+                if must_wait && !self.actions.is_cancelled_by(&call) {
+                    return false;
+                }
+                if let Err(refusal) = self.route(&call) {
+                    peer.refuse(&call.id, &refusal);
                 }
             }
-            Ok(Message::Response { id, outcome }) => match id.and_then(|id| self.peer.answered(id)) {
-                Some(Asked::Welcome) => self.welcomed(outcome),
-                Some(Asked::Confirmation(answer)) => drop(answer.send(actions::is_accepted(outcome))),
-                Some(Asked::Watch(stage)) => self.client_answered(stage, outcome),
-                None => {}
-            },
+            Ok(Message::Answer(answer)) => self.answered(&answer),
+            Err(_) if must_wait => return false,
             Err((id, refusal)) => self.peer.refuse(&id, &refusal),
         }
-        self.message_bytes = 0;
+        true
     }
 
-    fn call(&mut self, id: &Id, method: &str, params: Params<'_>) -> Handled {
-        const NOTIFICATIONS: [&str; 6] = [
-            "unsubscribe",
-            "action",
-            "dispatchAction",
-            "resources/unsubscribe",
-            "actions/cancel",
-            "tesseron/claimed",
-        ];
-        if id.0.is_none() && !NOTIFICATIONS.contains(&method) {
-            return Ok(());
+    fn route(&mut self, call: &Call<'_>) -> Handled {
+        if call.method == "ping" {
+            return call.acknowledge();
         }
-        let out_of_turn =
-            |cause| Err(ActionError::coded(code::INVALID_REQUEST, format!("Invalid request: {cause}")));
-        match (&self.stage, method) {
-            (_, "ping") => self.acknowledge(id),
-            (Stage::AwaitingAhp, "initialize") => self.initialize(id, params.parse()?),
-            (Stage::AwaitingAhp, "reconnect") => self.reconnect(id, params.parse()?),
-            (Stage::AwaitingAhp, _) => out_of_turn("send initialize or reconnect first"),
-            (Stage::Ahp(_), "initialize" | "reconnect") => out_of_turn("this session is already initialized"),
-            _ if method.starts_with("resources/") => self.call_resources(id, method, params),
-            _ if method.starts_with("actions/") => self.call_actions(id, method, params),
-            (Stage::Ahp(_), _) => self.call_ahp(id, method, params),
-            (Stage::Tesseron(_), "tesseron/claimed") => self.claimed(id, params.parse()?),
-            (Stage::Tesseron(_), _) => Err(method_not_found(method)),
+        let handled = match &mut self.stage {
+            Stage::AwaitingAhp => {
+                let opened =
+                    AhpSession::open(&self.services.ahp, call, self.address.clone(), self.address.clone())?;
+                opened.into_iter().for_each(|session| self.stage = Stage::Ahp(session));
+                return Ok(());
+            }
+            Stage::Tesseron(session) => session.call(call),
+            Stage::Ahp(session) => {
+                // A stock AHP client would not know what to make of these lists.
+                match call.method.split_once('/') {
+                    Some(("resources", _)) => self.resources.follow_list(),
+                    Some(("actions", _)) => self.actions.follow_list(),
+                    _ => {}
+                }
+                session.route(call)
+            }
+        };
+        let unknown =
+            || Err(ActionError::coded(code::METHOD_NOT_FOUND, format!("Method not found: {}", call.method)));
+        handled
+            .or_else(|| self.resources.call(call))
+            .or_else(|| self.actions.call(call))
+            .unwrap_or_else(unknown)
+    }
+
+    fn answered(&mut self, answer: &Answer<'_>) {
+        self.actions.answered(answer);
+        match &mut self.stage {
+            Stage::Tesseron(session) => {
+                if session.answered(answer) {
+                    self.resources.follow_list();
+                    self.actions.follow_list();
+                }
+            }
+            Stage::Ahp(session) => session.reverse.answered(answer),
+            Stage::AwaitingAhp => {}
         }
     }
 
     pub fn hear(&mut self, event: Event) {
-        match event {
-            Event::Close(close) => self.peer.outbox.close(close),
-            Event::ResourceList(list) => self.resource_list_changed(&list),
-            Event::ActionList(list) => {
-                self.peer.notify_around("actions/list_changed", r#"{"actions":"#, &list, "}")
-            }
-            Event::SubscriptionFinished(id, ending) => self.subscription_finished(id, ending),
-            Event::WatchClient(request) => self.watch_client(*request),
-            Event::UnwatchClient(channel) => self.unwatch_client(&channel),
+        match (event, &mut self.stage) {
+            (Event::Close(close), _) => self.peer.outbox.close(close),
+            (Event::Resources(event), _) => self.resources.hear(event),
+            (Event::Actions(event), _) => self.actions.hear(event),
+            (Event::Client(event), Stage::Ahp(session)) => session.reverse.hear(event),
+            (Event::Client(_), _) => {}
         }
     }
 
-    /// Finishes the requests whose work is done.
+    /// Finishes the requests whose work is done, and starts those that waited.
     pub fn poll(&mut self, task: &mut task::Context<'_>) {
-        while let Poll::Ready(Some((bytes, then))) = self.in_flight.poll_next_unpin(task) {
-            self.in_flight_bytes -= bytes;
-            then(self);
+        loop {
+            self.resources.poll(task);
+            self.actions.poll(task);
+            match &mut self.stage {
+                Stage::Tesseron(session) => session.poll(task),
+                Stage::Ahp(session) => session.poll_all(task),
+                Stage::AwaitingAhp => {}
+            }
+            if self.queue.is_empty() {
+                return self.queue.shrink_to_fit();
+            }
+            if self.is_busy() {
+                return self.peer.wake_when_less_busy(task);
+            }
+            while !self.is_busy()
+                && let Some(frame) = self.queue.pop_front()
+            {
+                self.queued_bytes -= frame.len();
+                self.take(&frame, false);
+            }
         }
     }
 
     /// The orderly end. After a panic the conversation is only dropped, and leaves nothing to resume.
     pub fn end(self) {
         self.peer.outbox.close(Close::NORMAL);
-        if let Stage::Ahp(state) = self.stage {
-            state.park();
+        if let Stage::Ahp(session) = self.stage {
+            session.park();
         }
     }
-
-    /// Lets `work` run beside the messages that follow. It is dropped if the session ends first.
-    pub(super) fn after<T: 'static>(
-        &mut self,
-        work: impl Future<Output = T> + 'static,
-        then: impl FnOnce(&mut Self, T) + 'static,
-    ) {
-        let bytes = self.message_bytes;
-        self.in_flight_bytes += bytes;
-        let then = move |done| (bytes, Box::new(move |this: &mut Self| then(this, done)) as Then);
-        self.in_flight.push(work.map(then).boxed_local());
-    }
-
-    pub(super) fn acknowledge(&self, id: &Id) -> Handled {
-        self.peer.reply(id, &());
-        Ok(())
-    }
-
-    /// A listener that forwards a new list to this session.
-    pub(super) fn forward<T: Clone + 'static>(&self, event: fn(T) -> Event) -> impl Fn(&T) + Send + use<T> {
-        let mail = self.mail.clone();
-        move |news| mail.do_send(event(news.clone()))
-    }
-}
-
-pub(super) fn method_not_found(method: &str) -> ActionError {
-    ActionError::coded(code::METHOD_NOT_FOUND, format!("Method not found: {method}"))
 }

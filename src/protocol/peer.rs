@@ -1,33 +1,56 @@
-//! Writing JSON-RPC messages to the other end of a session.
+//! The other end of a session: who it is, what it is owed, and writing JSON-RPC messages to it.
 
 use std::{
-    cell::{Cell, RefCell},
-    collections::HashMap,
+    cell::Cell,
     rc::Rc,
+    task::{self, Waker},
 };
 
-use serde::Serialize;
-use tokio::sync::oneshot;
+use serde::{Deserialize, Serialize};
 
-use super::{ahp::reverse, rpc::Id};
+use super::rpc::Id;
 use crate::{
+    access::Principal,
     delivery::{Outbox, Part, Traffic},
     failure::ActionError,
     json::Json,
-    limits::OUTBOUND_MESSAGE_BYTES,
+    limits::{OUTBOUND_MESSAGE_BYTES, REQUEST_BYTES_IN_FLIGHT, REQUESTS_IN_FLIGHT, SESSION_SUBSCRIPTIONS},
 };
-
-/// What a request of the server's was for.
-pub enum Asked {
-    Welcome,
-    Confirmation(oneshot::Sender<bool>),
-    Watch(reverse::Stage),
-}
 
 pub struct Peer {
     pub outbox: Rc<Outbox>,
+    pub principal: Principal,
+    pub capabilities: Cell<Capabilities>,
+    /// To resources and to watches, which count together.
+    subscriptions: Cell<usize>,
     last_id: Cell<u64>,
-    asked: RefCell<HashMap<u64, Asked>>,
+    /// How many replies are owed, and the size of their requests.
+    owed: Cell<(usize, usize)>,
+    waiting_session: Cell<Option<Waker>>,
+}
+
+/// What the client says it can take.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub struct Capabilities {
+    #[serde(deserialize_with = "flag")]
+    pub streaming: Option<bool>,
+    #[serde(deserialize_with = "flag")]
+    pub elicitation: Option<bool>,
+}
+
+/// Another protocol may use the same name for an object, which says nothing of ours.
+fn flag<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<bool>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Flag {
+        Bool(bool),
+        Other(serde::de::IgnoredAny),
+    }
+    Ok(match Flag::deserialize(from)? {
+        Flag::Bool(flag) => Some(flag),
+        Flag::Other(_) => None,
+    })
 }
 
 /// The parts of a message: literal text, and shared values.
@@ -39,41 +62,52 @@ pub fn shared(json: &Json) -> Part<'_> {
     Part::Shared(json.bytes())
 }
 
+pub fn too_many_subscriptions() -> ActionError {
+    ActionError::invalid_params(format!(
+        "over the limit of {SESSION_SUBSCRIPTIONS} subscriptions in a session"
+    ))
+}
+
 impl Peer {
-    pub fn new(outbox: Rc<Outbox>) -> Rc<Self> {
-        Rc::new(Self { outbox, last_id: Cell::new(0), asked: RefCell::default() })
+    pub fn new(outbox: Rc<Outbox>, principal: Principal) -> Rc<Self> {
+        Rc::new(Self {
+            outbox,
+            principal,
+            capabilities: Cell::default(),
+            subscriptions: Cell::new(0),
+            last_id: Cell::new(0),
+            owed: Cell::default(),
+            waiting_session: Cell::default(),
+        })
     }
 
-    pub fn reply(&self, id: &Id, result: &impl Serialize) {
-        self.reply_around(id, "", &Json::of_message(result), "");
+    /// Whether the next request has to wait.
+    pub fn is_busy(&self) -> bool {
+        let (replies, bytes) = self.owed.get();
+        replies >= REQUESTS_IN_FLIGHT || bytes >= REQUEST_BYTES_IN_FLIGHT
     }
 
-    /// Replies with a result that has an already serialised value in it.
-    pub fn reply_around(&self, id: &Id, before: &str, value: &Json, after: &str) {
-        let Some(raw_id) = &id.0 else { return };
-        let start = text(r#"{"jsonrpc":"2.0","id":"#);
-        let parts =
-            [start, text(raw_id), text(r#","result":"#), text(before), shared(value), text(after), text("}")];
-        if parts.iter().map(|part| part.bytes().len()).sum::<usize>() > OUTBOUND_MESSAGE_BYTES {
-            return self.refuse(id, &ActionError::too_large());
-        }
-        self.outbox.text(Traffic::Reply, &parts);
+    pub fn wake_when_less_busy(&self, task: &task::Context<'_>) {
+        self.waiting_session.set(Some(task.waker().clone()));
+    }
+
+    pub fn check_room_to_subscribe(&self) -> Result<(), ActionError> {
+        (self.subscriptions.get() < SESSION_SUBSCRIPTIONS).then_some(()).ok_or_else(too_many_subscriptions)
+    }
+
+    pub fn count_subscriptions(&self, more: isize) {
+        self.subscriptions.update(|count| count.saturating_add_signed(more));
     }
 
     pub fn refuse(&self, id: &Id, error: &ActionError) {
-        let Some(raw_id) = &id.0 else { return };
+        let Some(raw_id) = id.text() else { return };
         let error = Json::of_message(error);
         if raw_id.len() + error.len() > OUTBOUND_MESSAGE_BYTES - 64 {
             return self.refuse(id, &ActionError::too_large());
         }
-        let parts = [
-            text(r#"{"jsonrpc":"2.0","id":"#),
-            text(raw_id),
-            text(r#","error":"#),
-            shared(&error),
-            text("}"),
-        ];
-        self.outbox.text(Traffic::Reply, &parts);
+        let start = text(r#"{"jsonrpc":"2.0","id":"#);
+        self.outbox
+            .text(Traffic::Reply, &[start, text(raw_id), text(r#","error":"#), shared(&error), text("}")]);
     }
 
     pub fn notify(&self, method: &str, params: &impl Serialize) {
@@ -94,7 +128,8 @@ impl Peer {
         self.outbox.text(Traffic::Reply, &parts);
     }
 
-    pub fn ask(&self, method: &str, params: &impl Serialize, purpose: Asked) {
+    /// Sends a request, and returns the id that its answer will have.
+    pub fn ask(&self, method: &str, params: &impl Serialize) -> u64 {
         #[derive(Serialize)]
         struct Request<'a, P> {
             jsonrpc: &'a str,
@@ -102,19 +137,57 @@ impl Peer {
             method: &'a str,
             params: P,
         }
-        let id = self.last_id.get() + 1;
-        self.last_id.set(id);
-        let mut asked = self.asked.borrow_mut();
-        // Questions whose invocation is over would pile up for a peer that never answers.
-        asked.retain(|_, asked| !matches!(asked, Asked::Confirmation(answer) if answer.is_closed()));
-        asked.insert(id, purpose);
-        self.outbox.text(
-            Traffic::Reply,
-            &[shared(&Json::of_message(&Request { jsonrpc: "2.0", id, method, params }))],
-        );
+        self.last_id.update(|id| id + 1);
+        let request = Request { jsonrpc: "2.0", id: self.last_id.get(), method, params };
+        self.outbox.text(Traffic::Reply, &[shared(&Json::of_message(&request))]);
+        request.id
+    }
+}
+
+/// The one answer that a request is owed. Until it is given, the request counts as in flight.
+pub struct Reply {
+    peer: Rc<Peer>,
+    id: Id,
+    request_bytes: usize,
+}
+
+impl Reply {
+    pub fn new(peer: &Rc<Peer>, id: Id, request_bytes: usize) -> Self {
+        peer.owed.update(|(replies, bytes)| (replies + 1, bytes + request_bytes));
+        Self { peer: peer.clone(), id, request_bytes }
     }
 
-    pub fn answered(&self, id: u64) -> Option<Asked> {
-        self.asked.borrow_mut().remove(&id)
+    pub fn ok(self, result: &impl Serialize) {
+        self.around("", &Json::of_message(result), "");
+    }
+
+    /// Answers with a result that has an already serialised value in it.
+    pub fn around(self, before: &str, value: &Json, after: &str) {
+        let Some(raw_id) = self.id.text() else { return };
+        let start = text(r#"{"jsonrpc":"2.0","id":"#);
+        let parts =
+            [start, text(raw_id), text(r#","result":"#), text(before), shared(value), text(after), text("}")];
+        if parts.iter().map(|part| part.bytes().len()).sum::<usize>() > OUTBOUND_MESSAGE_BYTES {
+            return self.refuse(&ActionError::too_large());
+        }
+        self.peer.outbox.text(Traffic::Reply, &parts);
+    }
+
+    pub fn outcome(self, before: &str, outcome: Result<Json, ActionError>, after: &str) {
+        match outcome {
+            Ok(value) => self.around(before, &value, after),
+            Err(refusal) => self.refuse(&refusal),
+        }
+    }
+
+    pub fn refuse(self, error: &ActionError) {
+        self.peer.refuse(&self.id, error);
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        self.peer.owed.update(|(replies, bytes)| (replies - 1, bytes - self.request_bytes));
+        self.peer.waiting_session.take().into_iter().for_each(Waker::wake);
     }
 }

@@ -12,33 +12,33 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use indexmap::IndexSet;
 use serde::Deserialize;
 
 use super::{
-    Conversation, Event, Mail,
-    conversation::{Handled, Stage, method_not_found},
-    peer::{Peer, shared, text},
-    rpc::{Id, Params, check_length},
+    family::{Call, Family, Handled, InFlight, Method},
+    peer::{Peer, Reply, shared, text},
+    rpc::check_length,
 };
 use crate::{
-    delivery::{Close, Ending, Listening, Sink, Traffic, ValueSink},
-    failure::ActionError,
+    delivery::{Close, Ending, ListChange, Listening, Mail, Sink, Traffic, ValueSink},
     json::Json,
-    limits::SESSION_SUBSCRIPTIONS,
-    resources::{Subscribed, not_subscribable},
+    resources::{Descriptor, Resources, Subscribed, not_subscribable},
 };
 
-#[derive(Default)]
-pub struct State {
+pub enum ResourceEvent {
+    ListChanged(Arc<ListChange<Descriptor>>),
+    SubscriptionFinished(Arc<str>, Ending),
+}
+
+pub struct ResourceMethods {
+    resources: Arc<Resources>,
+    peer: Rc<Peer>,
+    mail: Mail<ResourceEvent>,
     slots: HashMap<Arc<str>, Slot>,
-    /// Slots whose subscription has not been told to stop, or is about to be replaced.
-    wanted: usize,
-    /// Ended by the change that the next `list_changed` announces.
-    ended: IndexSet<Arc<str>>,
-    listening: Option<Listening<Json>>,
-    pub waiting_turns: usize,
-    pub waiting_bytes: usize,
+    /// Subscriptions that were ended by changes yet to be announced, each with its change's number.
+    ended: Vec<(Arc<str>, u64)>,
+    listening: Option<Listening<Arc<ListChange<Descriptor>>>>,
+    in_flight: InFlight<Self>,
 }
 
 struct Slot {
@@ -49,119 +49,100 @@ struct Slot {
 
 /// Subscribes to `name`, or with none, unsubscribes.
 struct Turn {
-    id: Id,
+    reply: Reply,
     name: Option<Arc<str>>,
 }
 
 impl Slot {
+    /// Whether there will be a subscription once all turns are taken. Only those count.
     fn is_wanted(&self) -> bool {
         self.turns.back().is_none_or(|last| last.name.is_some())
     }
 }
 
-impl Turn {
-    fn bytes(&self) -> usize {
-        self.id.0.as_deref().map_or(0, str::len)
-    }
-}
-
 #[derive(Deserialize)]
-struct ReadParams {
+struct Read {
     name: String,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct SubscribeParams {
+struct Subscribe {
     name: Arc<str>,
     subscription_id: Arc<str>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct UnsubscribeParams {
+struct Unsubscribe {
     subscription_id: Arc<str>,
 }
 
-pub fn too_many_subscriptions() -> ActionError {
-    ActionError::invalid_params(format!(
-        "over the limit of {SESSION_SUBSCRIPTIONS} subscriptions in a session"
-    ))
+impl Family for ResourceMethods {
+    const METHODS: &'static [Method<Self>] = &[
+        Method::request("resources/read", |this, call| this.read(call, call.params()?)),
+        Method::request("resources/list", |this, call| this.list(call)),
+        Method::request("resources/subscribe", |this, call| this.subscribe(call, call.params()?)),
+        Method::either("resources/unsubscribe", |this, call| this.unsubscribe(call, call.params()?)),
+    ];
+
+    fn in_flight(&mut self) -> &mut InFlight<Self> {
+        &mut self.in_flight
+    }
 }
 
-impl Conversation {
-    pub(super) fn call_resources(&mut self, id: &Id, method: &str, params: Params<'_>) -> Handled {
-        if let Stage::Ahp(_) = self.stage {
-            self.listen_to_resource_list();
+impl ResourceMethods {
+    pub fn new(resources: &Arc<Resources>, peer: &Rc<Peer>, mail: Mail<ResourceEvent>) -> Self {
+        Self {
+            resources: resources.clone(),
+            peer: peer.clone(),
+            mail,
+            slots: HashMap::new(),
+            ended: Vec::new(),
+            listening: None,
+            in_flight: InFlight::default(),
         }
-        match method {
-            "resources/read" => self.read_resource(id, &params.parse::<ReadParams>()?.name),
-            "resources/list" => {
-                let list = Json::of_message(&self.services.resources.catalog.descriptors());
-                self.peer.reply_around(id, r#"{"resources":"#, &list, "}");
-            }
-            "resources/subscribe" => {
-                let SubscribeParams { name, subscription_id } = params.parse()?;
-                check_length("subscriptionId", &subscription_id)?;
-                check_length("name", &name).map_err(|_| not_subscribable(&name))?;
-                if !self.resources.slots.get(&subscription_id).is_some_and(Slot::is_wanted) {
-                    self.check_room_to_subscribe()?;
-                }
-                self.take_turn(subscription_id, Turn { id: id.clone(), name: Some(name) });
-            }
-            "resources/unsubscribe" => {
-                let UnsubscribeParams { subscription_id } = params.parse()?;
-                self.take_turn(subscription_id, Turn { id: id.clone(), name: None });
-            }
-            _ => return Err(method_not_found(method)),
+    }
+
+    fn read(&mut self, call: &Call<'_>, Read { name }: Read) -> Handled {
+        let reply = call.reply();
+        let reading = self.resources.read(&self.peer.principal, &name);
+        let mut answering = Box::pin(reading.map(|value| reply.outcome(r#"{"value":"#, value, "}")));
+        if answering.as_mut().now_or_never().is_none() {
+            self.in_flight.run(answering);
         }
         Ok(())
     }
 
-    pub(super) fn listen_to_resource_list(&mut self) {
-        if self.resources.listening.is_none() {
-            self.resources.listening =
-                Some(self.services.resources.news.list.listen(self.forward(Event::ResourceList)));
-        }
-    }
-
-    /// Subscriptions to resources and to watches count together.
-    pub(super) fn check_room_to_subscribe(&self) -> Handled {
-        let to_watches = if let Stage::Ahp(state) = &self.stage { state.subscriptions() } else { 0 };
-        if self.resources.wanted + to_watches >= SESSION_SUBSCRIPTIONS {
-            return Err(too_many_subscriptions());
-        }
+    fn list(&self, call: &Call<'_>) -> Handled {
+        let list = Json::of_message(&self.resources.descriptors(&self.peer.principal));
+        call.reply().around(r#"{"resources":"#, &list, "}");
         Ok(())
     }
 
-    fn read_resource(&mut self, id: &Id, name: &str) {
-        fn answer(peer: &Peer, id: &Id, value: Result<Json, ActionError>) {
-            match value {
-                Ok(value) => peer.reply_around(id, r#"{"value":"#, &value, "}"),
-                Err(refusal) => peer.refuse(id, &refusal),
-            }
+    fn subscribe(&mut self, call: &Call<'_>, Subscribe { name, subscription_id }: Subscribe) -> Handled {
+        check_length("subscriptionId", &subscription_id)?;
+        check_length("name", &name).map_err(|_| not_subscribable(&name))?;
+        if !self.slots.get(&subscription_id).is_some_and(Slot::is_wanted) {
+            self.peer.check_room_to_subscribe()?;
         }
-        let mut reading = Box::pin(self.services.resources.read(name));
-        match reading.as_mut().now_or_never() {
-            Some(value) => answer(&self.peer, id, value),
-            None => {
-                let id = id.clone();
-                self.after(reading, move |this, value| answer(&this.peer, &id, value));
-            }
-        }
+        self.take_turn(subscription_id, Turn { reply: call.reply(), name: Some(name) });
+        Ok(())
+    }
+
+    fn unsubscribe(&mut self, call: &Call<'_>, Unsubscribe { subscription_id }: Unsubscribe) -> Handled {
+        self.take_turn(subscription_id, Turn { reply: call.reply(), name: None });
+        Ok(())
     }
 
     fn take_turn(&mut self, subscription_id: Arc<str>, turn: Turn) {
-        let state = &mut self.resources;
-        state.ended.shift_remove(&subscription_id);
-        if let Some(slot) = state.slots.get_mut(&subscription_id) {
-            state.wanted = state.wanted + usize::from(turn.name.is_some()) - usize::from(slot.is_wanted());
-            state.waiting_turns += 1;
-            state.waiting_bytes += turn.bytes();
+        self.ended.retain(|(ended, _)| *ended != subscription_id);
+        if let Some(slot) = self.slots.get_mut(&subscription_id) {
+            self.peer.count_subscriptions(isize::from(turn.name.is_some()) - isize::from(slot.is_wanted()));
             slot.subscribed = None;
             return slot.turns.push_back(turn);
         }
-        let Some(name) = turn.name else { return self.peer.reply(&turn.id, &()) };
+        let Some(name) = turn.name else { return turn.reply.ok(&()) };
         let start = format!(
             r#"{{"jsonrpc":"2.0","method":"resources/updated","params":{{"subscriptionId":{},"value":"#,
             Json::of_message(&subscription_id).text()
@@ -169,43 +150,61 @@ impl Conversation {
         let sink = UpdateSink {
             peer: self.peer.clone(),
             mail: self.mail.clone(),
-            request: turn.id,
+            reply: Some(turn.reply),
             name: name.clone(),
             subscription_id: subscription_id.clone(),
             start: start.into(),
         };
-        let subscribed = Some(self.services.resources.subscribe(name, sink));
-        state.slots.insert(subscription_id, Slot { subscribed, turns: VecDeque::new() });
-        state.wanted += 1;
+        let subscribed = Some(self.resources.subscribe(&self.peer.principal, name, sink));
+        self.slots.insert(subscription_id, Slot { subscribed, turns: VecDeque::new() });
+        self.peer.count_subscriptions(1);
     }
 
-    pub(super) fn subscription_finished(&mut self, subscription_id: Arc<str>, ending: Ending) {
-        let state = &mut self.resources;
-        let Some(slot) = state.slots.remove(&subscription_id) else { return };
-        state.wanted -= usize::from(slot.is_wanted());
-        state.waiting_turns -= slot.turns.len();
-        state.waiting_bytes -= slot.turns.iter().map(Turn::bytes).sum::<usize>();
-        if ending == Ending::Retired && state.listening.is_some() {
-            state.ended.insert(subscription_id.clone());
+    pub fn follow_list(&mut self) {
+        if self.listening.is_none() {
+            let mail = self.mail.clone();
+            let forward =
+                move |change: &Arc<ListChange<_>>| mail.post(ResourceEvent::ListChanged(change.clone()));
+            self.listening = Some(self.resources.changes.list.listen(forward));
+        }
+    }
+
+    pub fn hear(&mut self, event: ResourceEvent) {
+        match event {
+            ResourceEvent::ListChanged(change) => self.announce(&change),
+            ResourceEvent::SubscriptionFinished(id, ending) => self.subscription_finished(id, ending),
+        }
+    }
+
+    fn subscription_finished(&mut self, subscription_id: Arc<str>, ending: Ending) {
+        let Some(slot) = self.slots.remove(&subscription_id) else { return };
+        self.peer.count_subscriptions(-isize::from(slot.is_wanted()));
+        if let (Ending::Retired(change), Some(_)) = (ending, &self.listening) {
+            self.ended.push((subscription_id.clone(), change));
         }
         slot.turns.into_iter().for_each(|turn| self.take_turn(subscription_id.clone(), turn));
     }
 
-    pub(super) fn resource_list_changed(&mut self, list: &Json) {
-        let ended = Vec::from_iter(std::mem::take(&mut self.resources.ended));
-        let end = if ended.is_empty() {
-            "}".into()
-        } else {
-            format!(r#","ended":{}}}"#, Json::of_message(&ended).text())
+    fn announce(&mut self, ListChange { name, list }: &ListChange<Descriptor>) {
+        let principal = &self.peer.principal;
+        if !principal.may_follow(name) {
+            return;
+        }
+        let ended = self.ended.extract_if(.., |(_, change)| *change <= list.number);
+        let end = match &ended.map(|(id, _)| id).collect::<Vec<_>>()[..] {
+            [] => "}".into(),
+            ended => format!(r#","ended":{}}}"#, Json::of_message(ended).text()),
         };
-        self.peer.notify_around("resources/list_changed", r#"{"resources":"#, list, &end);
+        let list = list.json(|resource| principal.may_follow(&resource.name));
+        self.peer.notify_around("resources/list_changed", r#"{"resources":"#, &list, &end);
     }
 }
 
 struct UpdateSink {
     peer: Rc<Peer>,
-    mail: Mail,
-    request: Id,
+    mail: Mail<ResourceEvent>,
+    /// Until the subscription is acknowledged or refused.
+    reply: Option<Reply>,
     name: Arc<str>,
     subscription_id: Arc<str>,
     /// An update, up to its value.
@@ -224,7 +223,7 @@ impl Sink for UpdateSink {
 
 impl ValueSink for UpdateSink {
     fn acknowledge(&mut self) {
-        self.peer.reply(&std::mem::take(&mut self.request), &());
+        self.reply.take().into_iter().for_each(|reply| reply.ok(&()));
     }
 
     fn deliver(&mut self, value: &Json, skipped: u64) {
@@ -246,9 +245,7 @@ impl ValueSink for UpdateSink {
     }
 
     fn finish(&mut self, ending: Ending) {
-        if ending == Ending::Refused {
-            self.peer.refuse(&self.request, &not_subscribable(&self.name));
-        }
-        self.mail.do_send(Event::SubscriptionFinished(self.subscription_id.clone(), ending));
+        self.reply.take().into_iter().for_each(|reply| reply.refuse(&not_subscribable(&self.name)));
+        self.mail.post(ResourceEvent::SubscriptionFinished(self.subscription_id.clone(), ending));
     }
 }

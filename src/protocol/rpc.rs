@@ -14,25 +14,37 @@ const FRAME_NESTING: usize = JSON_NESTING + 2;
 
 /// A request's id, as the peer wrote it. A notification has none, and gets no reply.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Id(pub(super) Option<Box<str>>);
+pub struct Id(Option<Box<str>>);
 
 impl Id {
     fn null() -> Self {
         Self(Some("null".into()))
     }
+
+    pub fn text(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+
+    pub fn is_notification(&self) -> bool {
+        self.0.is_none()
+    }
 }
 
 pub enum Message<'a> {
-    Call {
-        id: Id,
-        method: String,
-        params: Params<'a>,
-    },
-    /// The server's own requests have whole numbers as ids.
-    Response {
-        id: Option<u64>,
-        outcome: Result<Params<'a>, ActionError>,
-    },
+    Call { id: Id, method: String, params: Params<'a> },
+    Answer(Answer<'a>),
+}
+
+/// The peer's answer to a request of the server's, all of which have whole numbers as ids.
+pub struct Answer<'a> {
+    pub id: Option<u64>,
+    pub outcome: Result<Params<'a>, ActionError>,
+}
+
+impl<'a> Answer<'a> {
+    pub fn parse<T: Deserialize<'a>>(&self) -> Result<T, ActionError> {
+        self.outcome.clone()?.parse()
+    }
 }
 
 /// Params, or a result, not yet parsed.
@@ -121,5 +133,5 @@ pub fn parse(frame: &[u8]) -> Result<Message<'_>, (Id, ActionError)> {
         (None, None) if result.is_some() => Ok(Params(result)),
         _ => return Err(invalid(reply_to(), "method must be a string")),
     };
-    Ok(Message::Response { id: id.and_then(|id| id.parse().ok()), outcome })
+    Ok(Message::Answer(Answer { id: id.and_then(|id| id.parse().ok()), outcome }))
 }

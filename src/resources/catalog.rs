@@ -4,40 +4,18 @@ use std::{sync::Arc, time::Instant};
 
 use actix::Addr;
 use indexmap::IndexMap;
-use parking_lot::{Mutex, RwLock};
-use serde::Serialize;
+use parking_lot::RwLock;
 
-use super::{Inbox, definition::Reader, resource::ResourceActor};
-use crate::json::Json;
-
-#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
-pub struct Descriptor {
-    pub name: Arc<str>,
-    pub description: Arc<str>,
-    pub subscribable: bool,
-}
+use super::{Descriptor, Inbox, definition::Source, resource::ResourceActor};
 
 pub struct Entry {
     pub descriptor: Descriptor,
-    pub source: Source,
+    pub(super) source: Source,
+    /// Orders the resources that a store keeps, the same after a restart and on every replica. One
+    /// that the library or a file owns has none.
+    pub(super) place: Option<u64>,
     pub inbox: Arc<Inbox>,
     pub(super) actor: Addr<ResourceActor>,
-}
-
-pub enum Source {
-    /// Owned by the library or by a file.
-    Reader(Reader),
-    /// `place` orders the published resources, the same after a restart and on every replica.
-    Published { place: u64, latest: Mutex<Json> },
-}
-
-impl Entry {
-    pub fn place(&self) -> Option<u64> {
-        match self.source {
-            Source::Published { place, .. } => Some(place),
-            Source::Reader(_) => None,
-        }
-    }
 }
 
 #[derive(Default)]
@@ -71,14 +49,13 @@ impl Catalog {
     pub(super) fn put(&self, entry: Entry) -> Option<Arc<Entry>> {
         let mut listed = self.0.write();
         listed.changed_at = Some(Instant::now());
-        let (name, place) = (entry.descriptor.name.clone(), entry.place());
+        let (name, place) = (entry.descriptor.name.clone(), entry.place);
         let mut index = listed.entries.get_index_of(&name).unwrap_or(listed.entries.len());
         if place.is_some() && index == listed.entries.len() {
             // Another replica's older resource can be seen after a newer one of this replica.
             let published =
-                listed.entries.values().enumerate().rev().filter(|(_, other)| other.place().is_some());
-            index =
-                published.take_while(|(_, other)| other.place() > place).last().map_or(index, |(at, _)| at);
+                listed.entries.values().enumerate().rev().filter(|(_, other)| other.place.is_some());
+            index = published.take_while(|(_, other)| other.place > place).last().map_or(index, |(at, _)| at);
         }
         listed.entries.shift_insert(index, name, Arc::new(entry))
     }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use futures_util::{FutureExt, future::BoxFuture};
 use serde::Serialize;
 
-use super::{Descriptor, Inbox};
+use super::Inbox;
 use crate::{
     failure::BoxError,
     json::{Json, JsonError},
@@ -16,11 +16,25 @@ pub type Reader = Arc<dyn Fn() -> BoxFuture<'static, Result<Json, BoxError>> + S
 pub type Cleanup = Box<dyn FnOnce()>;
 pub type OnSubscribe = Arc<dyn Fn(Emitter) -> Result<Cleanup, BoxError> + Send + Sync>;
 
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
+pub struct Descriptor {
+    pub name: Arc<str>,
+    pub description: Arc<str>,
+    pub subscribable: bool,
+}
+
+/// Where a read gets its value.
+pub enum Source {
+    Reader(Reader),
+    /// The last value that went through the inbox.
+    Latest,
+}
+
 /// Named application state that agents read, and may follow.
 #[must_use = "a resource does nothing until it is registered"]
 pub struct Resource {
     pub(crate) descriptor: Descriptor,
-    pub(crate) reader: Reader,
+    pub(crate) source: Source,
     pub(crate) on_subscribe: Option<OnSubscribe>,
     pub(crate) inbox: Arc<Inbox>,
 }
@@ -36,12 +50,28 @@ impl Resource {
         Self::of_json(name.into(), move || read().map(|value| Ok(Json::of(&value?)?)).boxed())
     }
 
+    /// A subscribable resource that needs no reader: a read gives the last value that was
+    /// [published](ResourceHandle::publish), and until then `value`.
+    pub fn value(name: impl Into<String>, value: &(impl Serialize + ?Sized)) -> Result<Self, ValueError> {
+        let descriptor = Descriptor { name: name.into().into(), description: "".into(), subscribable: true };
+        Ok(Self::of_value(descriptor, serialise(value)?))
+    }
+
+    pub(super) fn of_value(descriptor: Descriptor, value: Json) -> Self {
+        Self {
+            descriptor,
+            source: Source::Latest,
+            on_subscribe: None,
+            inbox: Arc::new(Inbox::holding(value)),
+        }
+    }
+
     pub(crate) fn of_json(
         name: String,
         read: impl Fn() -> BoxFuture<'static, Result<Json, BoxError>> + Send + Sync + 'static,
     ) -> Self {
         let descriptor = Descriptor { name: name.into(), description: "".into(), subscribable: false };
-        Self { descriptor, reader: Arc::new(read), on_subscribe: None, inbox: Arc::default() }
+        Self { descriptor, source: Source::Reader(Arc::new(read)), on_subscribe: None, inbox: Arc::default() }
     }
 
     /// Tells agents what the resource holds.
@@ -85,23 +115,26 @@ impl fmt::Debug for Resource {
 /// Why a value was not sent.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct ValueError(#[from] pub(crate) BadValue);
+pub struct ValueError(BadValue);
 
 #[derive(Debug, thiserror::Error)]
-pub enum BadValue {
+enum BadValue {
     #[error("the value is {0}")]
-    Json(#[from] JsonError),
+    Json(#[source] JsonError),
     #[error("the value is over the limit of 8 MiB")]
     TooLarge,
 }
 
-fn push(inbox: &Inbox, value: &(impl Serialize + ?Sized)) -> Result<(), BadValue> {
-    let value = Json::of(value)?;
-    if value.len() > PUBLISHED_VALUE_BYTES {
-        return Err(BadValue::TooLarge);
+impl ValueError {
+    /// Whether the value is fine but for its size. Otherwise it cannot be written as JSON.
+    pub fn is_too_large(&self) -> bool {
+        matches!(self.0, BadValue::TooLarge)
     }
-    inbox.push([value]);
-    Ok(())
+}
+
+fn serialise(value: &(impl Serialize + ?Sized)) -> Result<Json, ValueError> {
+    let value = Json::of(value).map_err(|cause| ValueError(BadValue::Json(cause)))?;
+    (value.len() <= PUBLISHED_VALUE_BYTES).then_some(value).ok_or(ValueError(BadValue::TooLarge))
 }
 
 /// Pushes values to a resource's subscribers, from any thread.
@@ -114,7 +147,7 @@ impl ResourceHandle {
     /// Sends `value` to every current subscriber. It never waits, so it can be called under the
     /// lock that guards the state, which keeps the updates in order.
     pub fn publish(&self, value: &(impl Serialize + ?Sized)) -> Result<(), ValueError> {
-        Ok(push(&self.0, value)?)
+        serialise(value).map(|value| self.0.push([value]))
     }
 }
 
@@ -125,6 +158,6 @@ pub struct Emitter(pub(super) Arc<Inbox>);
 impl Emitter {
     /// Sends `value`, without waiting. After the subscription has ended, does nothing.
     pub fn emit(&self, value: &(impl Serialize + ?Sized)) -> Result<(), ValueError> {
-        Ok(push(&self.0, value)?)
+        serialise(value).map(|value| self.0.push([value]))
     }
 }

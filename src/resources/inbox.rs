@@ -43,6 +43,7 @@ pub struct Inbox {
 struct State {
     values: Vec<Json>,
     weight: usize,
+    latest: Option<Json>,
     next: u64,
     closed: bool,
     touched_at: Option<Instant>,
@@ -50,6 +51,15 @@ struct State {
 }
 
 impl Inbox {
+    /// With a value that is there to be read, and is sent to nobody.
+    pub fn holding(latest: Json) -> Self {
+        Self { state: State { latest: Some(latest), ..State::default() }.into(), ..Self::default() }
+    }
+
+    pub fn latest(&self) -> Option<Json> {
+        self.state.lock().latest.clone()
+    }
+
     /// Never waits. When the pile itself is over the limit, every subscriber is that far behind,
     /// and the pile is skipped.
     pub fn push(&self, values: impl IntoIterator<Item = Json>) {
@@ -65,6 +75,9 @@ impl Inbox {
             state.weight += weight(&value);
             state.next += 1;
             state.values.push(value);
+        }
+        if let Some(newest) = state.values.last() {
+            state.latest = Some(newest.clone());
         }
         state.touched_at = Some(Instant::now());
         let taker = state.taker.take();

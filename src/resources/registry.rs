@@ -1,175 +1,177 @@
-//! The actor that starts, replaces and removes resources, one change at a time.
+//! The actor that starts, replaces and removes resources.
 //!
-//! A change is announced only after the subscriptions that it ends have stopped, so a session
-//! knows which of its own those were.
+//! A change to the list takes effect at once. It is announced, in order, only after the
+//! subscriptions that it ends have stopped, so that a session knows which of its own those were.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc, task};
 
-use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, Supervised, fut::wrap_future};
-use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use actix::{Actor, Addr, Context, Handler, Supervised};
+use futures_util::FutureExt;
+use tokio::sync::{oneshot, watch};
 
 use super::{
-    Catalog, Descriptor, Inbox, News, Resource,
-    catalog::{Entry, Source},
-    definition::OnSubscribe,
-    resource::{Join, ResourceActor, Retire},
-    store::{Event, Record},
-    subscription::Applicant,
+    Descriptor, Resource,
+    catalog::{Catalog, Entry},
+    messages::{Changed, Event, Record, Remove, Retire, Subscribe, Upsert},
+    resource::ResourceActor,
 };
 use crate::{
-    json::Json,
+    delivery::{Audience, List, ListChange},
     limits::RESOURCES,
-    supervise::{Kind, Supervisor},
+    supervise::{Kind, Pumped, Supervisor},
 };
 
-pub struct Registry {
-    pub(super) catalog: Arc<Catalog>,
-    pub(super) news: News,
-    pub(super) supervisor: Supervisor,
+#[derive(Clone, Default)]
+pub struct Changes {
+    pub list: Audience<Arc<ListChange<Descriptor>>>,
+    /// The name of a resource that was published to, registered or removed.
+    pub touched: Audience<Arc<str>>,
 }
 
-#[derive(Message)]
-#[rtype("()")]
-pub struct Subscribe(pub Arc<str>, pub Applicant);
+pub struct Registry {
+    catalog: Arc<Catalog>,
+    changes: Changes,
+    last_change: u64,
+    unannounced: VecDeque<Announcement>,
+    announced: watch::Sender<u64>,
+    supervisor: Supervisor,
+}
 
-/// Answers false if there is no room for another resource.
-#[derive(Message)]
-#[rtype("bool")]
-pub struct Upsert(pub Resource);
-
-/// Answers whether there was such a resource.
-#[derive(Message)]
-#[rtype("bool")]
-pub struct Remove(pub Arc<str>);
-
-/// Something that the store has made durable.
-#[derive(Message)]
-#[rtype("()")]
-pub struct Apply(pub Event);
-
-/// Answered once the changes before it have been announced.
-#[derive(Message)]
-#[rtype("()")]
-pub struct Flush;
+struct Announcement {
+    number: u64,
+    /// Left out if nobody listened. Whoever asks for the list later has the change in it.
+    change: Option<ListChange<Descriptor>>,
+    stopped: Option<oneshot::Receiver<()>>,
+}
 
 impl Registry {
-    fn put(
-        &self,
-        descriptor: Descriptor,
-        source: Source,
-        inbox: Arc<Inbox>,
-        on_subscribe: Option<OnSubscribe>,
-    ) -> Option<Arc<Entry>> {
-        inbox.register(descriptor.name.clone(), self.news.touched.clone());
+    pub fn start(
+        catalog: Arc<Catalog>,
+        changes: Changes,
+        supervisor: &Supervisor,
+    ) -> (Addr<Self>, watch::Receiver<u64>) {
+        let (announced, heard) = watch::channel(0);
+        let registry = Self {
+            catalog,
+            changes,
+            last_change: 0,
+            unannounced: VecDeque::new(),
+            announced,
+            supervisor: supervisor.clone(),
+        };
+        (supervisor.keep_alive(Kind::Registry, registry), heard)
+    }
+
+    fn put(&mut self, resource: Resource, place: Option<u64>, removed: Option<Arc<Entry>>) -> Changed {
+        let Resource { descriptor, source, on_subscribe, inbox } = resource;
+        let name = descriptor.name.clone();
+        inbox.register(name.clone(), self.changes.touched.clone());
         let actor = ResourceActor::start(inbox.clone(), on_subscribe, &self.supervisor);
-        self.catalog.put(Entry { descriptor, source, inbox, actor })
+        let replaced = self.catalog.put(Entry { descriptor, source, place, inbox, actor });
+        self.changed(name, removed.or(replaced))
     }
 
-    fn changed(&self, name: &Arc<str>, outgoing: Option<Arc<Entry>>, ctx: &mut Context<Self>) {
+    fn changed(&mut self, name: Arc<str>, outgoing: Option<Arc<Entry>>) -> Changed {
+        self.last_change += 1;
+        let number = self.last_change;
         self.supervisor.metrics().resources.set(self.catalog.len() as i64);
-        self.news.touched.tell(|| name.clone());
-        let Some(outgoing) = outgoing else { return self.announce() };
-        let (retiring, retired) = oneshot::channel();
-        outgoing.actor.do_send(Retire(retiring));
-        ctx.wait(wrap_future(retired).map(|_, registry: &mut Self, _| registry.announce()));
+        self.changes.touched.tell(|| name.clone());
+        let stopped = outgoing.map(|outgoing| {
+            let (_stopped, stopped) = oneshot::channel();
+            outgoing.actor.do_send(Retire { change: number, _stopped });
+            stopped
+        });
+        let change = (!self.changes.list.is_empty())
+            .then(|| ListChange { name, list: List::new(number, self.catalog.descriptors()) });
+        self.unannounced.push_back(Announcement { number, change, stopped });
+        Some(number)
     }
 
-    fn announce(&self) {
-        self.news.list.tell(|| Json::of_message(&self.catalog.descriptors()));
-    }
-
-    fn store(&self, Record { name, description, place, values }: Record, ctx: &mut Context<Self>) {
-        let Some(newest) = values.last().cloned() else { return };
-        let mut outgoing = None;
+    fn store(&mut self, Record { name, description, place, values }: Record) -> Changed {
+        let newest = values.last()?.clone();
+        let mut removed = None;
         if let Some(entry) = self.catalog.get(&name) {
-            match &entry.source {
-                // The stored one stays in the store, hidden for as long as the name is owned.
-                Source::Reader(_) => return,
+            // The stored one stays in the store, hidden for as long as the name is owned.
+            if entry.place? != place {
                 // It was removed and made again, and only the second was seen.
-                Source::Published { place: before, .. } if *before != place => {
-                    outgoing = self.catalog.remove(&name)
-                }
-                Source::Published { latest, .. } if entry.descriptor.description == description => {
-                    *latest.lock() = newest;
-                    return entry.inbox.push(values);
-                }
-                Source::Published { .. } => {}
+                removed = self.catalog.remove(&name);
+            } else if entry.descriptor.description == description {
+                entry.inbox.push(values);
+                return None;
             }
         }
-        let descriptor = Descriptor { name: name.clone(), description, subscribable: true };
-        let replaced = self.put(
-            descriptor,
-            Source::Published { place, latest: Mutex::new(newest) },
-            Arc::default(),
-            None,
-        );
-        self.changed(&name, outgoing.or(replaced), ctx);
+        self.put(
+            Resource::of_value(Descriptor { name, description, subscribable: true }, newest),
+            Some(place),
+            removed,
+        )
     }
 
-    fn remove(&self, name: &Arc<str>, ctx: &mut Context<Self>) -> bool {
-        self.catalog.remove(name).map(|removed| self.changed(name, Some(removed), ctx)).is_some()
+    fn remove(&mut self, name: Arc<str>) -> Changed {
+        let removed = self.catalog.remove(&name)?;
+        self.changed(name, Some(removed))
     }
 }
 
 impl Actor for Registry {
     type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        Self::start_pump(ctx);
+    }
 }
 
 impl Supervised for Registry {}
 
+impl Pumped for Registry {
+    fn pump(&mut self, _: &mut Context<Self>, task: &mut task::Context<'_>) {
+        let mut is_due = |next: &mut Announcement| {
+            next.stopped.as_mut().is_none_or(|stopped| stopped.poll_unpin(task).is_ready())
+        };
+        while let Some(Announcement { number, change, .. }) = self.unannounced.pop_front_if(&mut is_due) {
+            change.into_iter().for_each(|change| self.changes.list.tell(|| Arc::new(change)));
+            self.announced.send_replace(number);
+        }
+    }
+}
+
 impl Handler<Subscribe> for Registry {
     type Result = ();
 
-    fn handle(&mut self, Subscribe(name, applicant): Subscribe, _: &mut Context<Self>) {
+    fn handle(&mut self, Subscribe(name, join): Subscribe, _: &mut Context<Self>) {
         match self.catalog.get(&name).filter(|entry| entry.descriptor.subscribable) {
-            Some(entry) => entry.actor.do_send(Join(applicant)),
-            None => applicant.answer(None),
+            Some(entry) => entry.actor.do_send(join),
+            None => drop(join.answer.send(None)),
         }
     }
 }
 
 impl Handler<Upsert> for Registry {
-    type Result = bool;
+    type Result = Changed;
 
-    fn handle(&mut self, Upsert(resource): Upsert, ctx: &mut Context<Self>) -> bool {
-        let Resource { descriptor, reader, on_subscribe, inbox } = resource;
-        let name = descriptor.name.clone();
-        if self.catalog.len() >= RESOURCES && self.catalog.get(&name).is_none() {
-            return false;
-        }
-        let replaced = self.put(descriptor, Source::Reader(reader), inbox, on_subscribe);
-        self.changed(&name, replaced, ctx);
-        true
+    fn handle(&mut self, Upsert(resource): Upsert, _: &mut Context<Self>) -> Changed {
+        let has_room =
+            self.catalog.len() < RESOURCES || self.catalog.get(&resource.descriptor.name).is_some();
+        has_room.then(|| self.put(resource, None, None))?
     }
 }
 
 impl Handler<Remove> for Registry {
-    type Result = bool;
+    type Result = Changed;
 
-    fn handle(&mut self, Remove(name): Remove, ctx: &mut Context<Self>) -> bool {
-        self.remove(&name, ctx)
+    fn handle(&mut self, Remove(name): Remove, _: &mut Context<Self>) -> Changed {
+        self.remove(name)
     }
 }
 
-impl Handler<Apply> for Registry {
-    type Result = ();
+impl Handler<Event> for Registry {
+    type Result = Changed;
 
-    fn handle(&mut self, Apply(event): Apply, ctx: &mut Context<Self>) {
+    fn handle(&mut self, event: Event, _: &mut Context<Self>) -> Changed {
         self.supervisor.fault_point(Kind::Registry);
         match event {
-            Event::Stored(record) => self.store(record, ctx),
-            Event::Removed(name) => {
-                if self.catalog.get(&name).is_some_and(|entry| entry.place().is_some()) {
-                    self.remove(&name, ctx);
-                }
-            }
+            Event::Stored(record) => self.store(record),
+            Event::Removed(name) => self.catalog.get(&name)?.place.and_then(|_| self.remove(name)),
         }
     }
-}
-
-impl Handler<Flush> for Registry {
-    type Result = ();
-
-    fn handle(&mut self, _: Flush, _: &mut Context<Self>) {}
 }

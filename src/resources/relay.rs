@@ -1,25 +1,17 @@
 //! One actor an arbiter, so that a batch crosses to each thread once, not once a subscriber.
 
-use std::{cell::OnceCell, collections::VecDeque, sync::Arc, task};
+use std::{cell::OnceCell, collections::VecDeque, task};
 
-use actix::{Actor, Addr, Context, Handler, Message, Recipient, Supervised};
-use indexmap::IndexMap;
+use actix::{Actor, Addr, Context, Handler, Supervised};
 
-use super::subscription::Feed;
+use super::messages::PassOn;
 use crate::supervise::{Kind, Pumped, Supervisor};
-
-/// A resource's subscriptions on one arbiter.
-pub type Members = Arc<IndexMap<u64, Arc<Recipient<Feed>>>>;
 
 pub struct Relay {
     /// A message stays here until it is passed on in full, so that a panic loses none.
     queue: VecDeque<PassOn>,
     supervisor: Supervisor,
 }
-
-#[derive(Message)]
-#[rtype("()")]
-pub struct PassOn(pub Feed, pub Members);
 
 impl Relay {
     pub fn of_this_arbiter(supervisor: &Supervisor) -> Addr<Self> {

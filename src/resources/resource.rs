@@ -7,39 +7,25 @@ use std::{
     thread::ThreadId,
 };
 
-use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message, Supervised};
-use tokio::sync::{Semaphore, oneshot};
+use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Recipient, Supervised};
+use tokio::sync::Semaphore;
 use tokio_util::sync::PollSemaphore;
 
 use super::{
     Inbox,
     definition::OnSubscribe,
-    relay::{Members, PassOn, Relay},
-    subscription::{Admission, Applicant, Feed},
+    messages::{Admission, Feed, Join, Leave, Members, PassOn, Retire},
 };
 use crate::supervise::{Kind, Pumped, Supervisor};
 
 pub struct ResourceActor {
     inbox: Arc<Inbox>,
     on_subscribe: Option<OnSubscribe>,
-    lanes: HashMap<ThreadId, (Addr<Relay>, Members)>,
+    lanes: HashMap<ThreadId, (Recipient<PassOn>, Members)>,
     /// One batch is on its way at a time. What is published meanwhile becomes the next.
     turn: PollSemaphore,
     supervisor: Supervisor,
 }
-
-#[derive(Message)]
-#[rtype("()")]
-pub struct Join(pub Applicant);
-
-#[derive(Message)]
-#[rtype("()")]
-pub struct Leave(pub ThreadId, pub u64);
-
-/// Ends the resource. The sender is dropped once every subscription has stopped.
-#[derive(Message)]
-#[rtype("()")]
-pub struct Retire(pub oneshot::Sender<()>);
 
 impl ResourceActor {
     pub fn start(
@@ -91,12 +77,11 @@ impl Pumped for ResourceActor {
 impl Handler<Join> for ResourceActor {
     type Result = ();
 
-    fn handle(&mut self, Join(applicant): Join, ctx: &mut Context<Self>) {
-        let lane = self.lanes.entry(applicant.arbiter);
-        let (_, members) = lane.or_insert_with(|| (applicant.relay.clone(), Members::default()));
-        Arc::make_mut(members).insert(applicant.id, Arc::new(applicant.feed.clone()));
+    fn handle(&mut self, Join { id, arbiter, relay, feed, answer }: Join, ctx: &mut Context<Self>) {
+        let (_, members) = self.lanes.entry(arbiter).or_insert_with(|| (relay, Members::default()));
+        Arc::make_mut(members).insert(id, Arc::new(feed));
         let (first, on_subscribe) = (self.inbox.next(), self.on_subscribe.clone());
-        applicant.answer(Some(Admission { resource: ctx.address(), first, on_subscribe }));
+        let _ = answer.send(Some(Admission { resource: ctx.address().recipient(), first, on_subscribe }));
     }
 }
 
@@ -115,11 +100,11 @@ impl Handler<Leave> for ResourceActor {
 impl Handler<Retire> for ResourceActor {
     type Result = ();
 
-    fn handle(&mut self, Retire(stopped): Retire, ctx: &mut Context<Self>) {
+    fn handle(&mut self, retire: Retire, ctx: &mut Context<Self>) {
         if let Some(batch) = self.inbox.close() {
             self.fan_out(&Feed::Values { batch, _turn: None });
         }
-        self.fan_out(&Feed::Retired(Arc::new(stopped)));
+        self.fan_out(&Feed::Retired(Arc::new(retire)));
         ctx.stop();
     }
 }

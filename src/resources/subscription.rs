@@ -9,58 +9,26 @@ use std::{
         atomic::{AtomicU64, Ordering},
     },
     task::{self, Poll},
-    thread::{self, ThreadId},
+    thread,
 };
 
-use actix::{Actor, ActorContext, Addr, Context, Handler, Message, Recipient};
+use actix::{Actor, ActorContext, Context, Handler, Recipient};
 use futures_util::FutureExt;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 
 use super::{
-    Emitter, Inbox, Resources,
+    Emitter, Inbox,
     backlog::Backlog,
-    definition::{Cleanup, OnSubscribe},
+    definition::Cleanup,
     inbox::Batch,
-    registry::Subscribe,
+    messages::{Admission, Feed, Join, Leave, Retire},
     relay::Relay,
-    resource::{Leave, ResourceActor},
 };
 use crate::{
     delivery::{Ending, ValueSink},
     limits::LAG_BYTES,
-    metrics::Counted,
-    supervise::{Kind, Pumped},
+    supervise::{Application, Kind, Pumped, Supervisor, Tracked},
 };
-
-#[derive(Clone, Message)]
-#[rtype("()")]
-pub enum Feed {
-    Values { batch: Arc<Batch>, _turn: Option<Arc<OwnedSemaphorePermit>> },
-    Retired(Arc<oneshot::Sender<()>>),
-    Stop,
-}
-
-/// A subscription on its way to its resource.
-pub struct Applicant {
-    pub id: u64,
-    pub arbiter: ThreadId,
-    pub relay: Addr<Relay>,
-    pub feed: Recipient<Feed>,
-    answer: oneshot::Sender<Option<Admission>>,
-}
-
-pub struct Admission {
-    pub resource: Addr<ResourceActor>,
-    /// The number of the first value that is for this subscriber.
-    pub first: u64,
-    pub on_subscribe: Option<OnSubscribe>,
-}
-
-impl Applicant {
-    pub fn answer(self, admission: Option<Admission>) {
-        let _ = self.answer.send(admission);
-    }
-}
 
 /// Ends the subscription when dropped.
 pub struct Subscribed(Recipient<Feed>);
@@ -71,9 +39,13 @@ impl Drop for Subscribed {
     }
 }
 
-impl Resources {
-    /// Starts a subscription on this arbiter.
-    pub fn subscribe(self: &Arc<Self>, name: Arc<str>, sink: impl ValueSink) -> Subscribed {
+impl Subscribed {
+    /// Starts a subscription on this arbiter, which waits for the answer to its `Join`.
+    pub(super) fn start(
+        sink: impl ValueSink,
+        application: &Application,
+        supervisor: &Supervisor,
+    ) -> (Self, Join) {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, (answer, answered)) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), oneshot::channel());
         let subscription = Subscription {
@@ -87,13 +59,13 @@ impl Resources {
             ending: None,
             has_finished: false,
             _retiring: None,
-            _counted: Counted::new(&self.supervisor.metrics().subscriptions),
-            resources: self.clone(),
+            _tracked: supervisor.track(|metrics| &metrics.subscriptions),
+            application: application.clone(),
+            supervisor: supervisor.clone(),
         };
-        let feed = self.supervisor.start(Kind::Subscription, subscription).recipient();
-        let (arbiter, relay) = (thread::current().id(), Relay::of_this_arbiter(&self.supervisor));
-        self.registry.do_send(Subscribe(name, Applicant { id, arbiter, relay, feed: feed.clone(), answer }));
-        Subscribed(feed)
+        let feed = supervisor.start(Kind::Subscription, subscription).recipient();
+        let (arbiter, relay) = (thread::current().id(), Relay::of_this_arbiter(supervisor).recipient());
+        (Self(feed.clone()), Join { id, arbiter, relay, feed, answer })
     }
 }
 
@@ -109,14 +81,15 @@ struct Subscription<S: ValueSink> {
     source: Option<OwnSource>,
     ending: Option<Ending>,
     has_finished: bool,
-    _retiring: Option<Arc<oneshot::Sender<()>>>,
-    _counted: Counted,
-    resources: Arc<Resources>,
+    _retiring: Option<Arc<Retire>>,
+    _tracked: Tracked,
+    application: Application,
+    supervisor: Supervisor,
 }
 
 enum Stage {
     Applying(oneshot::Receiver<Option<Admission>>),
-    Live { resource: Addr<ResourceActor>, expected: u64 },
+    Live { resource: Recipient<Leave>, expected: u64 },
 }
 
 /// What the `subscribe` callback started for this subscriber.
@@ -133,7 +106,7 @@ impl<S: ValueSink> Subscription<S> {
         self.sink.acknowledge();
         let Some(start) = on_subscribe else { return true };
         let inbox = Arc::<Inbox>::default();
-        match self.resources.application.call(|| start(Emitter(inbox.clone()))) {
+        match self.application.call(|| start(Emitter(inbox.clone()))) {
             Ok(cleanup) => self.source = Some(OwnSource { inbox, expected: 0, cleanup }),
             Err(cause) => {
                 inbox.close();
@@ -161,9 +134,9 @@ impl<S: ValueSink> Subscription<S> {
     fn send(&mut self, task: &mut task::Context<'_>) {
         let mut skipped = self.collect(task);
         // No room will be waited for after the end, and the last value always arrives.
-        let is_last_chance = self.ending == Some(Ending::Retired);
+        let is_last_chance = matches!(self.ending, Some(Ending::Retired(_)));
         while !self.backlog.is_empty() && (self.sink.has_room(task) || is_last_chance) {
-            self.resources.supervisor.fault_point(Kind::Subscription);
+            self.supervisor.fault_point(Kind::Subscription);
             self.backlog.send_one(|value, skipped| self.sink.deliver(value, skipped));
         }
         self.sink.end_burst();
@@ -172,7 +145,7 @@ impl<S: ValueSink> Subscription<S> {
             self.count_lag();
         }
         if skipped > 0 {
-            self.resources.supervisor.metrics().updates_skipped.inc_by(skipped);
+            self.supervisor.metrics().updates_skipped.inc_by(skipped);
         }
     }
 
@@ -221,8 +194,8 @@ impl<S: ValueSink> Handler<Feed> for Subscription<S> {
         match feed {
             Feed::Values { batch, .. } => self.arrived.push(batch),
             Feed::Retired(retiring) => {
+                self.ending.get_or_insert(Ending::Retired(retiring.change));
                 self._retiring = Some(retiring);
-                self.ending.get_or_insert(Ending::Retired);
             }
             Feed::Stop => self.ending = Some(Ending::Unsubscribed),
         }
@@ -237,7 +210,7 @@ impl<S: ValueSink> Drop for Subscription<S> {
                 cleanup();
                 Ok(())
             };
-            if let Err(cause) = self.resources.application.call(cleanup) {
+            if let Err(cause) = self.application.call(cleanup) {
                 tracing::error!(cause = ?cause.to_string(), "a subscriber's cleanup panicked");
             }
         }

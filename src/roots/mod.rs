@@ -6,6 +6,7 @@
 pub mod files;
 pub mod path;
 mod resolve;
+mod stamp;
 pub mod uri;
 
 use std::{
@@ -22,6 +23,9 @@ use std::{
 pub use path::RelPath;
 pub use resolve::{Follow, Located};
 use rustix::fs::{Mode, OFlags};
+pub use stamp::{FileStamp, digest};
+
+use crate::access::Principal;
 
 /// Passing through a folder takes no permission to list it.
 #[cfg(target_os = "linux")]
@@ -33,7 +37,7 @@ const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::C
 #[derive(Debug, thiserror::Error)]
 pub enum RootError {
     #[error("cannot serve {0:?}: {1}; name a folder that exists")]
-    Unusable(PathBuf, io::Error),
+    Unusable(PathBuf, #[source] io::Error),
     #[error("cannot serve \"/\", which is the whole machine; name the folders that agents need")]
     WholeMachine,
 }
@@ -150,8 +154,12 @@ impl Roots {
     }
 
     /// The roots' URIs, in the order given.
-    pub fn uris(&self) -> impl Iterator<Item = String> {
-        self.spellings.iter().map(|(_, real)| uri::from_path(real))
+    pub fn uris(&self, principal: &Principal) -> Vec<String> {
+        self.spellings
+            .iter()
+            .filter(|_| principal.is_admitted())
+            .map(|(_, real)| uri::from_path(real))
+            .collect()
     }
 
     /// The root that holds `path`, or would hold it if it were made.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 use super::{AccessError, RelPath, Root, Roots, pass_to, path, uri};
+use crate::access::Principal;
 
 const MOST_LINKS: usize = 40;
 
@@ -42,7 +43,10 @@ enum Author {
 
 impl Roots {
     /// Blocks on the disk.
-    pub fn locate(&self, uri: &str, follow: Follow) -> Result<Located, AccessError> {
+    pub fn locate(&self, principal: &Principal, uri: &str, follow: Follow) -> Result<Located, AccessError> {
+        if !principal.is_admitted() {
+            return Err(AccessError::Outside);
+        }
         let requested = uri::to_path(uri).ok_or(AccessError::NotAFileUri)?;
         let mut walk = Walk { roots: self, at: Vec::new(), links: 0, obstacle: None };
         walk.along(&requested, Author::Client, follow)?;

@@ -3,59 +3,82 @@
 //! This is the only file that uses `actix-web-actors`, which is deprecated upstream. It decodes
 //! frames and runs the actor; nothing is sent through it.
 
-use std::{collections::VecDeque, rc::Rc, sync::Arc, task, time::Duration};
+use std::{rc::Rc, sync::Arc, task, time::Duration};
 
 use actix::{Actor, ActorContext, AsyncContext, Handler, StreamHandler};
 use actix_http::ws::{Codec, Item};
 use actix_web_actors::ws::{Message, ProtocolError, WebsocketContext};
 use bytes::Bytes;
 use futures_util::StreamExt;
+use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Sessions,
     input::{Flow, Input},
-    link::Link,
+    writer::Writer,
 };
 use crate::{
-    delivery::{Close, Listening, Outbox},
+    access::Principal,
+    delivery::{Audience, Close, Listening, Outbox},
     limits::INBOUND_MESSAGE_BYTES,
-    protocol::{Conversation, Dialect, Event, Mail},
-    supervise::{Kind, Pumped},
+    protocol::{Conversation, Dialect, Event, Services},
+    supervise::{Kind, Pumped, Tracked},
 };
 
 const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
 const TOO_LARGE: Close = Close(1009, "over the limit of 4 MiB on an inbound message");
+
+pub struct Sessions {
+    pub services: Arc<Services>,
+    pub stall_timeout: Duration,
+    pub stopping: CancellationToken,
+    /// Told once `stopping` is cancelled.
+    pub closing: Audience<()>,
+}
+
+/// What the handshake settled.
+pub struct Admitted {
+    pub dialect: Dialect,
+    pub principal: Principal,
+    pub tracked: Tracked,
+}
 
 struct Session {
     sessions: Arc<Sessions>,
     outbox: Rc<Outbox>,
     flow: Rc<Flow>,
     /// Until it starts.
-    makings: Option<Box<(Dialect, Link)>>,
+    startup: Option<Box<(Dialect, Principal, Writer)>>,
     /// From its start to its orderly end.
     conversation: Option<Conversation>,
     fragments: Vec<u8>,
-    /// Messages that were already read when the conversation became busy.
-    held: VecDeque<Bytes>,
     _closing: Option<Listening<()>>,
 }
 
-pub fn start(sessions: Arc<Sessions>, dialect: Dialect, input: Input, link: Link) {
-    let supervisor = sessions.services.supervisor.clone();
-    let session = Session {
-        sessions,
-        outbox: link.outbox.clone(),
-        flow: input.flow.clone(),
-        makings: Some(Box::new((dialect, link))),
-        conversation: None,
-        fragments: Vec::new(),
-        held: VecDeque::new(),
-        _closing: None,
-    };
-    let mut running =
-        Box::pin(WebsocketContext::with_codec(session, input, Codec::new().max_size(INBOUND_MESSAGE_BYTES)));
-    supervisor
-        .contain(Kind::Session, std::future::poll_fn(move |task| running.poll_next_unpin(task).map(drop)));
+impl Sessions {
+    /// Starts a session on this arbiter. `early` is what was read past the HTTP request.
+    pub fn start(
+        self: &Arc<Self>,
+        socket: TcpStream,
+        early: Bytes,
+        Admitted { dialect, principal, tracked }: Admitted,
+    ) {
+        let ((reading, writing), flow) = (socket.into_split(), Rc::<Flow>::default());
+        let writer = Writer::new(writing, flow.clone(), self.stall_timeout, tracked);
+        let session = Session {
+            sessions: self.clone(),
+            outbox: writer.outbox.clone(),
+            flow: flow.clone(),
+            startup: Some(Box::new((dialect, principal, writer))),
+            conversation: None,
+            fragments: Vec::new(),
+            _closing: None,
+        };
+        let (input, codec) = (Input::new(reading, early, flow), Codec::new().max_size(INBOUND_MESSAGE_BYTES));
+        let mut running = Box::pin(WebsocketContext::with_codec(session, input, codec));
+        let running = std::future::poll_fn(move |task| running.poll_next_unpin(task).map(drop));
+        self.services.supervisor.spawn(Kind::Session, running);
+    }
 }
 
 impl Session {
@@ -82,14 +105,9 @@ impl Session {
 
     fn message(&mut self, message: Bytes) {
         self.sessions.services.supervisor.fault_point(Kind::Session);
-        match &mut self.conversation {
-            Some(conversation) if self.held.is_empty() && !conversation.is_busy() => {
-                conversation.receive(&message)
-            }
-            _ => {
-                self.held.push_back(message);
-                self.flow.paused.set(true);
-            }
+        if let Some(conversation) = &mut self.conversation {
+            conversation.receive(message);
+            self.flow.paused.set(!conversation.has_room());
         }
     }
 }
@@ -98,17 +116,17 @@ impl Actor for Session {
     type Context = WebsocketContext<Self>;
 
     fn started(&mut self, ctx: &mut Self::Context) {
-        let Some((dialect, link)) = self.makings.take().map(|makings| *makings) else { return };
-        let mail: Mail = Arc::new(ctx.address().recipient());
-        actix::spawn(link.run(mail.clone()));
-        let for_shutdown = mail.clone();
+        let Some((dialect, principal, writer)) = self.startup.take().map(|startup| *startup) else { return };
+        let (address, services) = (Arc::new(ctx.address().recipient()), self.sessions.services.clone());
+        services.supervisor.spawn(Kind::Writer, writer.run(address.clone()));
+        let for_shutdown = address.clone();
         self._closing =
             Some(self.sessions.closing.listen(move |()| for_shutdown.do_send(Event::Close(Close::SHUTDOWN))));
         if self.sessions.stopping.is_cancelled() {
             return self.close(Close::SHUTDOWN, ctx);
         }
         self.conversation =
-            Some(Conversation::start(dialect, self.sessions.services.clone(), self.outbox.clone(), mail));
+            Some(Conversation::start(dialect, principal, services, self.outbox.clone(), address));
         Self::start_pump(ctx);
         ctx.run_later(OPENING_TIMEOUT, |session, ctx| {
             if !session.conversation.as_ref().is_some_and(Conversation::has_opened) {
@@ -122,14 +140,9 @@ impl Pumped for Session {
     fn pump(&mut self, _: &mut Self::Context, task: &mut task::Context<'_>) {
         let Some(conversation) = &mut self.conversation else { return };
         conversation.poll(task);
-        if self.held.is_empty() || conversation.is_busy() {
-            return;
+        if conversation.has_room() && self.flow.paused.take() {
+            task.waker().wake_by_ref();
         }
-        while let Some(message) = self.held.pop_front_if(|_| !conversation.is_busy()) {
-            conversation.receive(&message);
-        }
-        self.flow.paused.set(!self.held.is_empty());
-        task.waker().wake_by_ref();
     }
 }
 

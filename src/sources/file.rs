@@ -6,20 +6,22 @@
 use std::{
     fs::{self, File},
     io::Read,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures_util::FutureExt;
-use tokio::task::spawn_blocking;
+use parking_lot::Mutex;
+use tokio::task::{JoinError, spawn_blocking};
 
 use crate::{
     failure::ActionError,
     json::{Json, JsonError, decode_text},
     limits::{OUTBOUND_MESSAGE_BYTES, PUBLISHED_VALUE_BYTES},
     resources::{Inbox, Resource},
+    roots::FileStamp,
+    supervise::{Kind, Supervisor},
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -55,23 +57,8 @@ fn read(path: &Path) -> Result<Json, FileError> {
     Ok(Json::of(&decode_text(&bytes).ok_or(FileError::NotText)?)?)
 }
 
-type Stamp = Option<[i128; 6]>;
-
-fn stamp(path: &Path) -> Stamp {
-    let file = fs::metadata(path).ok()?;
-    let (mtime, ctime) = ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
-    Some([
-        file.ino().into(),
-        file.size().into(),
-        mtime.0.into(),
-        mtime.1.into(),
-        ctime.0.into(),
-        ctime.1.into(),
-    ])
-}
-
-/// The resource, and the loop that pushes its changes.
-pub fn resource(name: String, path: PathBuf) -> (Resource, impl Future<Output = ()>) {
+/// The resource, and what pushes its changes.
+pub fn resource(name: String, path: PathBuf) -> (Resource, Follower) {
     let path: Arc<Path> = path.into();
     let file_name = path.file_name().unwrap_or_default().display().to_string();
     let (for_reader, description) = (path.clone(), format!("The file {file_name}"));
@@ -97,30 +84,37 @@ pub fn resource(name: String, path: PathBuf) -> (Resource, impl Future<Output = 
         seen: None,
         changing_since: None,
     };
-    (resource, follower.run())
+    (resource, follower)
 }
 
-struct Follower {
+pub struct Follower {
     path: Arc<Path>,
     inbox: Arc<Inbox>,
     pushed: Option<Json>,
     /// The stamp of what was last read, once it had stood still.
-    read_at: Stamp,
-    seen: Stamp,
+    read_at: Option<FileStamp>,
+    seen: Option<FileStamp>,
     changing_since: Option<Instant>,
 }
 
 impl Follower {
-    async fn run(mut self) {
-        loop {
-            tokio::time::sleep(LOOK_INTERVAL).await;
-            let Ok(follower) = spawn_blocking(move || self.look()).await else { return };
-            self = follower;
-        }
+    /// Runs on this arbiter, until that stops.
+    pub fn start(self, supervisor: &Supervisor) {
+        supervisor.keep_running(Kind::File, Arc::new(Mutex::new(self)), async |follower| {
+            loop {
+                tokio::time::sleep(LOOK_INTERVAL).await;
+                let follower = follower.clone();
+                if let Err(Ok(panic)) =
+                    spawn_blocking(move || follower.lock().look()).await.map_err(JoinError::try_into_panic)
+                {
+                    std::panic::resume_unwind(panic);
+                }
+            }
+        });
     }
 
-    fn look(mut self) -> Self {
-        let now = stamp(&self.path);
+    fn look(&mut self) {
+        let now = FileStamp::at(&self.path);
         let is_still = std::mem::replace(&mut self.seen, now) == now;
         if now == self.read_at {
             self.changing_since = None;
@@ -128,7 +122,6 @@ impl Follower {
             (self.read_at, self.changing_since) = (now.filter(|_| is_still), None);
             self.push();
         }
-        self
     }
 
     fn push(&mut self) {

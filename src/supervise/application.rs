@@ -8,7 +8,7 @@ use std::{
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::panic_message;
+use super::supervisor::panic_message;
 use crate::{
     failure::{ActionError, BoxError, code},
     json::Json,

@@ -50,16 +50,42 @@ pub struct FileChange {
     /// What happened to it.
     #[serde(rename = "type")]
     pub kind: ChangeKind,
+    #[serde(skip)]
+    is_folder: Option<bool>,
+}
+
+impl FileChange {
+    pub(crate) fn new<P>(uri: String, change: &Change<P>) -> Self {
+        Self { uri, kind: change.kind, is_folder: Some(change.is_folder) }
+    }
+
+    /// Whether the path is a folder now or, if it was deleted, was one last. `None` for a change
+    /// that came over the wire, which does not say.
+    pub fn is_folder(&self) -> Option<bool> {
+        self.is_folder
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change<P = RelPath> {
     pub path: P,
     pub kind: ChangeKind,
+    pub is_folder: bool,
+}
+
+impl<P> Change<P> {
+    #[cfg(test)]
+    pub fn file(path: P, kind: ChangeKind) -> Self {
+        Self { path, kind, is_folder: false }
+    }
+
+    pub fn at<Q>(&self, path: Q) -> Change<Q> {
+        Change { path, kind: self.kind, is_folder: self.is_folder }
+    }
 }
 
 /// The net effect of a run of changes. It grows with the paths, not with the changes.
-pub struct Fold<P = RelPath>(HashMap<P, ChangeKind>);
+pub struct Fold<P = RelPath>(HashMap<P, (ChangeKind, bool)>);
 
 impl<P> Default for Fold<P> {
     fn default() -> Self {
@@ -68,11 +94,11 @@ impl<P> Default for Fold<P> {
 }
 
 impl<P: Ord + std::hash::Hash> Fold<P> {
-    pub fn push(&mut self, Change { path, kind }: Change<P>) {
+    pub fn push(&mut self, Change { path, kind, is_folder }: Change<P>) {
         match self.0.entry(path) {
-            Entry::Vacant(first) => drop(first.insert(kind)),
-            Entry::Occupied(mut earlier) => match earlier.get().then(kind) {
-                Some(net) => *earlier.get_mut() = net,
+            Entry::Vacant(first) => drop(first.insert((kind, is_folder))),
+            Entry::Occupied(mut earlier) => match earlier.get().0.then(kind) {
+                Some(net) => *earlier.get_mut() = (net, is_folder),
                 None => drop(earlier.remove()),
             },
         }
@@ -88,7 +114,8 @@ impl<P: Ord + std::hash::Hash> Fold<P> {
 
     /// Deletes first, children before parents; then the rest, parents before children.
     pub fn into_ordered(self) -> Vec<Change<P>> {
-        let mut changes: Vec<_> = self.0.into_iter().map(|(path, kind)| Change { path, kind }).collect();
+        let mut changes: Vec<_> =
+            self.0.into_iter().map(|(path, (kind, is_folder))| Change { path, kind, is_folder }).collect();
         changes.sort_unstable_by(|a, b| {
             match (a.kind == ChangeKind::Deleted, b.kind == ChangeKind::Deleted) {
                 (true, true) => b.path.cmp(&a.path),
@@ -108,7 +135,7 @@ mod tests {
 
     fn fold<'a>(changes: &[(ChangeKind, &'a str)]) -> Vec<(ChangeKind, &'a str)> {
         let mut fold = Fold::default();
-        changes.iter().for_each(|&(kind, path)| fold.push(Change { path, kind }));
+        changes.iter().for_each(|&(kind, path)| fold.push(Change::file(path, kind)));
         fold.into_ordered().into_iter().map(|change| (change.kind, change.path)).collect()
     }
 

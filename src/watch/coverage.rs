@@ -3,13 +3,14 @@
 use std::{
     collections::{BTreeSet, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 use notify::{
     Config, ErrorKind, EventKindMask, PathOp, RecommendedWatcher, RecursiveMode, WatchPathConfig, Watcher,
 };
 
-use super::{Polling, hints::Hints};
+use super::hints::Hints;
 use crate::{
     roots::{RelPath, Root},
     supervise::Supervisor,
@@ -18,6 +19,19 @@ use crate::{
 const WATCH_LIMIT: &str = "the kernel's limit on watches is reached; raise fs.inotify.max_user_watches";
 /// Elsewhere one recursive watch on the root is far cheaper than a watch a folder.
 const WATCH_EACH_FOLDER: bool = cfg!(target_os = "linux");
+
+/// Where changes are found by scanning again and again, rather than from the kernel's events.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Polling {
+    /// Each second, in folders that the kernel refuses to watch and on network mounts.
+    #[default]
+    Auto,
+    /// Nowhere. A watch that the kernel cannot cover is refused.
+    Never,
+    /// Everywhere, at this interval or as often as a tenth of a core allows.
+    Every(Duration),
+}
 
 pub struct Coverage {
     root: Arc<Root>,
@@ -70,6 +84,9 @@ impl Coverage {
 
     /// Watches whatever is at these paths now. To be called before they are listed.
     pub fn cover(&mut self, folders: &[RelPath]) {
+        if folders.is_empty() {
+            return;
+        }
         folders.iter().for_each(|folder| _ = self.denied.remove(folder));
         if let Polling::Every(_) = self.polling {
             return self.polled.extend(folders.iter().cloned());

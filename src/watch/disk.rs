@@ -1,9 +1,8 @@
 //! Looking at the disk on behalf of the index. No link is ever followed.
 
 use std::{
-    hash::{DefaultHasher, Hash, Hasher},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use rustix::{
@@ -13,6 +12,7 @@ use rustix::{
 
 use super::index::{Name, Stamp};
 use crate::roots::{
+    FileStamp, digest,
     files::{file_type, for_each_entry},
     open_to_list, pass_to,
     path::split,
@@ -37,17 +37,11 @@ pub fn is_gone(errno: Errno) -> bool {
 }
 
 pub fn stamp_of(stat: &Stat) -> Stamp {
-    fn digest(fields: impl Hash) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        fields.hash(&mut hasher);
-        hasher.finish()
+    if !file_type(stat).is_dir() {
+        return Stamp::File(FileStamp::of(stat).digest());
     }
-    if file_type(stat).is_dir() {
-        let permissions = digest((stat.st_mode, stat.st_uid, stat.st_gid)) as u32;
-        return Stamp::Folder { identity: digest((stat.st_dev, stat.st_ino)), permissions };
-    }
-    let times = (stat.st_mtime, stat.st_mtime_nsec, stat.st_ctime, stat.st_ctime_nsec);
-    Stamp::File(digest((stat.st_ino, stat.st_size, stat.st_mode, times)))
+    let permissions = digest([stat.st_mode.into(), stat.st_uid.into(), stat.st_gid.into()]) as u32;
+    Stamp::Folder { identity: digest([stat.st_dev as _, stat.st_ino]), permissions }
 }
 
 impl<'a> Disk<'a> {
@@ -81,11 +75,15 @@ impl<'a> Disk<'a> {
         let (parent, name) = self.parent_and_name(folder)?;
         let folder = open_to_list(parent, name)?;
         let silent_mount = silent_mount(&folder);
-        let (mut entries, mut newest) = (Vec::<(Name, Stamp)>::new(), (0, 0));
+        let (mut entries, mut newest) = (Vec::<(Name, Stamp)>::new(), None::<Stat>);
         for_each_entry(folder, |folder, name, _| {
             match rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) {
                 Ok(stat) => {
-                    newest = newest.max((stat.st_ctime, stat.st_ctime_nsec));
+                    if newest.is_none_or(|newest| {
+                        (newest.st_ctime, newest.st_ctime_nsec) < (stat.st_ctime, stat.st_ctime_nsec)
+                    }) {
+                        newest = Some(stat);
+                    }
                     entries.push((name.to_bytes().into(), stamp_of(&stat)));
                 }
                 Err(Errno::NOENT) => {}
@@ -96,8 +94,7 @@ impl<'a> Disk<'a> {
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         // A name can be listed twice while its folder changes.
         entries.dedup_by(|a, b| a.0 == b.0);
-        let since_epoch = Duration::from_secs(newest.0 as u64) + Duration::from_nanos(newest.1 as _);
-        let newest_change = SystemTime::UNIX_EPOCH.checked_add(since_epoch).unwrap_or(SystemTime::UNIX_EPOCH);
+        let newest_change = newest.map_or(SystemTime::UNIX_EPOCH, |stat| FileStamp::of(&stat).changed());
         Ok(Listing { entries, silent_mount, newest_change })
     }
 }

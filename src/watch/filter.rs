@@ -57,6 +57,10 @@ impl Filter {
         })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.includes.plain.is_empty() && self.excludes.plain.is_empty()
+    }
+
     pub fn passes(&self, path: &[u8]) -> bool {
         (self.includes.plain.is_empty() || self.includes.matches(path)) && !self.excludes.matches(path)
     }

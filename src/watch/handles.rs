@@ -1,22 +1,32 @@
 //! What others hold of a watch. Each lets go when it is dropped.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
-};
+use std::{collections::HashMap, sync::Arc};
 
-use actix::Addr;
+use actix::Recipient;
 use futures_util::{FutureExt, future::Shared};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::{
     Descriptor, Seat,
-    watcher::{Abandoned, CatchUp, Join, Leave, Watcher},
+    messages::{ToWatcher, next_id},
 };
+use crate::{access::Owner, metrics::Counted};
 
-pub fn next_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Ordering::Relaxed)
+pub type ChannelKey = (Owner, Arc<str>);
+pub type Channels = Arc<Mutex<HashMap<ChannelKey, Watch>>>;
+
+/// A watch's place among the channels.
+pub struct Listed {
+    pub channels: Channels,
+    pub key: ChannelKey,
+    pub _counted: Counted,
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        self.channels.lock().remove(&self.key);
+    }
 }
 
 /// A way to subscribe to a watch. It does not keep the watch alive.
@@ -24,13 +34,13 @@ pub fn next_id() -> u64 {
 pub struct Watch {
     pub channel: Arc<str>,
     pub descriptor: Arc<Descriptor>,
-    pub(super) watcher: Addr<Watcher>,
+    pub(super) watcher: Arc<Recipient<ToWatcher>>,
 }
 
 impl Watch {
     pub fn join(&self) -> Membership {
         let (id, seat, (done, joined)) = (next_id(), Arc::<Seat>::default(), oneshot::channel());
-        self.watcher.do_send(Join { member: id, seat: seat.clone(), done });
+        self.watcher.do_send(ToWatcher::Join { member: id, seat: seat.clone(), done });
         Membership { watch: self.clone(), seat, id, joined: joined.shared() }
     }
 
@@ -41,7 +51,7 @@ impl Watch {
     /// Resolves once every change made before the call is in the seats, or the watch is gone.
     pub fn catch_up(&self) -> impl Future<Output = ()> + use<> {
         let (done, caught_up) = oneshot::channel();
-        self.watcher.do_send(CatchUp(done));
+        self.watcher.do_send(ToWatcher::CatchUp(done));
         caught_up.map(drop)
     }
 }
@@ -51,7 +61,7 @@ pub struct Claim(pub Watch);
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.0.watcher.do_send(Abandoned);
+        self.0.watcher.do_send(ToWatcher::Abandoned);
     }
 }
 
@@ -72,6 +82,6 @@ impl Membership {
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        self.watch.watcher.do_send(Leave(self.id));
+        self.watch.watcher.do_send(ToWatcher::Leave(self.id));
     }
 }

@@ -108,7 +108,7 @@ impl Index {
                 None => drop(entries.remove(name)),
             },
         }
-        self.record(|| path.clone(), kind);
+        self.record(|| path.clone(), kind, now.or(before.map(|before| before.stamp)));
         true
     }
 
@@ -118,7 +118,7 @@ impl Index {
         let mut subfolders = Vec::new();
         let Some(known) = self.folders.get(folder) else {
             for (name, stamp) in &listing {
-                self.record(|| folder.join(name), ChangeKind::Added);
+                self.record(|| folder.join(name), ChangeKind::Added, Some(*stamp));
                 subfolders.extend(stamp.folder_identity().map(|_| (folder.join(name), true)));
             }
             let entries = listing.into_iter().map(|(name, stamp)| (name, Entry { stamp, settled: false }));
@@ -150,17 +150,26 @@ impl Index {
         }
         let below = self.folders.range(path.descendants()).rev().map(|(folder, _)| folder.clone());
         for folder in below.chain([path.clone()]).collect::<Vec<_>>() {
-            for name in self.folders.remove(&folder).unwrap_or_default().keys() {
-                self.record(|| folder.join(name), ChangeKind::Deleted);
+            for (name, entry) in self.folders.remove(&folder).unwrap_or_default() {
+                self.record(|| folder.join(&name), ChangeKind::Deleted, Some(entry.stamp));
             }
             self.closed.push(folder);
         }
     }
 
-    fn record(&mut self, path: impl FnOnce() -> RelPath, kind: ChangeKind) {
+    fn record(&mut self, path: impl FnOnce() -> RelPath, kind: ChangeKind, stamp: Option<Stamp>) {
         if !self.quiet {
-            self.changes.push(Change { path: path(), kind });
+            let is_folder = stamp.and_then(Stamp::folder_identity).is_some();
+            self.changes.push(Change { path: path(), kind, is_folder });
         }
+    }
+
+    /// The subfolders of a folder that is open.
+    pub fn subfolders<'a>(&'a self, folder: &'a RelPath) -> impl Iterator<Item = RelPath> {
+        let entries = self.folders.get(folder).into_iter().flatten();
+        entries
+            .filter(|(_, entry)| entry.stamp.folder_identity().is_some())
+            .map(|(name, _)| folder.join(name))
     }
 
     /// The open folders above, at and below `base`.
@@ -174,10 +183,7 @@ impl Index {
 
     /// The folders around `base` that are known but not open.
     pub fn unopened_around(&self, base: &RelPath) -> Vec<RelPath> {
-        let subfolders = self.open_around(base).flat_map(|(folder, entries)| {
-            let subfolders = entries.iter().filter(|(_, entry)| entry.stamp.folder_identity().is_some());
-            subfolders.map(|(name, _)| folder.join(name))
-        });
+        let subfolders = self.open_around(base).flat_map(|(folder, _)| self.subfolders(folder));
         let root = self.root.map(|_| RelPath::default());
         root.into_iter().chain(subfolders).filter(|folder| !self.is_open(folder)).collect()
     }

@@ -1,12 +1,8 @@
 //! Watching and listing many folders, on as many cores as help.
 
-use std::{
-    os::fd::OwnedFd,
-    sync::{LazyLock, mpsc},
-    thread,
-};
+use std::{os::fd::OwnedFd, sync::LazyLock};
 
-use parking_lot::Mutex;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use rustix::io::Result;
 
 use super::{
@@ -15,11 +11,16 @@ use super::{
 };
 use crate::roots::RelPath;
 
-/// Folders are watched this many at a time, which saves round trips to notify's thread.
+/// Folders are watched up to this many at a time, which saves round trips to notify's thread.
 const FOLDERS_A_BATCH: usize = 64;
+/// With fewer folders than this, waking other threads costs more than it saves.
+const FOLDERS_TO_SHARE: usize = 16;
 
-static MOST_HELPERS: LazyLock<usize> =
-    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(4) - 1);
+/// Not rayon's global pool, which is the application's.
+static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
+    ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "tidings-list".into()).build().ok()
+});
 
 /// Each folder is watched before it is listed, so that nothing made in between is missed. While one
 /// batch is being watched, helper threads list those before it.
@@ -29,30 +30,22 @@ pub fn cover_and_list(
     folders: &[RelPath],
     may_hurry: bool,
 ) -> Vec<Result<Listing>> {
-    let (covered, to_list) = mpsc::channel::<(usize, &[RelPath])>();
-    let to_list = Mutex::new(to_list);
-    let list =
-        || {
-            let (mut disk, batches) = (Disk::new(root), std::iter::from_fn(|| to_list.lock().recv().ok()));
-            Vec::from_iter(batches.map(|(number, batch)| {
-                (number, Vec::from_iter(batch.iter().map(|folder| disk.list(folder))))
-            }))
-        };
-    let mut listed = thread::scope(|scope| {
-        let wanted = if may_hurry { MOST_HELPERS.min(folders.len() / (2 * FOLDERS_A_BATCH)) } else { 0 };
-        let helpers: Vec<_> =
-            (0..wanted).filter_map(|_| thread::Builder::new().spawn_scoped(scope, list).ok()).collect();
-        for (number, batch) in folders.chunks(FOLDERS_A_BATCH).enumerate() {
+    let list = |batch: &[RelPath]| {
+        let mut disk = Disk::new(root);
+        Vec::from_iter(batch.iter().map(|folder| disk.list(folder)))
+    };
+    let Some(helpers) = (may_hurry && folders.len() >= FOLDERS_TO_SHARE).then(|| HELPERS.as_ref()).flatten()
+    else {
+        coverage.cover(folders);
+        return list(folders);
+    };
+    let batches = folders.chunks((folders.len() / 8).min(FOLDERS_A_BATCH));
+    let mut listed = Vec::from_iter(batches.clone().map(|_| Vec::new()));
+    helpers.in_place_scope(|scope| {
+        for (batch, listings) in batches.zip(&mut listed) {
             coverage.cover(batch);
-            let _ = covered.send((number, batch));
+            scope.spawn(move |_| *listings = list(batch));
         }
-        drop(covered);
-        let mut listed = list();
-        for helper in helpers {
-            listed.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
-        listed
     });
-    listed.sort_unstable_by_key(|(number, _)| *number);
-    listed.into_iter().flat_map(|(_, batch)| batch).collect()
+    listed.into_iter().flatten().collect()
 }

@@ -4,18 +4,19 @@ use std::{
     collections::{HashSet, VecDeque},
     os::fd::OwnedFd,
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use rustix::io::Errno;
 
 use super::{
-    Change, Scope,
+    Change,
     coverage::Coverage,
     disk::{Disk, Listing, is_gone, stamp_of},
     hints::Pending,
     index::{Hint, Index},
     listing::cover_and_list,
+    scope::Scope,
 };
 use crate::roots::{
     RelPath, Root,
@@ -24,6 +25,9 @@ use crate::roots::{
 
 /// The listings of this many folders are held at a time.
 const FOLDERS_A_STEP: usize = 2048;
+const FIRST_PACE: usize = 8;
+/// How long arming a watch keeps a tree from its other watches at a time.
+const STEP_TIME: Duration = Duration::from_millis(15);
 /// File times come from a clock that ticks at least this often.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
@@ -35,6 +39,13 @@ enum Depth {
     /// The folder, and below it only what turns out to have changed.
     Shallow,
     Deep,
+}
+
+/// What is left to do to arm a watch.
+pub struct Extension {
+    queue: VecDeque<RelPath>,
+    /// How many folders the next step takes.
+    pace: usize,
 }
 
 pub struct Scanner {
@@ -132,21 +143,50 @@ impl Scanner {
         }
     }
 
-    /// Opens the folders that a new scope adds.
-    pub fn extend(&mut self, scope: &Scope) -> std::io::Result<()> {
+    /// The folders that a new scope adds, to be opened by [`advance`](Self::advance).
+    pub fn plan(&self, scope: &Scope) -> Extension {
+        let unopened = self.index.unopened_around(&scope.base).into_iter();
+        Extension { queue: unopened.filter(|folder| scope.enters(folder)).collect(), pace: FIRST_PACE }
+    }
+
+    /// Takes one step of a few milliseconds. Hints may be followed between steps. True once done.
+    pub fn advance(
+        &mut self,
+        Extension { queue, pace }: &mut Extension,
+        scope: &Scope,
+    ) -> std::io::Result<bool> {
         let root = match self.root.open() {
             // The scope is opened when the root is back.
             Err(errno) if is_gone(errno) => {
                 self.index.set(&RelPath::default(), None, Hint::default());
-                return Ok(());
+                return Ok(true);
             }
             root => root?,
         };
-        let unopened = self.index.unopened_around(&scope.base).into_iter();
-        let wanted = unopened.filter(|folder| scope.enters(folder)).map(|folder| (folder, Depth::Deep));
+        let (started, taken) = (Instant::now(), queue.len().min(*pace));
+        // A hint or another extension may have opened one meanwhile. Listing that again, quietly,
+        // would swallow its changes.
+        let (open, unopened): (Vec<_>, Vec<_>) =
+            queue.range(..taken).cloned().partition(|folder| self.index.is_open(folder));
+        let mut found: Vec<_> = open.iter().flat_map(|folder| self.index.subfolders(folder)).collect();
         self.index.quiet = true;
-        self.walk(&root, wanted.collect(), &|folder| scope.enters(folder));
+        found.extend(self.step(&root, unopened.into_iter().map(|folder| (folder, Depth::Deep))));
         self.index.quiet = false;
+        // Only now, so that a panic in the step leaves it to be taken again.
+        queue.drain(..taken);
+        queue.extend(found.into_iter().filter(|folder| scope.enters(folder)));
+        match started.elapsed() {
+            quick if quick < STEP_TIME / 2 && taken == *pace => *pace = FOLDERS_A_STEP.min(*pace * 2),
+            slow if slow > STEP_TIME * 2 => *pace = (taken / 2).max(1),
+            _ => {}
+        }
+        Ok(queue.is_empty())
+    }
+
+    #[cfg(test)]
+    fn extend(&mut self, scope: &Scope) -> std::io::Result<()> {
+        let mut extension = self.plan(scope);
+        while !self.advance(&mut extension, scope)? {}
         Ok(())
     }
 
@@ -163,21 +203,27 @@ impl Scanner {
 
     fn walk(&mut self, root: &OwnedFd, mut queue: VecDeque<(RelPath, Depth)>, needed: Needed<'_>) {
         while !queue.is_empty() {
-            let step = queue.drain(..queue.len().min(FOLDERS_A_STEP));
-            let (folders, depths): (Vec<_>, Vec<_>) =
-                step.filter(|(folder, _)| self.index.is_folder(folder)).unzip();
-            self.uncover_closed();
-            // A poll keeps to one thread, whose time is what its budget is counted in.
-            let may_hurry = !depths.contains(&Depth::Shallow);
-            let listings = cover_and_list(&mut self.coverage, root, &folders, may_hurry);
-            for ((folder, depth), listing) in folders.into_iter().zip(depths).zip(listings) {
-                for (subfolder, changed) in self.record(folder, listing) {
-                    if (depth == Depth::Deep || changed) && needed(&subfolder) {
-                        queue.push_back((subfolder, Depth::Deep));
-                    }
-                }
-            }
+            let found = self.step(root, queue.drain(..queue.len().min(FOLDERS_A_STEP)));
+            queue.extend(found.into_iter().filter(needed).map(|folder| (folder, Depth::Deep)));
         }
+    }
+
+    /// Lists the folders, and returns those below them that are worth a look.
+    fn step(&mut self, root: &OwnedFd, folders: impl Iterator<Item = (RelPath, Depth)>) -> Vec<RelPath> {
+        let (folders, depths): (Vec<_>, Vec<_>) =
+            folders.filter(|(folder, _)| self.index.is_folder(folder)).unzip();
+        self.uncover_closed();
+        // A poll keeps to one thread, whose time is what its budget is counted in.
+        let may_hurry = !depths.contains(&Depth::Shallow);
+        let listings = cover_and_list(&mut self.coverage, root, &folders, may_hurry);
+        let mut found = Vec::new();
+        for ((folder, depth), listing) in folders.into_iter().zip(depths).zip(listings) {
+            let subfolders = self.record(folder, listing).into_iter();
+            found.extend(
+                subfolders.filter(|(_, changed)| depth == Depth::Deep || *changed).map(|(path, _)| path),
+            );
+        }
+        found
     }
 
     fn record(&mut self, folder: RelPath, listing: Result<Listing, Errno>) -> Vec<(RelPath, bool)> {
@@ -243,7 +289,7 @@ mod tests {
         scanner.extend(&whole).unwrap();
         fs::write(at("d/f"), "").unwrap();
         scanner.poll(&everything);
-        assert_eq!(scanner.take_changes(), [Change { path: "d/f".into(), kind: ChangeKind::Added }]);
+        assert_eq!(scanner.take_changes(), [Change::file("d/f".into(), ChangeKind::Added)]);
         assert_eq!(polled_after_release, [RelPath::default()].into());
     }
 }

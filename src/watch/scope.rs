@@ -1,12 +1,7 @@
-//! What each watch covers, and so what a tree has to index.
+//! What one watch covers.
 
-use std::{collections::BTreeMap, sync::Arc};
-
-use super::{Change, Filter};
-use crate::roots::{
-    RelPath,
-    path::{ancestors, below},
-};
+use super::Filter;
+use crate::roots::{RelPath, path::below};
 
 #[derive(PartialEq)]
 pub struct Scope {
@@ -25,85 +20,12 @@ impl Scope {
         }
     }
 
-    /// The change as this watch reports it, if it does. No filter hides the base itself.
-    fn view(&self, change: &Change) -> Option<Change> {
-        let inside = below(&change.path, &self.base)?;
-        let in_reach = self.recursive || !inside.contains(&b'/');
-        (inside.is_empty() || (in_reach && self.filter.passes(inside))).then(|| Change {
-            path: if self.base.is_empty() { change.path.clone() } else { inside.into() },
-            kind: change.kind,
-        })
-    }
-}
-
-/// A tree's watches, with those of equal scope grouped so that they are filtered for once.
-pub struct Scopes<W> {
-    by_base: BTreeMap<RelPath, Vec<Group<W>>>,
-}
-
-struct Group<W> {
-    scope: Arc<Scope>,
-    watchers: BTreeMap<u64, W>,
-}
-
-impl<W> Default for Scopes<W> {
-    fn default() -> Self {
-        Self { by_base: BTreeMap::new() }
-    }
-}
-
-impl<W> Scopes<W> {
-    pub fn is_empty(&self) -> bool {
-        self.by_base.is_empty()
+    /// Whether this watch reports a path, which is relative to its base. No filter hides the base itself.
+    pub fn reports(&self, inside: &[u8]) -> bool {
+        inside.is_empty() || ((self.recursive || !inside.contains(&b'/')) && self.filter.passes(inside))
     }
 
-    pub fn contains(&self, scope: &Scope) -> bool {
-        self.by_base.get(&scope.base).is_some_and(|groups| groups.iter().any(|group| *group.scope == *scope))
-    }
-
-    pub fn insert(&mut self, scope: &Arc<Scope>, id: u64, watcher: W) {
-        let groups = self.by_base.entry(scope.base.clone()).or_default();
-        match groups.iter_mut().find(|group| group.scope == *scope) {
-            Some(group) => drop(group.watchers.insert(id, watcher)),
-            None => groups.push(Group { scope: scope.clone(), watchers: [(id, watcher)].into() }),
-        }
-    }
-
-    /// True if this was the last watcher with its scope.
-    pub fn remove(&mut self, base: &RelPath, id: u64) -> bool {
-        let Some(groups) = self.by_base.get_mut(base) else { return false };
-        let before = groups.len();
-        groups.retain_mut(|group| group.watchers.remove(&id).is_none() || !group.watchers.is_empty());
-        let was_last = groups.len() < before;
-        if groups.is_empty() {
-            self.by_base.remove(base);
-        }
-        was_last
-    }
-
-    fn covering<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Group<W>> {
-        ancestors(path).filter_map(|base| self.by_base.get(base)).flatten()
-    }
-
-    pub fn any_enters(&self, folder: &RelPath) -> bool {
-        self.covering(folder).any(|group| group.scope.enters(folder))
-            || self.by_base.range(folder.descendants()).next().is_some()
-    }
-
-    /// Hands each watcher its view of the changes, if there is anything in it.
-    pub fn distribute(&self, changes: &[Change], mut send: impl FnMut(&W, &Arc<[Change]>)) {
-        let mut views = BTreeMap::new();
-        for change in changes {
-            for group in self.covering(&change.path) {
-                if let Some(seen) = group.scope.view(change) {
-                    let (_, view) = views.entry(Arc::as_ptr(&group.scope)).or_insert((group, Vec::new()));
-                    view.push(seen);
-                }
-            }
-        }
-        for (group, view) in views.into_values() {
-            let view = view.into();
-            group.watchers.values().for_each(|watcher| send(watcher, &view));
-        }
+    pub fn reports_everything(&self) -> bool {
+        self.recursive && self.filter.is_empty()
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use actix::{Message, Recipient};
 use parking_lot::Mutex;
 
-use super::{Change, Fold};
+use super::{Change, Fold, view::View};
 
 const QUIET: Duration = Duration::from_millis(10);
 
@@ -39,7 +39,7 @@ impl Seat {
         self.0.lock().attendant = Some(attendant);
     }
 
-    pub(super) fn push(&self, changes: &[Change], now: Instant) {
+    pub(super) fn push(&self, changes: &View, now: Instant) {
         let mut state = self.0.lock();
         changes.iter().for_each(|change| state.folding.push(change.clone()));
         let first = state.span.map(|(first, _)| first);

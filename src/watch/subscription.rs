@@ -7,8 +7,7 @@ use actix::{Actor, ActorContext, Addr, Context, Handler, Message};
 use super::{Change, Nudge, Seat};
 use crate::{
     delivery::Sink,
-    metrics::Counted,
-    supervise::{Alarm, Kind, Pumped, Supervisor},
+    supervise::{Alarm, Kind, Pumped, Supervisor, Tracked},
 };
 
 pub const DEFAULT_MAX_LATENCY: Duration = Duration::from_millis(50);
@@ -29,7 +28,7 @@ impl<S: ChangeSink> Subscribed<S> {
             max_latency,
             alarm: Alarm::default(),
             was_stopped: false,
-            _counted: Counted::new(&supervisor.metrics().subscriptions),
+            _tracked: supervisor.track(|metrics| &metrics.subscriptions),
             supervisor: supervisor.clone(),
         };
         let address = supervisor.start(Kind::Subscription, subscription);
@@ -50,7 +49,7 @@ struct Subscription<S: ChangeSink> {
     max_latency: Duration,
     alarm: Alarm,
     was_stopped: bool,
-    _counted: Counted,
+    _tracked: Tracked,
     supervisor: Supervisor,
 }
 

@@ -1,24 +1,27 @@
 //! The actor that owns one root's index, and tells its watchers what changed.
 //!
-//! A tree has a thread to itself. Its scans block, and there they hold up no session.
+//! A tree has a thread to itself. Its scans block, and there they hold up no session. Each turn
+//! follows the hints in hand, and then gives a few milliseconds to filtering and to arming.
 
 use std::{
+    collections::{BTreeSet, VecDeque},
     sync::Arc,
     task::{self, Poll},
     time::{Duration, Instant},
 };
 
-use actix::{Actor, Addr, Context, Handler, Message, Supervised};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use actix::{Actor, Context, Handler, Supervised};
+use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::PollSemaphore;
 
 use super::{
-    Polling, Scope, WatchError,
+    Polling, WatchError,
     coverage::Coverage,
+    distribution::Distribution,
     hints::Hints,
-    scanner::Scanner,
-    scope::Scopes,
-    watcher::{Changed, Settled, Watcher},
+    messages::{Arm, Settled, ToTree},
+    scanner::{Extension, Scanner},
+    scope::Scope,
 };
 use crate::{
     roots::{RelPath, Root},
@@ -31,15 +34,16 @@ const AUTO_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const REST_FACTOR: u32 = 12;
 /// With this many reports still on their way the tree waits, and hints fold in the meantime.
 const REPORTS_IN_FLIGHT: usize = 4;
+const FILTERING_A_TURN: Duration = Duration::from_millis(5);
 
 pub struct Tree {
     scanner: Scanner,
-    scopes: Scopes<Addr<Watcher>>,
+    distribution: Distribution,
     hints: Arc<Hints>,
     // Requests stay here until they are answered, so that a panic loses none.
-    arming: Vec<Arm>,
-    settling: Vec<Settle>,
-    released: Vec<RelPath>,
+    arming: VecDeque<Arming>,
+    settling: Vec<(u64, Settled)>,
+    released: BTreeSet<RelPath>,
     reports: PollSemaphore,
     poll_interval: Duration,
     next_poll: Instant,
@@ -49,28 +53,12 @@ pub struct Tree {
     supervisor: Supervisor,
 }
 
-#[derive(Message)]
-#[rtype("()")]
-pub struct Arm {
-    pub id: u64,
-    pub scope: Arc<Scope>,
-    pub watcher: Addr<Watcher>,
-    pub armed: oneshot::Sender<Result<(), WatchError>>,
-}
-
-/// Asks for every change made so far to be reported, and then for a `Settled`.
-#[derive(Message)]
-#[rtype("()")]
-pub struct Settle {
-    pub watcher: Addr<Watcher>,
-    pub answer: Settled,
-}
-
-#[derive(Message)]
-#[rtype("()")]
-pub struct Release {
-    pub id: u64,
-    pub base: RelPath,
+/// A scope whose folders are being opened, and the watchers that wait for it.
+struct Arming {
+    scope: Arc<Scope>,
+    account: u64,
+    extension: Option<Extension>,
+    waiting: Vec<oneshot::Sender<Result<(), WatchError>>>,
 }
 
 impl Tree {
@@ -78,11 +66,11 @@ impl Tree {
         let coverage = Coverage::new(root.clone(), polling, hints.clone(), supervisor.clone());
         Self {
             scanner: Scanner::new(root, coverage),
-            scopes: Scopes::default(),
+            distribution: Distribution::default(),
             hints,
-            arming: Vec::new(),
+            arming: VecDeque::new(),
             settling: Vec::new(),
-            released: Vec::new(),
+            released: BTreeSet::new(),
             reports: PollSemaphore::new(Arc::new(Semaphore::new(REPORTS_IN_FLIGHT))),
             poll_interval: if let Polling::Every(interval) = polling { interval } else { AUTO_POLL_INTERVAL },
             next_poll: Instant::now(),
@@ -95,8 +83,8 @@ impl Tree {
 
     /// Finds what changed. True if nothing that happened before the call is left unseen.
     fn scan(&mut self) -> bool {
-        let needed = |folder: &RelPath| self.scopes.any_enters(folder);
-        for base in self.released.drain(..) {
+        let needed = |folder: &RelPath| self.distribution.any_enters(folder);
+        while let Some(base) = self.released.pop_first() {
             self.scanner.shrink(&base, &needed);
         }
         if !self.settling.is_empty() {
@@ -113,7 +101,7 @@ impl Tree {
         if started < due {
             return false;
         }
-        self.scanner.poll(&|folder| self.scopes.any_enters(folder));
+        self.scanner.poll(&|folder| self.distribution.any_enters(folder));
         self.supervisor.metrics().rescans.inc();
         self.rested_at = Instant::now() + started.elapsed() * REST_FACTOR;
         self.next_poll = self.rested_at.max(started + self.poll_interval);
@@ -125,31 +113,50 @@ impl Tree {
         (!self.scanner.coverage.polled().is_empty()).then_some(due)
     }
 
-    fn report(&mut self, permit: OwnedSemaphorePermit) {
-        if self.scanner.has_changes() {
+    fn report(&mut self) {
+        let has_changes = self.scanner.has_changes();
+        if has_changes {
             self.supervisor.fault_point(Kind::Tree);
         }
-        let changes = self.scanner.take_changes();
-        let permit = Arc::new(permit);
-        self.scopes.distribute(&changes, |watcher, view| {
-            watcher.do_send(Changed { changes: view.clone(), _in_flight: permit.clone() });
+        self.distribution.report(|| {
+            let changes = self.scanner.take_changes();
+            if has_changes {
+                self.supervisor.fault_point(Kind::Distribution);
+            }
+            changes
         });
     }
 
-    fn arm(&mut self) {
-        while let Some(arm) = self.arming.last() {
-            self.scanner.coverage.gap = None;
-            let extended = match self.scopes.contains(&arm.scope) {
-                true => Ok(()),
-                false => self.scanner.extend(&arm.scope).map_err(WatchError::Root),
-            };
-            let gap = self.scanner.coverage.gap.take().map(WatchError::Unwatchable);
-            self.scanner.coverage.publish_gauges();
-            let Some(Arm { id, scope, watcher, armed }) = self.arming.pop() else { break };
-            self.scopes.insert(&scope, id, watcher);
-            // After a refusal the watcher stops, and releases what was opened for it.
-            let _ = armed.send(gap.map_or(extended, Err));
+    /// From here on the scope's folders count as needed, so hints keep those that are open current.
+    fn begin_arming(&mut self, Arm { id, account, scope, watcher, armed }: Arm) {
+        let (scope, is_new) = self.distribution.insert(&scope, id, account, watcher);
+        match self.arming.iter_mut().find(|arming| Arc::ptr_eq(&arming.scope, &scope)) {
+            Some(arming) => arming.waiting.push(armed),
+            None if is_new => {
+                self.arming.push_back(Arming { scope, account, extension: None, waiting: vec![armed] })
+            }
+            None => drop(armed.send(Ok(()))),
         }
+    }
+
+    /// Takes one step for the first scope in line. The next turn is another account's.
+    fn arm(&mut self) {
+        let Some(Arming { scope, account, extension, .. }) = self.arming.front_mut() else { return };
+        self.scanner.coverage.gap = None;
+        let extension = extension.get_or_insert_with(|| self.scanner.plan(scope));
+        let (advanced, served) = (self.scanner.advance(extension, scope), *account);
+        let gap = self.scanner.coverage.gap.take();
+        self.scanner.coverage.publish_gauges();
+        let outcome = || match (&gap, &advanced) {
+            (Some(gap), _) => Err(WatchError::Unwatchable(gap.clone())),
+            (_, Err(cause)) => Err(WatchError::Root(std::io::Error::new(cause.kind(), cause.to_string()))),
+            _ => Ok(()),
+        };
+        let is_over = outcome().is_err() || matches!(advanced, Ok(true));
+        // After a refusal the watchers stop, and release what was opened for them.
+        let waiting = self.arming.pop_front_if(|_| is_over).into_iter().flat_map(|arming| arming.waiting);
+        waiting.for_each(|armed| drop(armed.send(outcome())));
+        self.arming.make_contiguous().sort_by_key(|arming| arming.account == served);
     }
 }
 
@@ -163,6 +170,7 @@ impl Actor for Tree {
 
 impl Supervised for Tree {
     fn restarting(&mut self, _: &mut Context<Self>) {
+        self.distribution.recover();
         self.hints.overflow();
     }
 }
@@ -172,12 +180,13 @@ impl Pumped for Tree {
         self.hints.wake_on_next(task.waker());
         let Poll::Ready(Some(permit)) = self.reports.poll_acquire(task) else { return };
         let is_current = self.scan();
-        self.report(permit);
+        self.report();
         if is_current {
-            self.settling.drain(..).for_each(|settle| settle.watcher.do_send(settle.answer));
+            self.settling.drain(..).for_each(|(watcher, settled)| self.distribution.settle(watcher, settled));
         }
+        self.distribution.work(Instant::now() + FILTERING_A_TURN, &Arc::new(permit));
         self.arm();
-        if self.scopes.is_empty() {
+        if self.distribution.is_empty() {
             return;
         }
         let now = Instant::now();
@@ -185,35 +194,24 @@ impl Pumped for Tree {
             self.root_check = now + ROOT_CHECK_INTERVAL;
         }
         let wake_at = self.poll_due().map_or(self.root_check, |due| due.min(self.root_check));
-        if self.alarm.is_due(wake_at, task) {
+        if self.distribution.has_backlog() || !self.arming.is_empty() || self.alarm.is_due(wake_at, task) {
             task.waker().wake_by_ref();
         }
     }
 }
 
-impl Handler<Arm> for Tree {
+impl Handler<ToTree> for Tree {
     type Result = ();
 
-    fn handle(&mut self, arm: Arm, _: &mut Context<Self>) {
-        self.arming.push(arm);
-    }
-}
-
-impl Handler<Settle> for Tree {
-    type Result = ();
-
-    fn handle(&mut self, settle: Settle, _: &mut Context<Self>) {
-        self.settling.push(settle);
-    }
-}
-
-impl Handler<Release> for Tree {
-    type Result = ();
-
-    fn handle(&mut self, Release { id, base }: Release, _: &mut Context<Self>) {
-        let was_arming = self.arming.extract_if(.., |arm| arm.id == id).count() > 0;
-        if self.scopes.remove(&base, id) || was_arming {
-            self.released.push(base);
+    fn handle(&mut self, message: ToTree, _: &mut Context<Self>) {
+        match message {
+            ToTree::Arm(arm) => self.begin_arming(arm),
+            ToTree::Settle(watcher, settled) => self.settling.push((watcher, settled)),
+            ToTree::Release(watcher) => {
+                let Some(scope) = self.distribution.remove(watcher) else { return };
+                self.arming.retain(|arming| !Arc::ptr_eq(&arming.scope, &scope));
+                self.released.insert(scope.base.clone());
+            }
         }
     }
 }

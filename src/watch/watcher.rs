@@ -6,27 +6,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message};
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler};
 
 use super::{
-    Change, Directory, Seat,
-    tree::{Release, Settle, Tree},
+    Seat,
+    handles::Listed,
+    messages::{Settled, ToTree, ToWatcher},
+    tree::Tree,
 };
-use crate::{
-    metrics::Counted,
-    roots::RelPath,
-    supervise::{Kind, Supervisor},
-};
+use crate::supervise::{Kind, Supervisor};
 
 const UNSUBSCRIBED_LIFETIME: Duration = Duration::from_secs(30);
 
 pub struct Watcher {
     pub(super) id: u64,
-    pub(super) base: RelPath,
     pub(super) tree: Addr<Tree>,
-    /// Where it is listed, unless it is the server's own.
-    pub(super) listing: Option<(Directory, Arc<str>, Counted)>,
+    /// Its place among the channels, unless it is the server's own.
+    pub(super) listed: Option<Listed>,
     pub(super) members: HashMap<u64, Member>,
     pub(super) supervisor: Supervisor,
 }
@@ -37,59 +33,11 @@ pub struct Member {
     is_current: bool,
 }
 
-/// Whether a message was done with. Dropped unsent, it means that the watch is gone.
-pub type Done = oneshot::Sender<()>;
-
-#[derive(Message)]
-#[rtype("()")]
-pub struct Join {
-    pub member: u64,
-    pub seat: Arc<Seat>,
-    pub done: Done,
-}
-
-/// Asks for every change made so far to be in the seats.
-#[derive(Message)]
-#[rtype("()")]
-pub struct CatchUp(pub Done);
-
-#[derive(Message)]
-#[rtype("()")]
-pub struct Settled {
-    joining: Option<u64>,
-    done: Done,
-}
-
-#[derive(Message)]
-#[rtype("()")]
-pub struct Leave(pub u64);
-
-/// The watch is armed, and from now on waits a limited time for a subscriber.
-#[derive(Message)]
-#[rtype("()")]
-pub struct Offered;
-
-/// Its creator no longer keeps it, which ends it if it has no subscriber.
-#[derive(Message)]
-#[rtype("()")]
-pub struct Abandoned;
-
-#[derive(Message)]
-#[rtype("()")]
-pub struct Changed {
-    pub changes: Arc<[Change]>,
-    pub _in_flight: Arc<OwnedSemaphorePermit>,
-}
-
 impl Watcher {
     fn stop_if_unused(&mut self, ctx: &mut Context<Self>) {
         if self.members.is_empty() {
             ctx.stop();
         }
-    }
-
-    fn settle(&self, joining: Option<u64>, done: Done, ctx: &mut Context<Self>) {
-        self.tree.do_send(Settle { watcher: ctx.address(), answer: Settled { joining, done } });
     }
 }
 
@@ -99,76 +47,50 @@ impl Actor for Watcher {
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        if let Some((directory, channel, _)) = &self.listing {
-            directory.lock().remove(channel);
-        }
-        self.tree.do_send(Release { id: self.id, base: self.base.clone() });
-        // Members are left only after a panic.
+        self.listed = None;
+        self.tree.do_send(ToTree::Release(self.id));
+        // Members are left only after a failure.
         self.members.values().for_each(|member| member.seat.fail());
     }
 }
 
-impl Handler<Join> for Watcher {
+impl Handler<ToWatcher> for Watcher {
     type Result = ();
 
-    fn handle(&mut self, Join { member, seat, done }: Join, ctx: &mut Context<Self>) {
-        self.members.insert(member, Member { seat, is_current: false });
-        self.settle(Some(member), done, ctx);
-    }
-}
-
-impl Handler<CatchUp> for Watcher {
-    type Result = ();
-
-    fn handle(&mut self, CatchUp(done): CatchUp, ctx: &mut Context<Self>) {
-        self.settle(None, done, ctx);
-    }
-}
-
-impl Handler<Settled> for Watcher {
-    type Result = ();
-
-    fn handle(&mut self, Settled { joining, done }: Settled, _: &mut Context<Self>) {
-        if let Some(member) = joining.and_then(|id| self.members.get_mut(&id)) {
-            member.is_current = true;
-        }
-        let _ = done.send(());
-    }
-}
-
-impl Handler<Leave> for Watcher {
-    type Result = ();
-
-    fn handle(&mut self, Leave(member): Leave, ctx: &mut Context<Self>) {
-        self.members.remove(&member);
-        self.stop_if_unused(ctx);
-    }
-}
-
-impl Handler<Offered> for Watcher {
-    type Result = ();
-
-    fn handle(&mut self, _: Offered, ctx: &mut Context<Self>) {
-        ctx.run_later(UNSUBSCRIBED_LIFETIME, Self::stop_if_unused);
-    }
-}
-
-impl Handler<Abandoned> for Watcher {
-    type Result = ();
-
-    fn handle(&mut self, _: Abandoned, ctx: &mut Context<Self>) {
-        self.stop_if_unused(ctx);
-    }
-}
-
-impl Handler<Changed> for Watcher {
-    type Result = ();
-
-    fn handle(&mut self, report: Changed, _: &mut Context<Self>) {
-        self.supervisor.fault_point(Kind::Watcher);
-        let now = Instant::now();
-        for member in self.members.values().filter(|member| member.is_current) {
-            member.seat.push(&report.changes, now);
+    fn handle(&mut self, message: ToWatcher, ctx: &mut Context<Self>) {
+        match message {
+            ToWatcher::Changed { view, .. } => {
+                self.supervisor.fault_point(Kind::Watcher);
+                let now = Instant::now();
+                self.members
+                    .values()
+                    .filter(|member| member.is_current)
+                    .for_each(|member| member.seat.push(&view, now));
+            }
+            ToWatcher::Settled(Settled { joining, done }) => {
+                if let Some(member) = joining.and_then(|id| self.members.get_mut(&id)) {
+                    member.is_current = true;
+                }
+                let _ = done.send(());
+            }
+            ToWatcher::Failed => {
+                // At once: the next message may be the one that says that they have caught up.
+                self.members.drain().for_each(|(_, member)| member.seat.fail());
+                ctx.terminate();
+            }
+            ToWatcher::Join { member, seat, done } => {
+                self.members.insert(member, Member { seat, is_current: false });
+                self.tree.do_send(ToTree::Settle(self.id, Settled { joining: Some(member), done }));
+            }
+            ToWatcher::CatchUp(done) => {
+                self.tree.do_send(ToTree::Settle(self.id, Settled { joining: None, done }))
+            }
+            ToWatcher::Leave(member) => {
+                self.members.remove(&member);
+                self.stop_if_unused(ctx);
+            }
+            ToWatcher::Offered => drop(ctx.run_later(UNSUBSCRIBED_LIFETIME, Self::stop_if_unused)),
+            ToWatcher::Abandoned => self.stop_if_unused(ctx),
         }
     }
 }

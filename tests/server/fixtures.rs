@@ -190,10 +190,9 @@ async fn play(Fixture { fixture, steps }: Fixture) {
 }
 
 #[tokio::test]
+#[ignore = "needs the fixtures' folder in TESSERON_FIXTURES"]
 async fn every_conformance_fixture_passes() {
-    let Some(folder) = std::env::var_os("TESSERON_FIXTURES") else {
-        return eprintln!("not run: TESSERON_FIXTURES is not set");
-    };
+    let folder = std::env::var_os("TESSERON_FIXTURES").expect("TESSERON_FIXTURES names a folder");
     let files = mirror::on_disk(folder.as_ref());
     let fixtures: Vec<_> = files
         .iter()

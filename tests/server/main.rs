@@ -9,13 +9,16 @@ mod confinement;
 mod endpoint;
 mod file_resources;
 mod fixtures;
+mod flow;
 mod interleaving;
+mod library;
 mod limits;
 mod mcp;
 #[cfg(debug_assertions)]
 mod panics;
 mod publishing;
 mod reconnect;
+mod release_0_1;
 mod replicas;
 mod resources;
 mod reverse;

@@ -100,3 +100,29 @@ async fn an_actor_that_keeps_failing_makes_the_server_unready_until_it_is_calm()
     assert_eq!((server.get("/healthz").await.status, server.metric("actor_restarts_total").await), (200, 6));
     until("readiness", async || server.get("/readyz").await.status == 200).await;
 }
+
+#[tokio::test]
+async fn a_panic_while_changes_are_handed_out_fails_the_watch_and_not_in_silence() {
+    let server = Server::start(&[]).await;
+    let mut victim = server.mirror(json!({})).await;
+    server.cause("panic/distribution/1").await;
+    server.sh("mkdir lost");
+    assert_eq!(victim.agent.close_code().await, 1011);
+    let mut mirror = server.mirror(json!({})).await;
+    server.sh("touch lost/f");
+    assert_eq!(mirror.changes().await, ["A lost/f"]);
+    assert_one_restart(&server).await;
+}
+
+#[tokio::test]
+async fn a_store_that_panics_after_a_commit_still_delivers_it_and_goes_on() {
+    let server = Server::start(&["--data", "data"]).await;
+    server.put("r", "0").await;
+    let mut agent = server.follower("r").await;
+    server.cause("panic/store/1").await;
+    server.put("r", "1").await.is_refusal(503, "may have stored");
+    assert_eq!(agent.update().await, 1);
+    assert_eq!(server.put("r", "2").await.status, 204);
+    assert_eq!(agent.update().await, 2);
+    assert_one_restart(&server).await;
+}

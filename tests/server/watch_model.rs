@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 
 use crate::support::{
     mirror::{mark, on_disk},
-    operations::operate,
+    operations::operate_noting,
     *,
 };
 
@@ -70,13 +70,15 @@ async fn run(seed: u64) {
             (server.root.clone(), server.outside.clone(), tokio::sync::watch::channel(None::<PathBuf>));
         // On another thread, so that the mirrors read each file when they are told of it.
         let operating = tokio::task::spawn_blocking(move || {
+            let mut displaced = Vec::new();
             for _ in 0..count {
-                let _ = operate(&mut forked, &root, &outside);
+                let _ = operate_noting(&mut forked, &root, &outside, &mut displaced);
                 if forked.u8(..8) == 0 {
                     std::thread::sleep(std::time::Duration::from_micros(forked.u64(..500)));
                 }
             }
             marked.send_modify(|marker| *marker = Some(mark(&root)));
+            displaced
         });
         let rescanning = async {
             if random.u8(..4) == 0 {
@@ -92,15 +94,18 @@ async fn run(seed: u64) {
             {
             }
         }));
-        tokio::join!(operating, rescanning, following).0.unwrap();
-        for Filtered { mirror, passes } in &watchers {
+        let displaced = tokio::join!(operating, rescanning, following).0.unwrap();
+        for Filtered { mirror, passes } in &mut watchers {
             let mut disk = on_disk(&server.root);
             disk.retain(|path, _| passes(path));
-            // A poll cannot see what came and went between two scans, but the mirror may have read
-            // just then: a file where there is a folder again, or nothing where the folder is back.
-            for (path, content) in disk.iter_mut().filter(|_| is_polled) {
-                let read = mirror.replica.files.get(path).filter(|read| read.is_some() != content.is_some());
-                read.inspect(|read| content.clone_from(read));
+            // A poll cannot see a folder that left and was back between two scans, but the mirror may
+            // have read at or below it just then: a file in its place, or nothing.
+            let was_displaced =
+                |path: &Path| displaced.iter().any(|folder| server.root.join(path).starts_with(folder));
+            for (path, content) in disk.iter().filter(|(path, _)| is_polled && was_displaced(path)) {
+                let read =
+                    mirror.replica.files.get_mut(path).filter(|read| read.is_some() != content.is_some());
+                read.into_iter().for_each(|read| read.clone_from(content));
             }
             assert_eq!(mirror.replica.files, disk, "seed {seed}");
         }

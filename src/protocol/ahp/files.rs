@@ -1,27 +1,55 @@
 //! The `resource*` commands, all of which only read.
 
+use std::sync::Arc;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{NOT_FOUND, PERMISSION_DENIED, ROOT_CHANNEL};
+use super::wire::{NOT_FOUND, PERMISSION_DENIED, ROOT_CHANNEL};
 use crate::{
+    access::Principal,
     failure::{ActionError, code},
     json::Json,
     limits::OUTBOUND_MESSAGE_BYTES,
-    protocol::{Conversation, conversation::Handled, rpc::Id},
-    roots::{AccessError, Follow, Located, Roots, files::file_type, uri},
+    protocol::family::{Call, Family, Handled, InFlight, Method},
+    roots::{AccessError, FileStamp, Follow, Located, Roots, files::file_type, uri},
 };
 
-/// The params of all four commands. Each takes the fields that it knows.
+/// So that one session cannot keep all the blocking threads to itself.
+const DISK_REQUESTS_AT_ONCE: usize = 2;
+
+pub struct FileMethods {
+    roots: Arc<Roots>,
+    /// Made with the first request.
+    turns: Option<Arc<Semaphore>>,
+    in_flight: InFlight<Self>,
+}
+
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Request {
+struct Read {
     uri: String,
     encoding: Option<Encoding>,
+}
+
+#[derive(Deserialize)]
+struct List {
+    uri: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Resolve {
+    uri: String,
     follow_symlinks: Option<bool>,
-    pub write: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct RequestAccess {
+    uri: String,
+    write: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -40,31 +68,74 @@ enum Kind {
     Symlink,
 }
 
-type Command = fn(&Roots, &Request) -> Result<Json, AccessError>;
+impl Family for FileMethods {
+    const METHODS: &'static [Method<Self>] = &[
+        Method::request("resourceRead", |this, call| {
+            let Read { uri, encoding } = call.params()?;
+            this.on_disk(call, uri, Follow::Link, move |file, _| read(&file.existing()?, encoding))
+        }),
+        Method::request("resourceList", |this, call| {
+            let List { uri } = call.params()?;
+            this.on_disk(call, uri, Follow::Link, |folder, uri| list(&folder.existing()?, uri))
+        }),
+        Method::request("resourceResolve", |this, call| {
+            let Resolve { uri, follow_symlinks } = call.params()?;
+            let follow = if follow_symlinks == Some(false) { Follow::NoLink } else { Follow::Link };
+            this.on_disk(call, uri, follow, move |found, uri| resolve(&found.existing()?, uri, follow))
+        }),
+        Method::request("resourceRequest", |this, call| match call.params()? {
+            RequestAccess { write: Some(true), .. } => Err(read_only()),
+            RequestAccess { uri, .. } => {
+                this.on_disk(call, uri, Follow::Link, |_, _| Ok(Json::of_message(&Done {})))
+            }
+        }),
+        Method::request("resourceWrite", |_, _| Err(read_only())),
+        Method::request("resourceCopy", |_, _| Err(read_only())),
+        Method::request("resourceMove", |_, _| Err(read_only())),
+        Method::request("resourceDelete", |_, _| Err(read_only())),
+        Method::request("resourceMkdir", |_, _| Err(read_only())),
+    ];
 
-impl Conversation {
-    pub(super) fn on_disk(&mut self, id: &Id, request: Request, command: Command) -> Handled {
-        let (id, roots, turns) = (id.clone(), self.services.roots.clone(), self.ahp().disk_turns.clone());
-        let work = async move {
-            let _turn = turns.acquire().await;
-            let run = move || command(&roots, &request).map_err(|cause| refusal(cause, &request.uri, &roots));
-            AbortOnDropHandle::new(tokio::task::spawn_blocking(run))
-                .await
-                .unwrap_or_else(|_| Err(ActionError::internal()))
+    fn in_flight(&mut self) -> &mut InFlight<Self> {
+        &mut self.in_flight
+    }
+}
+
+#[derive(Serialize)]
+struct Done {}
+
+impl FileMethods {
+    pub fn new(roots: &Arc<Roots>) -> Self {
+        Self { roots: roots.clone(), turns: None, in_flight: InFlight::default() }
+    }
+
+    fn on_disk(
+        &mut self,
+        call: &Call<'_>,
+        uri: String,
+        follow: Follow,
+        command: impl FnOnce(Located, &str) -> Result<Json, AccessError> + Send + 'static,
+    ) -> Handled {
+        let (reply, roots, principal) = (call.reply(), self.roots.clone(), call.peer.principal.clone());
+        let turns = self.turns.get_or_insert_with(|| Arc::new(Semaphore::new(DISK_REQUESTS_AT_ONCE))).clone();
+        let run = move || {
+            let done = roots.locate(&principal, &uri, follow).and_then(|found| command(found, &uri));
+            done.map_err(|cause| refusal(cause, &uri, &roots, &principal))
         };
-        self.after(work, move |this, outcome| match outcome {
-            Ok(result) => this.peer.reply_around(&id, "", &result, ""),
-            Err(refusal) => this.peer.refuse(&id, &refusal),
+        self.in_flight.run(async move {
+            let _turn = turns.acquire().await;
+            let outcome = AbortOnDropHandle::new(tokio::task::spawn_blocking(run)).await;
+            reply.outcome("", outcome.unwrap_or_else(|_| Err(ActionError::internal())), "");
         });
         Ok(())
     }
 }
 
-pub fn read_only() -> ActionError {
+fn read_only() -> ActionError {
     ActionError::coded(PERMISSION_DENIED, "Permission denied: the roots are read-only")
 }
 
-pub fn refusal(cause: AccessError, uri: &str, roots: &Roots) -> ActionError {
+pub fn refusal(cause: AccessError, uri: &str, roots: &Roots, principal: &Principal) -> ActionError {
     #[derive(Serialize)]
     struct Data<'a> {
         request: Access<'a>,
@@ -77,7 +148,7 @@ pub fn refusal(cause: AccessError, uri: &str, roots: &Roots) -> ActionError {
     }
     match cause {
         AccessError::Outside => {
-            let roots = roots.uris().collect::<Vec<_>>().join(", ");
+            let roots = roots.uris(principal).join(", ");
             ActionError::coded(PERMISSION_DENIED, format!("Permission denied: {uri} is {cause} ({roots})"))
                 .data(Data { request: Access { channel: ROOT_CHANNEL, uri, read: true } })
         }
@@ -96,7 +167,7 @@ fn content_type(file: &Located) -> Option<&'static str> {
     mime_guess::from_path(file.root.absolute(&file.path)).first_raw()
 }
 
-pub fn read(roots: &Roots, request: &Request) -> Result<Json, AccessError> {
+fn read(file: &Located, encoding: Option<Encoding>) -> Result<Json, AccessError> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Content<'a> {
@@ -105,12 +176,11 @@ pub fn read(roots: &Roots, request: &Request) -> Result<Json, AccessError> {
         #[serde(skip_serializing_if = "Option::is_none")]
         content_type: Option<&'a str>,
     }
-    let file = roots.locate(&request.uri, Follow::Link)?.existing()?;
     let bytes = file.read(OUTBOUND_MESSAGE_BYTES)?;
     let content = |data: &str, encoding| {
-        Json::of_message(&Content { data, encoding, content_type: content_type(&file) })
+        Json::of_message(&Content { data, encoding, content_type: content_type(file) })
     };
-    match str::from_utf8(&bytes).ok().filter(|_| request.encoding != Some(Encoding::Base64)) {
+    match str::from_utf8(&bytes).ok().filter(|_| encoding != Some(Encoding::Base64)) {
         // Control characters grow sixfold, so the size is known before the memory is spent.
         Some(_) if bytes.iter().map(|&byte| escaped_length(byte)).sum::<usize>() > OUTBOUND_MESSAGE_BYTES => {
             Err(AccessError::TooLarge)
@@ -128,7 +198,7 @@ fn escaped_length(byte: u8) -> usize {
     }
 }
 
-pub fn list(roots: &Roots, request: &Request) -> Result<Json, AccessError> {
+fn list(folder: &Located, uri: &str) -> Result<Json, AccessError> {
     #[derive(Serialize)]
     struct Listing {
         entries: Vec<Entry>,
@@ -141,52 +211,41 @@ pub fn list(roots: &Roots, request: &Request) -> Result<Json, AccessError> {
         #[serde(skip_serializing_if = "Option::is_none")]
         uri: Option<String>,
     }
-    let entries =
-        roots.locate(&request.uri, Follow::Link)?.existing()?.list()?.into_iter().map(|entry| Entry {
-            name: String::from_utf8_lossy(&entry.name).into_owned(),
-            r#type: if entry.is_folder { Kind::Directory } else { Kind::File },
-            uri: str::from_utf8(&entry.name).is_err().then(|| uri::join(&request.uri, &entry.name)),
-        });
+    let entries = folder.list()?.into_iter().map(|entry| Entry {
+        name: String::from_utf8_lossy(&entry.name).into_owned(),
+        r#type: if entry.is_folder { Kind::Directory } else { Kind::File },
+        uri: str::from_utf8(&entry.name).is_err().then(|| uri::join(uri, &entry.name)),
+    });
     Ok(Json::of_message(&Listing { entries: entries.collect() }))
 }
 
-pub fn resolve(roots: &Roots, request: &Request) -> Result<Json, AccessError> {
+fn resolve(found: &Located, uri: &str, follow: Follow) -> Result<Json, AccessError> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Resolved {
         uri: String,
         r#type: Kind,
         #[serde(skip_serializing_if = "Option::is_none")]
-        size: Option<i64>,
+        size: Option<u64>,
         #[serde(skip_serializing_if = "Option::is_none")]
         mtime: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         content_type: Option<&'static str>,
         etag: String,
     }
-    let follow = if request.follow_symlinks == Some(false) { Follow::NoLink } else { Follow::Link };
-    let found = roots.locate(&request.uri, follow)?.existing()?;
     let stat = found.stat()?;
-    let kind = file_type(&stat);
+    let (kind, stamp) = (file_type(&stat), FileStamp::of(&stat));
     let is_elsewhere = found.through_link && follow == Follow::Link;
     Ok(Json::of_message(&Resolved {
-        uri: if is_elsewhere { uri::join(&found.root.uri(), &found.path) } else { request.uri.clone() },
+        uri: if is_elsewhere { uri::join(&found.root.uri(), &found.path) } else { uri.into() },
         r#type: match kind {
             FileType::Directory => Kind::Directory,
             FileType::Symlink => Kind::Symlink,
             _ => Kind::File,
         },
-        size: (!kind.is_dir()).then_some(stat.st_size),
-        mtime: jiff::Timestamp::new(stat.st_mtime, stat.st_mtime_nsec as i32)
-            .ok()
-            .map(|time| format!("{time:.3}")),
-        content_type: content_type(&found).filter(|_| kind.is_file()),
-        etag: format!("{:x}-{:x}-{:x}.{:x}", stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec),
+        size: (!kind.is_dir()).then_some(stamp.size),
+        mtime: stamp.modified().map(|time| format!("{time:.3}")),
+        content_type: content_type(found).filter(|_| kind.is_file()),
+        etag: stamp.etag(),
     }))
-}
-
-pub fn request(roots: &Roots, request: &Request) -> Result<Json, AccessError> {
-    #[derive(Serialize)]
-    struct Granted {}
-    roots.locate(&request.uri, Follow::Link).map(|_| Json::of_message(&Granted {}))
 }

@@ -2,10 +2,16 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::actions::Envelope;
-use crate::limits::MIB;
+use crate::{json::Json, limits::MIB};
 
 const KEPT_BYTES: usize = 4 * MIB;
+
+#[derive(Clone)]
+pub struct Envelope {
+    pub channel: Arc<str>,
+    pub server_seq: u64,
+    pub json: Json,
+}
 
 pub struct ReplayLog {
     sent: VecDeque<Envelope>,

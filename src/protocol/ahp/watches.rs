@@ -1,52 +1,72 @@
 //! Creating a watch, and subscribing to a channel.
 
-use std::{sync::Arc, time::Duration};
-
-use futures_util::future::{Either, join_all, ready};
-use serde::{Deserialize, Serialize};
-
-use super::{Items, NOT_FOUND, ROOT_CHANNEL, actions::ActionSink, files};
-use crate::{
-    failure::{ActionError, code},
-    limits::{SESSION_PATTERN_BYTES, SESSION_WATCHES, WATCH_URI_BYTES},
-    protocol::{Conversation, conversation::Handled, rpc::Id},
-    watch::{DEFAULT_MAX_LATENCY, Descriptor, Membership, Subscribed, WatchError},
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
 };
 
+use futures_util::{
+    FutureExt,
+    future::{Either, join_all, ready},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Shared,
+    envelopes::EnvelopeSink,
+    files,
+    known_clients::Parked,
+    replay::ReplayLog,
+    wire::{Channel, CreateWatch, Items, NOT_FOUND, ROOT_CHANNEL, wrapped},
+};
+use crate::{
+    failure::{ActionError, code},
+    json::Json,
+    limits::{MIB, SESSION_PATTERN_BYTES, SESSION_WATCHES, WATCH_URI_BYTES},
+    protocol::{
+        family::{Call, Family, Handled, InFlight, Method},
+        peer::{Peer, Reply},
+    },
+    watch::{Account, Claim, DEFAULT_MAX_LATENCY, Descriptor, Membership, Subscribed, WatchError},
+};
+
+/// A replay takes no more batches beyond this size. The rest follow it as ordinary actions.
+const REPLAY_BYTES: usize = 8 * MIB;
+
+pub struct WatchMethods {
+    shared: Arc<Shared>,
+    peer: Rc<Peer>,
+    /// Made with the first watch or subscription.
+    account: Option<Account>,
+    /// Present only with a reconnect grace.
+    log: Rc<RefCell<Option<ReplayLog>>>,
+    created: HashMap<Arc<str>, Created>,
+    slots: HashMap<Arc<str>, Slot>,
+    in_flight: InFlight<Self>,
+}
+
+/// A watch that this session made.
+struct Created {
+    /// `None` while it is being armed.
+    claim: Option<Claim>,
+    pattern_bytes: usize,
+}
+
 /// A session's subscription to a watch.
-pub struct Slot {
-    pub membership: Membership,
-    pub max_latency: Duration,
+struct Slot {
+    membership: Membership,
+    max_latency: Duration,
     /// Started once the client has its snapshot. Until then changes wait in the seat.
-    pub sending: Option<Subscribed<ActionSink>>,
+    sending: Option<Subscribed<EnvelopeSink>>,
     /// Whether the client has been sent a snapshot, on this connection or an earlier one.
-    pub is_answered: bool,
-}
-
-impl Slot {
-    pub fn vacate(self) -> Option<(Membership, Duration)> {
-        self.is_answered.then_some((self.membership, self.max_latency))
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct CreateParams {
-    pub channel: Option<String>,
-    pub uri: String,
-    pub recursive: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub includes: Option<Items<Vec<String>>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub excludes: Option<Items<Vec<String>>>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Channel {
-    pub channel: Arc<str>,
+    is_answered: bool,
 }
 
 #[derive(Deserialize)]
-pub struct SubscribeParams {
+struct Subscribe {
     channel: Arc<str>,
     delivery: Option<Delivery>,
 }
@@ -81,17 +101,54 @@ enum ChannelState {
     },
 }
 
+impl ChannelState {
+    fn of(watch: &Descriptor) -> Self {
+        let (includes, excludes) = (wrapped(watch.includes.clone()), wrapped(watch.excludes.clone()));
+        Self::Watch { root: watch.uri.clone(), recursive: watch.recursive, includes, excludes }
+    }
+}
+
 #[derive(Serialize)]
 struct SubscribeResult {
     snapshot: Snapshot,
+}
+
+pub struct Joined {
+    channel: Arc<str>,
+    /// `None` if the watch was gone.
+    state: Option<ChannelState>,
 }
 
 fn unknown_channel(channel: &str) -> ActionError {
     ActionError::coded(NOT_FOUND, format!("Unknown channel: {channel}"))
 }
 
-impl Conversation {
-    pub(super) fn create_watch(&mut self, id: &Id, params: CreateParams) -> Handled {
+impl Family for WatchMethods {
+    const METHODS: &'static [Method<Self>] = &[
+        Method::request("createResourceWatch", |this, call| this.create(call, call.params()?)),
+        Method::request("subscribe", |this, call| this.subscribe(call, call.params()?)),
+        Method::either("unsubscribe", |this, call| this.unsubscribe(call, call.params()?)),
+    ];
+
+    fn in_flight(&mut self) -> &mut InFlight<Self> {
+        &mut self.in_flight
+    }
+}
+
+impl WatchMethods {
+    pub fn new(shared: &Arc<Shared>, peer: &Rc<Peer>) -> Self {
+        Self {
+            shared: shared.clone(),
+            peer: peer.clone(),
+            account: None,
+            log: Rc::default(),
+            created: HashMap::new(),
+            slots: HashMap::new(),
+            in_flight: InFlight::default(),
+        }
+    }
+
+    fn create(&mut self, call: &Call<'_>, params: CreateWatch) -> Handled {
         if params.channel.is_some_and(|channel| channel != ROOT_CHANNEL) {
             return Err(ActionError::invalid_params(format!("channel must be {ROOT_CHANNEL}")));
         }
@@ -107,68 +164,80 @@ impl Conversation {
             excludes: params.excludes.map(|list| list.items),
         };
         let channel: Arc<str> = format!("ahp-resource-watch:/{}", uuid::Uuid::new_v4()).into();
-        self.reserve_watch(&channel, &descriptor)?;
-        let (id, watches, own_channel) = (id.clone(), self.services.watches.clone(), channel.clone());
-        self.after(async move { watches.create(own_channel, descriptor).await }, move |this, created| {
+        self.reserve(&channel, &descriptor)?;
+        let (watches, principal) = (self.shared.watches.clone(), self.peer.principal.clone());
+        let (reply, own_channel, account) =
+            (call.reply(), channel.clone(), self.account.get_or_insert_default().clone());
+        let creating =
+            async move { watches.create(&principal, &account, Some(own_channel), descriptor).await };
+        self.in_flight.after(creating, move |this, created| {
             let refusal = match created {
                 Ok(claim) => {
-                    this.ahp().claims.entry(channel.clone()).or_default().0 = Some(claim);
-                    return this.peer.reply(&id, &Channel { channel });
+                    this.created.entry(channel.clone()).and_modify(|created| created.claim = Some(claim));
+                    return reply.ok(&Channel { channel });
                 }
-                Err(WatchError::Access(cause)) => files::refusal(cause, &params.uri, &this.services.roots),
+                Err(WatchError::Access(cause)) => {
+                    files::refusal(cause, &params.uri, &this.shared.roots, &this.peer.principal)
+                }
                 Err(WatchError::Filter(cause)) => ActionError::invalid_params(cause),
                 Err(cause) => {
                     ActionError::coded(code::INTERNAL_ERROR, format!("Cannot watch {}: {cause}", params.uri))
                 }
             };
-            this.ahp().claims.remove(&channel);
-            this.peer.refuse(&id, &refusal);
+            this.created.remove(&channel);
+            reply.refuse(&refusal);
         });
         Ok(())
     }
 
-    fn reserve_watch(&mut self, channel: &Arc<str>, descriptor: &Descriptor) -> Handled {
-        let claims = &mut self.ahp().claims;
-        claims.retain(|_, (claim, _)| claim.as_ref().is_none_or(|claim| claim.0.is_alive()));
-        if claims.len() >= SESSION_WATCHES {
+    fn reserve(&mut self, channel: &Arc<str>, descriptor: &Descriptor) -> Handled {
+        self.created.retain(|_, created| created.claim.as_ref().is_none_or(|claim| claim.0.is_alive()));
+        if self.created.len() >= SESSION_WATCHES {
             return Err(ActionError::invalid_params(format!(
                 "over the limit of {SESSION_WATCHES} watches in a session"
             )));
         }
         let pattern_bytes =
             descriptor.includes.iter().chain(&descriptor.excludes).flatten().map(String::len).sum();
-        if claims.values().map(|(_, bytes)| bytes).sum::<usize>() + pattern_bytes > SESSION_PATTERN_BYTES {
+        let held: usize = self.created.values().map(|created| created.pattern_bytes).sum();
+        if held + pattern_bytes > SESSION_PATTERN_BYTES {
             return Err(ActionError::invalid_params(
                 "includes and excludes are over the limit of 4 MiB in a session",
             ));
         }
-        claims.insert(channel.clone(), (None, pattern_bytes));
+        self.created.insert(channel.clone(), Created { claim: None, pattern_bytes });
         Ok(())
     }
 
-    pub(super) fn subscribe(
-        &mut self,
-        id: &Id,
-        SubscribeParams { channel, delivery }: SubscribeParams,
-    ) -> Handled {
+    fn subscribe(&mut self, call: &Call<'_>, Subscribe { channel, delivery }: Subscribe) -> Handled {
         let max_latency = delivery.and_then(|delivery| delivery.max_latency_ms).map(Duration::from_millis);
-        let (id, joining) = (id.clone(), self.join(&channel, max_latency.unwrap_or(DEFAULT_MAX_LATENCY))?);
-        self.after(joining, move |this, joined| match this.snapshot(joined) {
-            Some(snapshot) => this.peer.reply(&id, &SubscribeResult { snapshot }),
-            None => this.peer.refuse(&id, &unknown_channel(&channel)),
+        let (joining, reply) =
+            (self.join(&channel, max_latency.unwrap_or(DEFAULT_MAX_LATENCY))?, call.reply());
+        self.in_flight.after(joining, move |this, joined| match this.snapshot(joined) {
+            Some(snapshot) => reply.ok(&SubscribeResult { snapshot }),
+            None => reply.refuse(&unknown_channel(&channel)),
         });
         Ok(())
     }
 
-    pub(super) fn unsubscribe(&mut self, id: &Id, Channel { channel }: Channel) -> Handled {
-        let state = self.ahp();
-        state.claims.remove(&channel);
-        if state.slots.remove(&channel).is_some()
-            && let Some(log) = &mut *state.log.borrow_mut()
+    fn unsubscribe(&mut self, call: &Call<'_>, Channel { channel }: Channel) -> Handled {
+        self.created.remove(&channel);
+        if self.remove_slot(&channel)
+            && let Some(log) = &mut *self.log.borrow_mut()
         {
             log.keep_channels(|logged| *logged != channel);
         }
-        self.acknowledge(id)
+        call.acknowledge()
+    }
+
+    fn add_slot(&mut self, membership: Membership, max_latency: Duration, is_answered: bool) {
+        self.peer.count_subscriptions(1);
+        let channel = membership.watch.channel.clone();
+        self.slots.insert(channel, Slot { membership, max_latency, sending: None, is_answered });
+    }
+
+    fn remove_slot(&mut self, channel: &str) -> bool {
+        self.slots.remove(channel).inspect(|_| self.peer.count_subscriptions(-1)).is_some()
     }
 
     /// Takes a seat, unless the session has one. Resolves once the seat misses nothing.
@@ -184,13 +253,16 @@ impl Conversation {
                 state: Some(ChannelState::Root { agents: [] }),
             })));
         }
-        if !self.ahp().slots.contains_key(&channel) {
-            let watch = self.services.watches.find(&channel).ok_or_else(|| unknown_channel(&channel))?;
-            self.check_room_to_subscribe()?;
-            let slot = Slot { membership: watch.join(), max_latency, sending: None, is_answered: false };
-            self.ahp().slots.insert(channel.clone(), slot);
+        if !self.slots.contains_key(&channel) {
+            let watch = self
+                .shared
+                .watches
+                .find(&self.peer.principal, &channel)
+                .ok_or_else(|| unknown_channel(&channel))?;
+            self.peer.check_room_to_subscribe()?;
+            self.add_slot(watch.join(), max_latency, false);
         }
-        let membership = &self.ahp().slots[&channel].membership;
+        let membership = &self.slots[&channel].membership;
         let (joined, descriptor) = (membership.joined(), membership.watch.descriptor.clone());
         Ok(Either::Right(async move {
             Joined { channel, state: joined.await.then(|| ChannelState::of(&descriptor)) }
@@ -198,7 +270,7 @@ impl Conversation {
     }
 
     /// Joins the channels that are alive, each once.
-    pub(super) fn join_all(
+    pub fn join_all(
         &mut self,
         channels: Vec<Arc<str>>,
         max_latency: &dyn Fn(&str) -> Duration,
@@ -209,48 +281,95 @@ impl Conversation {
         join_all(joining)
     }
 
+    pub fn snapshots(&mut self, joined: Vec<Joined>) -> Vec<Snapshot> {
+        joined.into_iter().filter_map(|joined| self.snapshot(joined)).collect()
+    }
+
     /// Lets the channel's actions flow. They come from another actor, and so after a reply that is
     /// written in the same turn as this.
-    pub(super) fn snapshot(&mut self, Joined { channel, state }: Joined) -> Option<Snapshot> {
+    fn snapshot(&mut self, Joined { channel, state }: Joined) -> Option<Snapshot> {
         let Some(state) = state else {
-            self.ahp().slots.remove(&channel);
+            self.remove_slot(&channel);
             return None;
         };
         self.start_sending(&channel);
-        Some(Snapshot { resource: channel, state, from_seq: self.services.clients.server_seq() })
+        Some(Snapshot { resource: channel, state, from_seq: self.shared.clients.server_seq() })
     }
 
-    pub(super) fn start_sending(&mut self, channel: &str) {
-        let (Some(sink), supervisor) = (self.sink(channel), self.services.supervisor.clone()) else { return };
-        if let Some(slot) = self.ahp().slots.get_mut(channel).filter(|slot| slot.sending.is_none()) {
-            slot.sending =
-                Some(Subscribed::start(&slot.membership.seat, sink, slot.max_latency, &supervisor));
+    fn start_sending(&mut self, channel: &str) {
+        let Some(sink) = self.slots.get(channel).map(|slot| self.sink(slot)) else { return };
+        if let Some(slot) = self.slots.get_mut(channel).filter(|slot| slot.sending.is_none()) {
+            slot.sending = Some(Subscribed::start(
+                &slot.membership.seat,
+                sink,
+                slot.max_latency,
+                &self.shared.supervisor,
+            ));
             slot.is_answered = true;
         }
     }
 
-    pub(super) fn sink(&mut self, channel: &str) -> Option<ActionSink> {
-        let (outbox, clients) = (self.peer.outbox.clone(), self.services.clients.clone());
-        let state = self.ahp();
-        Some(ActionSink {
-            watch: state.slots.get(channel)?.membership.watch.clone(),
-            outbox,
-            log: state.log.clone(),
-            clients,
-        })
+    fn sink(&self, slot: &Slot) -> EnvelopeSink {
+        EnvelopeSink {
+            watch: slot.membership.watch.clone(),
+            outbox: self.peer.outbox.clone(),
+            log: self.log.clone(),
+            clients: self.shared.clients.clone(),
+        }
     }
-}
 
-pub struct Joined {
-    channel: Arc<str>,
-    /// `None` if the watch was gone.
-    state: Option<ChannelState>,
-}
+    /// Keeps what is sent after `server_seq`, if there can be replays at all.
+    pub fn start_log(&self, server_seq: u64) {
+        self.log.replace(self.shared.clients.has_grace().then(|| ReplayLog::after(server_seq)));
+    }
 
-impl ChannelState {
-    fn of(watch: &Descriptor) -> Self {
-        let wrapped = |patterns: &Option<Vec<String>>| patterns.clone().map(|items| Items { items });
-        let (includes, excludes) = (wrapped(&watch.includes), wrapped(&watch.excludes));
-        Self::Watch { root: watch.uri.clone(), recursive: watch.recursive, includes, excludes }
+    pub fn park(self) -> Parked {
+        let answered = self.slots.into_values().filter(|slot| slot.is_answered);
+        Parked {
+            log: self.log.take(),
+            seats: answered.map(|slot| (slot.membership, slot.max_latency)).collect(),
+        }
+    }
+
+    /// Takes over the parked seats that are still wanted. Resolves once they have caught up.
+    pub fn resume(
+        &mut self,
+        wanted: &[Arc<str>],
+        Parked { mut log, seats }: Parked,
+    ) -> impl Future<Output = ()> + use<> {
+        let wanted: HashSet<_> = wanted.iter().collect();
+        for (membership, max_latency) in seats {
+            if wanted.contains(&membership.watch.channel) && !membership.seat.has_failed() {
+                self.add_slot(membership, max_latency, true);
+            }
+        }
+        log.iter_mut().for_each(|log| log.keep_channels(|channel| self.slots.contains_key(channel)));
+        self.log.replace(log);
+        join_all(self.slots.values().map(|slot| slot.membership.watch.catch_up())).map(drop)
+    }
+
+    /// Answers a `reconnect` with what was sent after `last_seen`, and what has happened since.
+    pub fn replay(&mut self, reply: Reply, last_seen: u64, mut wanted: Vec<Arc<str>>) {
+        let mut actions = Vec::new();
+        let mut add = |envelope: &Json| {
+            actions.extend_from_slice(if actions.is_empty() { b"" } else { b"," });
+            actions.extend_from_slice(envelope.bytes());
+            actions.len() < REPLAY_BYTES
+        };
+        for envelope in self.log.borrow().iter().flat_map(|log| log.since(last_seen)) {
+            add(&envelope.json);
+        }
+        let mut has_room = true;
+        for slot in self.slots.values() {
+            let sink = self.sink(slot);
+            while has_room && let Some(envelope) = slot.membership.seat.take(|changes| sink.seal(changes)) {
+                has_room = add(&envelope.json);
+            }
+        }
+        Vec::from_iter(self.slots.keys().cloned()).iter().for_each(|channel| self.start_sending(channel));
+        wanted.retain(|channel| &**channel != ROOT_CHANNEL && !self.slots.contains_key(channel));
+        let start =
+            format!(r#"{{"type":"replay","actions":[{}],"missing":"#, String::from_utf8_lossy(&actions));
+        reply.around(&start, &Json::of_message(&wanted), "}");
     }
 }

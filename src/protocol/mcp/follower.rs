@@ -18,14 +18,16 @@ use indexmap::IndexSet;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::name_in;
+use super::uris::name_in;
 use crate::{
-    delivery::{Ending, Listening, Sink, ValueSink},
+    access::Principal,
+    actions,
+    delivery::{Ending, ListChange, Listening, Sink, ValueSink},
     failure::ActionError,
     json::Json,
     limits::SESSION_SUBSCRIPTIONS,
     protocol::{Services, rpc::check_length},
-    resources::Subscribed,
+    resources::{self, Subscribed},
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -52,11 +54,13 @@ impl Notices {
 
 pub struct Follower {
     services: Arc<Services>,
+    principal: Principal,
     arbiter: ArbiterHandle,
     notices: Arc<Notices>,
     /// By URI. `None` while there is no such resource.
     wanted: Mutex<HashMap<Arc<str>, Option<Attachment>>>,
-    _listening: [Listening<Json>; 2],
+    _resource_list: Listening<Arc<ListChange<resources::Descriptor>>>,
+    _tool_list: Listening<Arc<ListChange<actions::Descriptor>>>,
 }
 
 struct Attachment {
@@ -65,15 +69,29 @@ struct Attachment {
 }
 
 impl Follower {
-    pub fn new(services: Arc<Services>, arbiter: ArbiterHandle) -> Self {
+    pub fn new(services: Arc<Services>, principal: Principal, arbiter: ArbiterHandle) -> Self {
         let notices = Arc::<Notices>::default();
-        let poster = |notice: Notice| {
-            let notices = notices.clone();
-            move |_: &Json| notices.post(notice.clone())
+        let poster = |notice: Notice, is_visible: fn(&Principal, &str) -> bool| {
+            let (notices, principal) = (notices.clone(), principal.clone());
+            move |name: &str| {
+                if is_visible(&principal, name) {
+                    notices.post(notice.clone());
+                }
+            }
         };
-        let resources = services.resources.news.list.listen(poster(Notice::ResourceList));
-        let actions = services.actions.list_news.listen(poster(Notice::ToolList));
-        Self { services, arbiter, notices, wanted: Mutex::default(), _listening: [resources, actions] }
+        let (of_resource, of_tool) = (
+            poster(Notice::ResourceList, Principal::may_follow),
+            poster(Notice::ToolList, Principal::may_invoke),
+        );
+        Self {
+            _resource_list: services.resources.changes.list.listen(move |change| of_resource(&change.name)),
+            _tool_list: services.actions.list_changes.listen(move |change| of_tool(&change.name)),
+            services,
+            principal,
+            arbiter,
+            notices,
+            wanted: Mutex::default(),
+        }
     }
 
     pub fn post(&self, notice: Notice) {
@@ -86,7 +104,7 @@ impl Follower {
         {
             let mut wanted = self.wanted.lock();
             if wanted.len() >= SESSION_SUBSCRIPTIONS && !wanted.contains_key(&uri) {
-                return Err(crate::protocol::resources::too_many_subscriptions());
+                return Err(crate::protocol::peer::too_many_subscriptions());
             }
             wanted.entry(uri.clone()).or_default();
         }
@@ -105,14 +123,15 @@ impl Follower {
     }
 
     async fn start_subscription(&self, uri: &Arc<str>) -> Option<Attachment> {
-        let (resources, name) = (self.services.resources.clone(), name_in(uri)?);
-        resources.catalog.get(&name)?;
+        let (resources, principal, name) =
+            (self.services.resources.clone(), self.principal.clone(), name_in(uri)?);
+        resources.find(&principal, &name)?;
         let ((started, subscribed), (ack, acknowledged)) = (oneshot::channel(), oneshot::channel());
         let has_ended = Arc::<AtomicBool>::default();
         let (uri, notices) = (uri.clone(), self.notices.clone());
         let sink =
             NoticeSink { uri, notices, ack: Some(ack), has_ended: has_ended.clone(), lag: Cell::new(0) };
-        self.arbiter.spawn_fn(move || drop(started.send(resources.subscribe(name, sink))));
+        self.arbiter.spawn_fn(move || drop(started.send(resources.subscribe(&principal, name, sink))));
         let attachment = Attachment { _subscribed: subscribed.await.ok()?, has_ended };
         acknowledged.await.ok().map(|()| attachment)
     }

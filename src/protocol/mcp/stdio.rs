@@ -11,15 +11,15 @@ use tokio::io::{AsyncRead, ReadBuf, Stdin};
 use tokio_util::sync::CancellationToken;
 
 use super::Mcp;
-use crate::failure::BoxError;
+use crate::{access::Principal, failure::BoxError};
 
 impl Mcp {
     /// Returns when stdin closes, or the host stops.
     pub async fn serve_stdio(&self) -> Result<(), BoxError> {
         let closed = self.stopping.child_token();
-        let handler = Self { stopping: closed.clone(), ..self.clone() }
-            .handler(usize::MAX)
-            .ok_or("too many sessions")?;
+        let mut own = self.clone();
+        own.stopping = closed.clone();
+        let handler = own.handler(Principal::Agent, usize::MAX).ok_or("too many sessions")?;
         let transport = (Input { stdin: tokio::io::stdin(), closed }, tokio::io::stdout());
         match serve_server_with_ct(handler, transport, self.stopping.child_token()).await {
             Ok(running) => Ok(running.waiting().await.map(drop)?),

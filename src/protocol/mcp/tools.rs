@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
+    access::Principal,
     failure::ActionError,
     json::Json,
     limits::OUTBOUND_MESSAGE_BYTES,
     protocol::Services,
     resources::Descriptor,
-    sources::journal::{Page, Query},
+    sources::journal::{ChangesPage, ChangesRequest},
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -58,7 +59,7 @@ pub fn built_in() -> [Tool; 3] {
              is lost: treat everything that you have read as stale.",
         )
         .with_input_schema::<ChangesSince>()
-        .with_output_schema::<Page>(),
+        .with_output_schema::<ChangesPage>(),
         tool(
             "list_resources",
             "Lists the application's live state by name, with what each resource holds. Call it to find out what \
@@ -78,15 +79,16 @@ pub fn built_in() -> [Tool; 3] {
 /// `None` if no built-in tool has this name.
 pub async fn call(
     services: &Arc<Services>,
+    principal: &Principal,
     name: &str,
     arguments: &Value,
 ) -> Option<Result<Json, ActionError>> {
     Some(match name {
-        "changes_since" => changes_since(services, arguments).await,
+        "changes_since" => changes_since(services, principal, arguments).await,
         "list_resources" => {
-            Ok(Json::of_message(&ResourceList { resources: services.resources.catalog.descriptors() }))
+            Ok(Json::of_message(&ResourceList { resources: services.resources.descriptors(principal) }))
         }
-        "read_resource" => read_resource(services, arguments).await,
+        "read_resource" => read_resource(services, principal, arguments).await,
         _ => return None,
     })
 }
@@ -95,18 +97,26 @@ fn parse<T: DeserializeOwned>(arguments: &Value) -> Result<T, ActionError> {
     serde_path_to_error::deserialize(arguments).map_err(ActionError::invalid_params)
 }
 
-async fn changes_since(services: &Services, arguments: &Value) -> Result<Json, ActionError> {
+async fn changes_since(
+    services: &Services,
+    principal: &Principal,
+    arguments: &Value,
+) -> Result<Json, ActionError> {
     let ChangesSince { cursor, wait_ms, limit } = parse(arguments)?;
-    let page = services.journal.changes(Query { since: cursor, wait_ms, limit }).await;
+    let page = services.journal.changes(principal, ChangesRequest { since: cursor, wait_ms, limit }).await;
     page.map(|page| Json::of_message(&page)).map_err(|error| ActionError::new(error.to_string()))
 }
 
-async fn read_resource(services: &Services, arguments: &Value) -> Result<Json, ActionError> {
+async fn read_resource(
+    services: &Services,
+    principal: &Principal,
+    arguments: &Value,
+) -> Result<Json, ActionError> {
     #[derive(Serialize)]
     struct Read<'a> {
         value: &'a serde_json::value::RawValue,
     }
-    let value = services.resources.read(&parse::<ReadResource>(arguments)?.name).await?;
+    let value = services.resources.read(principal, &parse::<ReadResource>(arguments)?.name).await?;
     let value = serde_json::from_slice(value.bytes()).map_err(|_| ActionError::internal())?;
     Ok(Json::of_message(&Read { value }))
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
-use crate::limits::NAME_BYTES;
+use crate::{access::Owner, limits::NAME_BYTES};
 
 const MOST_KEYS: usize = 1024;
 /// A gateway that redials at once can get here before its old socket is seen to have closed.
@@ -22,7 +22,9 @@ pub struct Credentials {
 
 /// Least recently used first. Each live session holds a read lock on its key.
 #[derive(Default)]
-pub struct Resumable(Mutex<IndexMap<Arc<str>, Arc<RwLock<Kept>>>>);
+pub struct Resumable(Mutex<IndexMap<Key, Arc<RwLock<Kept>>>>);
+
+type Key = (Owner, Arc<str>);
 
 type Kept = Mutex<Option<Credentials>>;
 
@@ -30,8 +32,12 @@ pub struct Hold(OwnedRwLockReadGuard<Kept>);
 
 impl Resumable {
     /// Holds the key, and gives what is kept under it unless another session holds it too.
-    pub fn hold(&self, key: Arc<str>) -> impl Future<Output = (Hold, Option<Credentials>)> + use<> {
-        let mut keys = self.0.lock();
+    pub fn hold(
+        &self,
+        owner: Owner,
+        key: Arc<str>,
+    ) -> impl Future<Output = (Hold, Option<Credentials>)> + use<> {
+        let (mut keys, key) = (self.0.lock(), (owner, key));
         let kept = keys.shift_remove(&key).unwrap_or_default();
         if keys.len() >= MOST_KEYS {
             keys.shift_remove_index(0);

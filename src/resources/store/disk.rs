@@ -11,8 +11,13 @@ use redb::{
     backends::InMemoryBackend,
 };
 
-use super::{Event, OpenError, Record};
-use crate::{failure::BoxError, json::Json, limits::MIB};
+use super::interface::OpenError;
+use crate::{
+    failure::BoxError,
+    json::Json,
+    limits::MIB,
+    resources::messages::{Event, Record},
+};
 
 const FILE_NAME: &str = "tidings.redb";
 const FORMAT: u64 = 1;
@@ -58,19 +63,21 @@ impl Disk {
         };
         match open() {
             Ok((records, database)) => Ok((Self { file, database: Some(database) }, records)),
-            Err(refusal) => Err(OpenError(match refusal {
-                Refusal::Held => format!(
-                    "the data folder {folder:?} is in use by another server; stop it, or use another folder"
-                ),
-                Refusal::Newer(format) => format!(
-                    "the data folder {folder:?} has the newer format {format}, and this version reads format {FORMAT}; upgrade Tidings"
-                ),
-                Refusal::Unusable(cause) => format!(
+            Err(Refusal::Held) => Err(OpenError::new(format!(
+                "the data folder {folder:?} is in use by another server; stop it, or use another folder"
+            ))),
+            Err(Refusal::Newer(format)) => Err(OpenError::new(format!(
+                "the data folder {folder:?} has the newer format {format}, and this version reads format {FORMAT}; upgrade Tidings"
+            ))),
+            Err(Refusal::Unusable(cause)) => Err(OpenError::caused(cause, |cause| {
+                format!(
                     "cannot use the data folder {folder:?}: {cause}; name a folder that the server can write to"
-                ),
-                Refusal::Damaged(cause) => format!(
+                )
+            })),
+            Err(Refusal::Damaged(cause)) => Err(OpenError::caused(cause, |cause| {
+                format!(
                     "the data folder {folder:?} is damaged ({cause}); restore it from a backup, or use another folder"
-                ),
+                )
             })),
         }
     }

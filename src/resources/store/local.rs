@@ -5,8 +5,10 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    Change, Committed, Event, Existed, OpenError, Record, Status, Store, Write, WriteError, disk::Disk,
+    disk::Disk,
+    interface::{Change, Committed, Existed, OpenError, Status, Store, Write, WriteError},
 };
+use crate::resources::messages::{Event, Record};
 
 #[derive(Clone)]
 struct Known {

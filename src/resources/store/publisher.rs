@@ -1,18 +1,25 @@
 //! The one way into a store. Writes that pile up during a commit become the next commit.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+};
 
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Change, Committed, Event, Existed, Location, OpenError, Status, Store, Write, WriteError, local::Local,
+    interface::{Change, Committed, Existed, Location, OpenError, Status, Store, Write, WriteError},
+    local::Local,
+    uploads::{Upload, Uploads},
 };
 use crate::{
+    access::Principal,
     limits::{NAME_BYTES, RESOURCES},
     resources::{
         Resources,
-        registry::{Apply, Flush},
+        messages::{Changed, Event},
     },
+    supervise::{Kind, Supervisor},
 };
 
 /// With this many writes waiting, publishers wait too.
@@ -20,32 +27,53 @@ const WAITING_WRITES: usize = 256;
 /// An event is offered again when the registry panics over it, but not for ever.
 const ATTEMPTS: usize = 10;
 
-type Answer = oneshot::Sender<Result<Existed, WriteError>>;
+/// Who waits for a write, and the memory that it holds until then.
+struct Writer {
+    answer: oneshot::Sender<Result<(Existed, Changed), WriteError>>,
+    _upload: Option<Upload>,
+}
 
 pub struct Publisher {
-    writes: mpsc::Sender<(Write, Answer)>,
+    writes: mpsc::Sender<(Write, Writer)>,
+    uploads: Uploads,
     status: Arc<dyn Status>,
     resources: Arc<Resources>,
 }
 
 impl Publisher {
     /// Opens the store on this arbiter, and registers what it holds.
-    pub async fn open(location: Location, resources: Arc<Resources>) -> Result<Self, OpenError> {
+    pub async fn open(
+        location: Location,
+        resources: Arc<Resources>,
+        supervisor: &Supervisor,
+    ) -> Result<Self, OpenError> {
         Ok(match location {
-            Location::Memory => Self::start((Local::default(), Vec::new()), resources).await,
-            Location::Disk(folder) => Self::start(Local::on_disk(&folder)?, resources).await,
+            Location::Memory => Self::start((Local::default(), Vec::new()), resources, supervisor).await,
+            Location::Disk(folder) => Self::start(Local::on_disk(&folder)?, resources, supervisor).await,
             #[cfg(feature = "nats")]
             Location::Nats { url, bucket } => {
-                Self::start(super::nats::Nats::open(&url, &bucket).await?, resources).await
+                Self::start(super::nats::Nats::open(&url, &bucket, supervisor).await?, resources, supervisor)
+                    .await
             }
         })
     }
 
-    async fn start((store, held): (impl Store, Vec<Event>), resources: Arc<Resources>) -> Self {
-        apply(&resources, held).await;
+    async fn start(
+        (store, held): (impl Store, Vec<Event>),
+        resources: Arc<Resources>,
+        supervisor: &Supervisor,
+    ) -> Self {
         let (status, (writes, waiting)) = (store.status(), mpsc::channel(WAITING_WRITES));
-        actix::spawn(run(store, waiting, resources.clone()));
-        Self { writes, status, resources }
+        let mut committer = Committer {
+            store,
+            waiting,
+            unapplied: held.into(),
+            resources: resources.clone(),
+            supervisor: supervisor.clone(),
+        };
+        committer.apply().await;
+        supervisor.keep_running(Kind::Store, committer, Committer::run);
+        Self { writes, uploads: Uploads::default(), status, resources }
     }
 
     pub fn is_available(&self) -> bool {
@@ -57,76 +85,115 @@ impl Publisher {
     }
 
     /// Refuses a name before its value has been sent.
-    pub fn check_name(&self, name: &str) -> Result<(), WriteError> {
-        if name.len() > NAME_BYTES {
-            return Err(WriteError::LongName);
+    pub fn begin(&self, principal: &Principal, name: &str) -> Result<Upload, WriteError> {
+        match () {
+            () if !principal.may_publish(name) => Err(WriteError::Forbidden),
+            () if name.len() > NAME_BYTES => Err(WriteError::LongName),
+            () if self.resources.is_owned(name) => Err(WriteError::Owned),
+            () => Ok(self.uploads.begin()),
         }
-        if self.resources.is_owned(name) { Err(WriteError::Owned) } else { Ok(()) }
     }
 
-    pub async fn write(&self, name: &Arc<str>, change: Change) -> Result<Existed, WriteError> {
+    pub async fn write(
+        &self,
+        principal: &Principal,
+        name: &Arc<str>,
+        change: Change,
+        upload: Option<Upload>,
+    ) -> Result<Existed, WriteError> {
+        if !principal.may_publish(name) {
+            return Err(WriteError::Forbidden);
+        }
         if let Some(entry) = self.resources.catalog.get(name) {
             entry.inbox.comfortable().await;
         }
         let (answer, answered) = oneshot::channel();
-        let _ = self.writes.send((Write { name: name.clone(), change }, answer)).await;
-        answered.await.unwrap_or_else(|_| Err(WriteError::Unavailable("it has stopped".into())))
+        let _ = self
+            .writes
+            .send((Write { name: name.clone(), change }, Writer { answer, _upload: upload }))
+            .await;
+        let interrupted =
+            |_| WriteError::Unavailable("it was interrupted, and may have stored the value".into());
+        let (existed, change) = answered.await.map_err(interrupted)??;
+        self.resources.announced(change).await;
+        Ok(existed)
     }
 }
 
-async fn run(mut store: impl Store, mut waiting: mpsc::Receiver<(Write, Answer)>, resources: Arc<Resources>) {
-    let mut group = Vec::new();
-    loop {
-        tokio::select! {
-            events = store.news() => drop(apply(&resources, events).await),
-            count = waiting.recv_many(&mut group, WAITING_WRITES) => {
-                if count == 0 {
-                    return;
+struct Committer<S> {
+    store: S,
+    waiting: mpsc::Receiver<(Write, Writer)>,
+    /// What is stored stays here until the registry has it, so that a panic loses none.
+    unapplied: VecDeque<Event>,
+    resources: Arc<Resources>,
+    supervisor: Supervisor,
+}
+
+impl<S: Store> Committer<S> {
+    async fn run(&mut self) {
+        let mut group = Vec::new();
+        loop {
+            self.apply().await;
+            tokio::select! {
+                events = self.store.others_writes() => self.unapplied.extend(events),
+                count = self.waiting.recv_many(&mut group, WAITING_WRITES) => match count {
+                    0 => return,
+                    _ => self.commit(std::mem::take(&mut group)).await,
+                },
+            }
+        }
+    }
+
+    async fn commit(&mut self, group: Vec<(Write, Writer)>) {
+        let (writes, writers) = self.admit(group);
+        let names: Vec<_> = writes.iter().map(|write| write.name.clone()).collect();
+        let Committed { outcomes, events } = self.store.commit(writes).await;
+        self.unapplied.extend(events);
+        self.supervisor.fault_point(Kind::Store);
+        let changes = self.apply().await;
+        let unapplied = || WriteError::Failed("it is stored, but the registry keeps failing".into());
+        for ((writer, outcome), name) in writers.into_iter().zip(outcomes).zip(names) {
+            let change = changes.as_ref().map(|changes| changes.get(&name).copied()).ok_or_else(unapplied);
+            let _ = writer.answer.send(outcome.and_then(|existed| Ok((existed, change?))));
+        }
+    }
+
+    /// Answers the writes that are refused, and returns the others.
+    fn admit(&self, group: Vec<(Write, Writer)>) -> (Vec<Write>, Vec<Writer>) {
+        let (resources, mut new_names) = (&self.resources, HashSet::new());
+        let mut refusal = |write: &Write| {
+            if resources.is_owned(&write.name) {
+                return Some(WriteError::Owned);
+            }
+            let is_known = resources.catalog.get(&write.name).is_some() || new_names.contains(&write.name);
+            if !is_known && matches!(write.change, Change::Put { .. }) {
+                if resources.catalog.len() + new_names.len() >= RESOURCES {
+                    return Some(WriteError::TooMany);
                 }
-                let (writes, answers) = admit(group.drain(..), &resources);
-                let Committed { outcomes, events } = store.commit(writes).await;
-                let was_applied = apply(&resources, events).await;
-                let unapplied = || WriteError::Failed("it is stored, but the registry keeps failing".into());
-                for (answer, outcome) in answers.into_iter().zip(outcomes) {
-                    let _ = answer.send(outcome.and_then(|existed| was_applied.then_some(existed).ok_or_else(unapplied)));
-                }
+                new_names.insert(write.name.clone());
             }
-        }
+            None
+        };
+        let admitted = group.into_iter().filter_map(|(write, writer)| match refusal(&write) {
+            Some(error) => writer.answer.send(Err(error)).ok().and(None),
+            None => Some((write, writer)),
+        });
+        admitted.unzip()
     }
-}
 
-/// Answers the writes that are refused, and returns the others.
-fn admit(group: impl Iterator<Item = (Write, Answer)>, resources: &Resources) -> (Vec<Write>, Vec<Answer>) {
-    let mut new_names = HashSet::new();
-    let mut refusal = |write: &Write| {
-        if resources.is_owned(&write.name) {
-            return Some(WriteError::Owned);
-        }
-        let is_known = resources.catalog.get(&write.name).is_some() || new_names.contains(&write.name);
-        if !is_known && matches!(write.change, Change::Put { .. }) {
-            if resources.catalog.len() + new_names.len() >= RESOURCES {
-                return Some(WriteError::TooMany);
+    /// The changes to the list that the events made, by name. `None` if the registry failed on one.
+    async fn apply(&mut self) -> Option<HashMap<Arc<str>, u64>> {
+        let (mut changes, mut has_failed, mut attempts) = (HashMap::new(), false, 0);
+        while let Some(event) = self.unapplied.front() {
+            attempts += 1;
+            match self.resources.apply(event.clone()).await {
+                Ok(change) => changes.extend(change.map(|number| (event.name().clone(), number))),
+                Err(_) if attempts < ATTEMPTS => continue,
+                Err(_) => has_failed = true,
             }
-            new_names.insert(write.name.clone());
+            attempts = 0;
+            self.unapplied.pop_front();
         }
-        None
-    };
-    let admitted = group.filter_map(|(write, answer)| match refusal(&write) {
-        Some(error) => answer.send(Err(error)).ok().and(None),
-        None => Some((write, answer)),
-    });
-    admitted.unzip()
-}
-
-async fn apply(resources: &Resources, events: Vec<Event>) -> bool {
-    let mut all_applied = true;
-    'events: for event in events {
-        for _ in 0..ATTEMPTS {
-            if resources.registry.send(Apply(event.clone())).await.is_ok() {
-                continue 'events;
-            }
-        }
-        all_applied = false;
+        (!has_failed).then_some(changes)
     }
-    resources.registry.send(Flush).await.is_ok() && all_applied
 }

@@ -1,4 +1,4 @@
-//! The actor that keeps the log, from a watch on each root and the news of resources.
+//! The actor that keeps the log, from a watch on each root and the changes to resources.
 
 use std::sync::Arc;
 
@@ -8,15 +8,16 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{
-    Page,
+    ChangesPage,
     log::{Entry, Log},
 };
 use crate::{
+    access::Principal,
     delivery::{Audience, Listening},
     limits::MIB,
     roots::uri,
     supervise::{Kind, Supervisor},
-    watch::{Change, FileChange, Membership, Nudge},
+    watch::{FileChange, Membership, Nudge},
 };
 
 const KEPT_CHANGES: usize = 200_000;
@@ -30,7 +31,7 @@ pub struct Keeper {
     roots: Vec<Membership>,
     /// Names pile up here rather than in the mailbox, where a busy publisher would flood it.
     touched: Arc<Mutex<IndexSet<Arc<str>>>>,
-    news: Audience<Arc<str>>,
+    resource_changes: Audience<Arc<str>>,
     listening: Option<Listening<Arc<str>>>,
     end: watch::Sender<u64>,
     supervisor: Supervisor,
@@ -38,8 +39,9 @@ pub struct Keeper {
 
 /// Answers `None` once a watch has failed, after which the log is incomplete.
 #[derive(Message)]
-#[rtype("Option<Page>")]
+#[rtype("Option<ChangesPage>")]
 pub struct Read {
+    pub principal: Principal,
     pub since: Option<String>,
     pub limit: usize,
 }
@@ -47,19 +49,28 @@ pub struct Read {
 impl Keeper {
     pub fn new(
         roots: Vec<Membership>,
-        news: Audience<Arc<str>>,
+        resource_changes: Audience<Arc<str>>,
         end: watch::Sender<u64>,
         supervisor: Supervisor,
     ) -> Self {
         let (log, epoch) =
             (Log::new(KEPT_CHANGES), uuid::Uuid::new_v4().simple().to_string()[..12].to_owned());
-        Self { log, epoch, roots, touched: Arc::default(), news, listening: None, end, supervisor }
+        Self {
+            log,
+            epoch,
+            roots,
+            touched: Arc::default(),
+            resource_changes,
+            listening: None,
+            end,
+            supervisor,
+        }
     }
 
     fn collect(&mut self) {
         for (root, membership) in self.roots.iter().enumerate() {
-            for Change { path, kind } in membership.seat.take(std::mem::take).unwrap_or_default() {
-                self.log.push(Entry::File(Change { path: (root, path), kind }));
+            for change in membership.seat.take(std::mem::take).unwrap_or_default() {
+                self.log.push(Entry::File(change.at((root, change.path.clone()))));
             }
         }
         let touched = std::mem::take(&mut *self.touched.lock());
@@ -72,27 +83,34 @@ impl Keeper {
         self.roots.iter().any(|membership| membership.seat.has_failed())
     }
 
-    fn empty_page(&self, position: u64) -> Page {
+    fn empty_page(&self, position: u64) -> ChangesPage {
         let (cursor, more) = (format!("{}-{position}", self.epoch), position < self.log.end());
-        Page { cursor, changes: Vec::new(), resources: Vec::new(), more, reset: false }
+        ChangesPage { cursor, changes: Vec::new(), resources: Vec::new(), more, reset: false }
     }
 
-    fn page(&self, cursor: &str, limit: usize) -> Option<Page> {
+    fn page(&self, principal: &Principal, cursor: &str, limit: usize) -> Option<ChangesPage> {
         let position = cursor.strip_prefix(&self.epoch)?.strip_prefix('-')?.parse().ok()?;
         let (stretch, end) = self.log.page(position, limit)?;
         let items = stretch.len();
-        let changes = stretch.files.into_ordered().into_iter().map(|Change { path: (root, path), kind }| {
-            FileChange { uri: uri::join(&self.roots[root].watch.descriptor.uri, &path), kind }
-        });
-        let page = Page {
+        let changes =
+            stretch.files.into_ordered().into_iter().filter(|_| principal.is_admitted()).map(|change| {
+                let (root, path) = &change.path;
+                FileChange::new(uri::join(&self.roots[*root].watch.descriptor.uri, path), &change)
+            });
+        let page = ChangesPage {
             changes: changes.collect(),
-            resources: stretch.resources.into_iter().collect(),
+            resources: stretch
+                .resources
+                .iter()
+                .filter(|name| principal.may_follow(name))
+                .map(|name| name.to_string())
+                .collect(),
             ..self.empty_page(end)
         };
         let texts =
             page.changes.iter().map(|change| &*change.uri).chain(page.resources.iter().map(|name| &**name));
         if items > 1 && texts.map(|text| text.len() + 40).sum::<usize>() > PAGE_BYTES {
-            return self.page(cursor, items / 2);
+            return self.page(principal, cursor, items / 2);
         }
         Some(page)
     }
@@ -104,7 +122,7 @@ impl Actor for Keeper {
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.roots.iter().for_each(|membership| membership.seat.attend(ctx.address().recipient()));
         let (touched, keeper) = (self.touched.clone(), ctx.address());
-        self.listening = Some(self.news.listen(move |name| {
+        self.listening = Some(self.resource_changes.listen(move |name| {
             let mut touched = touched.lock();
             if touched.insert(name.clone()) && touched.len() == 1 {
                 keeper.do_send(Nudge);
@@ -126,9 +144,13 @@ impl Handler<Nudge> for Keeper {
 }
 
 impl Handler<Read> for Keeper {
-    type Result = Option<Page>;
+    type Result = Option<ChangesPage>;
 
-    fn handle(&mut self, Read { since, limit }: Read, ctx: &mut Context<Self>) -> Option<Page> {
+    fn handle(
+        &mut self,
+        Read { principal, since, limit }: Read,
+        ctx: &mut Context<Self>,
+    ) -> Option<ChangesPage> {
         if self.has_failed() {
             actix::ActorContext::stop(ctx);
             return None;
@@ -136,7 +158,9 @@ impl Handler<Read> for Keeper {
         self.collect();
         let now = self.empty_page(self.log.end());
         Some(match since {
-            Some(cursor) => self.page(&cursor, limit).unwrap_or(Page { reset: true, ..now }),
+            Some(cursor) => {
+                self.page(&principal, &cursor, limit).unwrap_or(ChangesPage { reset: true, ..now })
+            }
             None => now,
         })
     }

@@ -95,9 +95,7 @@ mod tests {
 
     fn log(capacity: usize, changes: &[(ChangeKind, &str)]) -> Log {
         let mut log = Log::new(capacity);
-        changes
-            .iter()
-            .for_each(|&(kind, path)| log.push(Entry::File(Change { path: (0, path.into()), kind })));
+        changes.iter().for_each(|&(kind, path)| log.push(Entry::File(Change::file((0, path.into()), kind))));
         log
     }
 
@@ -108,10 +106,7 @@ mod tests {
             &[(Added, "a"), (Added, "t"), (Added, "u"), (Deleted, "t"), (Deleted, "u"), (Added, "b")],
         );
         let (stretch, end) = log.page(0, 1).unwrap();
-        assert_eq!(
-            (stretch.files.into_ordered(), end),
-            (vec![Change { path: (0, "a".into()), kind: Added }], 5)
-        );
+        assert_eq!((stretch.files.into_ordered(), end), (vec![Change::file((0, "a".into()), Added)], 5));
     }
 
     #[test]

@@ -2,45 +2,25 @@
 
 mod keeper;
 mod log;
+mod page;
 
 use std::{sync::Arc, time::Duration};
 
 use actix::{Addr, ArbiterHandle};
 use futures_util::future::join_all;
-use serde::Serialize;
+pub use page::{ChangesPage, ChangesRequest};
 use tokio::sync::{Mutex, oneshot, watch};
 
 use self::keeper::{Keeper, Read};
 use crate::{
-    metrics::Counted,
+    access::Principal,
     resources::Resources,
     supervise::{Kind, Supervisor},
-    watch::{FileChange, Watch, WatchError, Watches},
+    watch::{Watch, WatchError, Watches},
 };
 
 const LONGEST_WAIT_MS: u64 = 60_000;
 const DEFAULT_LIMIT: u64 = 1000;
-
-/// The net changes since a cursor.
-#[derive(Serialize, schemars::JsonSchema)]
-pub struct Page {
-    /// Pass this next time.
-    pub cursor: String,
-    /// Files and folders, one entry a path.
-    pub changes: Vec<FileChange>,
-    /// The names of resources that were published to, registered or removed.
-    pub resources: Vec<Arc<str>>,
-    /// More changes are waiting: call again with the new cursor.
-    pub more: bool,
-    /// The cursor was too old or not this server's. Anything may have changed.
-    pub reset: bool,
-}
-
-pub struct Query {
-    pub since: Option<String>,
-    pub wait_ms: Option<u64>,
-    pub limit: Option<u64>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {
@@ -83,8 +63,9 @@ impl Journal {
     /// Every change made before the call is in the answer, or in the pages that follow it.
     pub async fn changes(
         self: &Arc<Self>,
-        Query { mut since, wait_ms, limit }: Query,
-    ) -> Result<Page, JournalError> {
+        principal: &Principal,
+        ChangesRequest { mut since, wait_ms, limit }: ChangesRequest,
+    ) -> Result<ChangesPage, JournalError> {
         let wait_ms = Some(wait_ms.unwrap_or(0))
             .filter(|&wait| wait <= LONGEST_WAIT_MS)
             .ok_or(JournalError::LongWait)?;
@@ -95,7 +76,9 @@ impl Journal {
         let mut running = self.caught_up().await?;
         loop {
             running.end.mark_unchanged();
-            let Ok(Some(page)) = running.keeper.send(Read { since: since.clone(), limit }).await else {
+            let Ok(Some(page)) =
+                running.keeper.send(Read { principal: principal.clone(), since: since.clone(), limit }).await
+            else {
                 // A new journal has another epoch, so the caller is told to start again.
                 running = self.caught_up().await?;
                 continue;
@@ -103,7 +86,7 @@ impl Journal {
             if since.is_none() || page.reset || !page.changes.is_empty() || !page.resources.is_empty() {
                 return Ok(page);
             }
-            let _waiting = Counted::new(&self.supervisor.metrics().waiting_calls);
+            let _waiting = self.supervisor.track(|metrics| &metrics.waiting_calls);
             if wait_ms == 0 || tokio::time::timeout_at(deadline, running.end.changed()).await.is_err() {
                 return Ok(page);
             }
@@ -114,7 +97,9 @@ impl Journal {
     async fn caught_up(self: &Arc<Self>) -> Result<Running, WatchError> {
         let (journal, (answer, answered)) = (self.clone(), oneshot::channel());
         // On the journal's arbiter, and so finished even if the caller goes away.
-        self.arbiter.spawn(async move { drop(answer.send(journal.running().await)) });
+        self.arbiter.spawn(
+            self.supervisor.contain(Kind::Task, async move { drop(answer.send(journal.running().await)) }),
+        );
         let running = answered.await.map_err(|_| WatchError::Ended)??;
         join_all(running.roots.iter().map(Watch::catch_up)).await;
         Ok(running)
@@ -129,7 +114,7 @@ impl Journal {
         let roots = memberships.iter().map(|membership| membership.watch.clone()).collect();
         let (moved, end) = watch::channel(0);
         let keeper =
-            Keeper::new(memberships, self.resources.news.touched.clone(), moved, self.supervisor.clone());
+            Keeper::new(memberships, self.resources.changes.touched.clone(), moved, self.supervisor.clone());
         Ok(running
             .insert(Running { keeper: self.supervisor.keep_alive(Kind::Journal, keeper), roots, end })
             .clone())

@@ -71,7 +71,7 @@ impl Endpoint {
             .collect()
     }
 
-    /// Calls one of the routes that only a debug build has.
+    /// Calls one of the routes of the feature `fault-injection`.
     #[cfg(debug_assertions)]
     pub async fn cause(&self, fault: &str) {
         assert_eq!(Answer::to(self.request(Method::POST, &format!("/debug/{fault}"))).await.status, 204);

@@ -1,4 +1,9 @@
-use std::{fs, io::Write, os::unix::fs::symlink, path::Path};
+use std::{
+    fs,
+    io::Write,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
 
 use fastrand::Rng;
 
@@ -6,6 +11,16 @@ const NAMES: [&str; 5] = ["a", "b", "build", "x.go", "y.txt"];
 
 /// Does one random thing to a tree. It fails where a user's command would, such as for a missing folder.
 pub fn operate(random: &mut Rng, root: &Path, outside: &Path) -> std::io::Result<()> {
+    operate_noting(random, root, outside, &mut Vec::new())
+}
+
+/// Also notes each folder that it takes from its place.
+pub fn operate_noting(
+    random: &mut Rng,
+    root: &Path,
+    outside: &Path,
+    displaced: &mut Vec<PathBuf>,
+) -> std::io::Result<()> {
     let mut pick = |base: &Path, depth| {
         let names: Vec<_> =
             (0..random.usize(1..=depth)).map(|_| NAMES[random.usize(..NAMES.len())]).collect();
@@ -14,7 +29,9 @@ pub fn operate(random: &mut Rng, root: &Path, outside: &Path) -> std::io::Result
     let (path, other, away) = (pick(root, 3), pick(root, 3), pick(outside, 1));
     let remove = |path: &Path| fs::remove_dir_all(path).or_else(|_| fs::remove_file(path));
     let text = format!("{:08}", random.u32(..100_000_000));
-    match random.u8(..14) {
+    let operation = random.u8(..14);
+    displaced.extend((matches!(operation, 7 | 10..=12) && path.is_dir()).then(|| path.clone()));
+    match operation {
         0..=2 => fs::create_dir_all(path),
         3..=5 => fs::write(path, text),
         6 => fs::File::options().append(true).open(path)?.write_all(text.as_bytes()),

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{json::Json, resources::store::Record};
+use crate::{json::Json, resources::messages::Record};
 
 const FORMAT: u64 = 1;
 

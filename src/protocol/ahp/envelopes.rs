@@ -1,10 +1,14 @@
 //! A watch's changes as `resourceWatch/changed` actions.
 
-use std::{cell::RefCell, collections::VecDeque, rc::Rc, sync::Arc, task};
+use std::{cell::RefCell, collections::VecDeque, rc::Rc, task};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::{Clients, Items, replay::ReplayLog};
+use super::{
+    KnownClients,
+    replay::{Envelope, ReplayLog},
+    wire::{Action, Items},
+};
 use crate::{
     delivery::{Close, Outbox, Sink, Traffic},
     json::Json,
@@ -17,20 +21,6 @@ use crate::{
 /// A batch is at most 512 KiB, with its envelope.
 const ITEM_BYTES_A_BATCH: usize = 511 * KIB;
 
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "type")]
-pub enum Action {
-    #[serde(rename = "resourceWatch/changed")]
-    Changed { changes: Items<Vec<FileChange>> },
-}
-
-#[derive(Clone)]
-pub struct Envelope {
-    pub channel: Arc<str>,
-    pub server_seq: u64,
-    pub json: Json,
-}
-
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct WireEnvelope<'a> {
@@ -39,14 +29,14 @@ struct WireEnvelope<'a> {
     action: Action,
 }
 
-pub struct ActionSink {
+pub struct EnvelopeSink {
     pub watch: Watch,
     pub outbox: Rc<Outbox>,
     pub log: Rc<RefCell<Option<ReplayLog>>>,
-    pub clients: Clients,
+    pub clients: KnownClients,
 }
 
-impl ActionSink {
+impl EnvelopeSink {
     /// Numbers and logs one batch, from the front of `changes`. It must be sent before the next.
     pub fn seal(&self, changes: &mut VecDeque<Change>) -> Envelope {
         let root = &self.watch.descriptor.uri;
@@ -59,7 +49,7 @@ impl ActionSink {
             if bytes > ITEM_BYTES_A_BATCH && !items.is_empty() {
                 break;
             }
-            items.push(FileChange { uri, kind: change.kind });
+            items.push(FileChange::new(uri, change));
             changes.pop_front();
         }
         let (channel, server_seq) = (self.watch.channel.clone(), self.clients.next_server_seq());
@@ -73,7 +63,7 @@ impl ActionSink {
     }
 }
 
-impl Sink for ActionSink {
+impl Sink for EnvelopeSink {
     fn has_room(&mut self, task: &mut task::Context<'_>) -> bool {
         self.outbox.has_room(task)
     }
@@ -85,7 +75,7 @@ impl Sink for ActionSink {
     }
 }
 
-impl ChangeSink for ActionSink {
+impl ChangeSink for EnvelopeSink {
     fn deliver(&mut self, changes: &mut VecDeque<Change>) {
         let start = text(r#"{"jsonrpc":"2.0","method":"action","params":"#);
         self.outbox.text(Traffic::Update, &[start, shared(&self.seal(changes).json), text("}")]);

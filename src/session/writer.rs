@@ -19,10 +19,9 @@ use super::{
     input::Flow,
 };
 use crate::{
-    delivery::{Close, Outbox, Wire},
+    delivery::{Close, Mail, Outbox, Wire},
     limits::KIB,
-    metrics::Counted,
-    protocol::{Event, Mail},
+    supervise::Tracked,
 };
 
 /// The kernel would hold megabytes for a slow peer, where they neither fold nor show progress.
@@ -39,31 +38,40 @@ impl Wire for OwnedWriteHalf {
     }
 }
 
-pub struct Link {
+/// However the writer ends, a panic included, the session must not go on without it.
+struct EndsSession(Mail<Close>);
+
+impl Drop for EndsSession {
+    fn drop(&mut self) {
+        self.0.post(Close::NORMAL);
+    }
+}
+
+pub struct Writer {
     pub outbox: Rc<Outbox>,
     socket: Rc<OwnedWriteHalf>,
     flow: Rc<Flow>,
     stall_timeout: Duration,
-    _counted: Counted,
+    _tracked: Tracked,
 }
 
-impl Link {
-    pub fn new(socket: OwnedWriteHalf, flow: Rc<Flow>, stall_timeout: Duration, counted: Counted) -> Self {
+impl Writer {
+    pub fn new(socket: OwnedWriteHalf, flow: Rc<Flow>, stall_timeout: Duration, tracked: Tracked) -> Self {
         limit_kernel_backlog(socket.as_ref(), KERNEL_BACKLOG_BYTES);
         let socket = Rc::new(socket);
-        Self { outbox: Outbox::new(socket.clone()), socket, flow, stall_timeout, _counted: counted }
+        Self { outbox: Outbox::new(socket.clone()), socket, flow, stall_timeout, _tracked: tracked }
     }
 
     fn stream(&self) -> &TcpStream {
         (*self.socket).as_ref()
     }
 
-    pub async fn run(self, session: Mail) {
+    pub async fn run(self, session: Mail<Close>) {
         let period = self.stall_timeout / TICKS;
         let (mut ticks, mut heartbeat) = (interval_at(Instant::now() + period, period), Heartbeat::default());
         // After the whole process was paused, the peers have had no chance to answer.
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut session = Some(session);
+        let mut session = Some(EndsSession(session));
         let written = poll_fn(|task| {
             while ticks.poll_tick(task).is_ready() {
                 let (written, unsent) = self.outbox.progress();
@@ -74,17 +82,14 @@ impl Link {
                     Verdict::Fine => {}
                 }
             }
-            if let Some(session) = session.take_if(|_| self.outbox.is_closed()) {
-                session.do_send(Event::Close(Close::NORMAL));
+            if session.take_if(|_| self.outbox.is_closed()).is_some() {
                 // Lets the close frame into the kernel even if the peer is not reading just now.
                 limit_kernel_backlog(self.stream(), i32::MAX as u32);
             }
             self.poll_write(task)
         });
         let written = written.await;
-        if let Some(session) = session {
-            session.do_send(Event::Close(Close::NORMAL));
-        }
+        drop(session);
         match written {
             Ok(()) => drop(timeout(LINGER, self.hang_up()).await),
             Err(cause) => {

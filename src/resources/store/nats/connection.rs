@@ -13,7 +13,7 @@ use async_nats::{
     connection::State,
     jetstream::{self, kv, stream},
 };
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream::iter as stream_of};
 use percent_encoding::percent_decode_str;
 use tokio::{
     sync::{Notify, mpsc, oneshot},
@@ -21,14 +21,14 @@ use tokio::{
 };
 
 use super::record::{Revision, decode};
-use crate::{failure::BoxError, limits::PUBLISHED_VALUE_BYTES, resources::store::Status};
+use crate::{failure::BoxError, limits::PUBLISHED_VALUE_BYTES, resources::store::interface::Status};
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const START_PATIENCE: Duration = Duration::from_secs(3);
 const CREATION_RETRIES: usize = 4;
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
-pub struct Link {
+pub struct Connection {
     pub client: Client,
     pub jetstream: jetstream::Context,
     pub bucket: String,
@@ -44,7 +44,7 @@ pub enum Seen {
     Everything(Vec<Revision>),
 }
 
-impl Status for Link {
+impl Status for Connection {
     fn is_available(&self) -> bool {
         self.is_current.load(Ordering::Relaxed) && self.client.connection_state() == State::Connected
     }
@@ -71,7 +71,7 @@ async fn reach(options: ConnectOptions, servers: &[ServerAddr]) -> Result<Client
     }
 }
 
-impl Link {
+impl Connection {
     /// Credentials are taken out of the URLs first, so that no error can repeat them.
     pub async fn connect(urls: &str, bucket: &str) -> Result<Self, BoxError> {
         let interrupted = Arc::new(Notify::new());
@@ -138,9 +138,9 @@ impl Link {
     }
 
     /// Runs until the store is dropped.
-    pub async fn follow(self: Arc<Self>, mut watch: kv::Watch, store: mpsc::Sender<Seen>) -> Option<()> {
+    pub async fn follow(&self, mut watch: Option<kv::Watch>, store: &mpsc::Sender<Seen>) -> Option<()> {
         loop {
-            let mut entries = Box::pin(watch.take_until(self.interrupted.notified()));
+            let mut entries = Box::pin(stream_of(watch).flatten().take_until(self.interrupted.notified()));
             while let Some(Ok(entry)) = entries.next().await {
                 if let Some(revision) = decode(&entry) {
                     store.send(Seen::One(revision)).await.ok()?;
@@ -157,7 +157,7 @@ impl Link {
                     && let Ok((_, revisions, watch)) = self.load().await
                 {
                     store.send(Seen::Everything(revisions)).await.ok()?;
-                    break watch;
+                    break Some(watch);
                 }
                 tokio::time::sleep(RETRY_DELAY).await;
             };

@@ -1,0 +1,41 @@
+//! Where subscriptions write.
+
+use std::{cell::Cell, task};
+
+use crate::json::Json;
+
+/// Where a subscription writes. It lives on the subscription's arbiter.
+pub trait Sink: Unpin + 'static {
+    /// Whether more may be written now. If not, the task is woken when it may.
+    fn has_room(&mut self, task: &mut task::Context<'_>) -> bool;
+
+    /// The subscription is broken, and its reader must not be left waiting in silence.
+    fn fail(&mut self);
+}
+
+/// Where a subscription to a resource writes.
+pub trait ValueSink: Sink {
+    fn acknowledge(&mut self);
+
+    /// Takes a value, which comes `skipped` values after the one before it.
+    fn deliver(&mut self, value: &Json, skipped: u64);
+
+    /// No more values follow just now.
+    fn end_burst(&mut self) {}
+
+    /// The bytes held back for this reader, over all of its subscriptions.
+    fn lag(&self) -> &Cell<usize>;
+
+    /// The last call that a sink gets, unless it failed.
+    fn finish(&mut self, ending: Ending);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// There is no such resource, or it is not subscribable. Nothing was acknowledged.
+    Refused,
+    /// The reader asked for it, or went away.
+    Unsubscribed,
+    /// The resource was replaced or removed, by the change to the list that has this number.
+    Retired(u64),
+}

@@ -1,0 +1,56 @@
+//! All that an [`App`](crate::App) has been told, as plain data.
+
+use std::{path::PathBuf, time::Duration};
+
+use indexmap::IndexMap;
+
+use crate::{Polling, Resource, actions::Compiled, resources::store::Location};
+
+pub enum Secret {
+    Given(String),
+    InFile(PathBuf),
+}
+
+pub struct Options {
+    pub id: String,
+    pub name: String,
+    pub resources: IndexMap<String, Resource>,
+    pub actions: IndexMap<String, Compiled>,
+    pub files: Vec<(String, PathBuf)>,
+    pub roots: Vec<PathBuf>,
+    pub token: Option<Secret>,
+    pub publish_token: Option<Secret>,
+    pub origins: Vec<String>,
+    pub announce: bool,
+    pub workers: usize,
+    pub polling: Polling,
+    pub reconnect_grace: Duration,
+    pub stall_timeout: Duration,
+    pub max_sessions: usize,
+    pub journal_excludes: Vec<String>,
+    pub stores: Vec<Location>,
+}
+
+impl Options {
+    pub fn new(id: String, name: String) -> Self {
+        Self {
+            id,
+            name,
+            resources: IndexMap::new(),
+            actions: IndexMap::new(),
+            files: Vec::new(),
+            roots: Vec::new(),
+            token: None,
+            publish_token: None,
+            origins: Vec::new(),
+            announce: false,
+            workers: std::thread::available_parallelism().map_or(1, usize::from),
+            polling: Polling::Auto,
+            reconnect_grace: Duration::ZERO,
+            stall_timeout: Duration::from_secs(30),
+            max_sessions: 20_000,
+            journal_excludes: ["**/.git", "**/node_modules", "**/target"].map(String::from).into(),
+            stores: Vec::new(),
+        }
+    }
+}

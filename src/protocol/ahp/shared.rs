@@ -1,0 +1,13 @@
+//! What a host's AHP sessions share.
+
+use std::sync::Arc;
+
+use super::KnownClients;
+use crate::{roots::Roots, supervise::Supervisor, watch::Watches};
+
+pub struct Shared {
+    pub clients: KnownClients,
+    pub roots: Arc<Roots>,
+    pub watches: Arc<Watches>,
+    pub supervisor: Supervisor,
+}

@@ -1,0 +1,310 @@
+//! What `rmcp` calls for each request.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
+
+use actix::ArbiterHandle;
+use parking_lot::Mutex;
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler,
+    model::*,
+    service::{RequestContext, SubscriptionContext},
+};
+use tokio::sync::Semaphore;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    follower::{Follower, Notice},
+    invoke, tools,
+    uris::{name_in, uri_of},
+};
+use crate::{
+    access::Principal,
+    failure::{ActionError, code},
+    limits::SESSION_INVOCATIONS,
+    metrics::Counted,
+    protocol::{Services, actions::too_many_invocations},
+    resources::not_subscribable,
+    supervise::{Kind, Supervisor},
+};
+
+/// A script closes stdin right after its last request, and still wants the answer.
+const LAST_CALL: std::time::Duration = std::time::Duration::from_secs(1);
+
+impl From<ActionError> for ErrorData {
+    fn from(ActionError { code, message, data }: ActionError) -> Self {
+        let code = match code {
+            code::UNKNOWN_NAME => ErrorCode::RESOURCE_NOT_FOUND,
+            // Tesseron's number for a timeout is MCP's for a missing resource.
+            code::TIMEOUT => ErrorCode::INTERNAL_ERROR,
+            other => ErrorCode(other),
+        };
+        Self::new(code, message, data.map(|data| *data))
+    }
+}
+
+/// What all of a host's MCP clients share.
+#[derive(Clone)]
+pub struct Mcp {
+    services: Arc<Services>,
+    /// Where their subscriptions run, and so the application's cleanups, which may be slow.
+    arbiter: ArbiterHandle,
+    suspended: invoke::Suspended,
+    pub(super) stopping: CancellationToken,
+}
+
+impl Mcp {
+    pub fn new(services: Arc<Services>, arbiter: ArbiterHandle, stopping: CancellationToken) -> Self {
+        Self { services, arbiter, suspended: Default::default(), stopping }
+    }
+
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.services.supervisor
+    }
+
+    /// `None` if there are `most` already. Over HTTP, each request brings its own principal instead.
+    pub fn handler(&self, principal: Principal, most: usize) -> Option<Handler> {
+        Some(Handler {
+            principal,
+            mcp: self.clone(),
+            session: OnceLock::new(),
+            listens_asked: Mutex::default(),
+            invocations: Semaphore::new(SESSION_INVOCATIONS),
+            _counted: Counted::below(&self.services.supervisor.metrics().mcp_sessions, most)?,
+        })
+    }
+
+    fn follower(&self, principal: Principal) -> Follower {
+        Follower::new(self.services.clone(), principal, self.arbiter.clone())
+    }
+}
+
+/// Serves one session, or one request of a client that has none.
+pub struct Handler {
+    mcp: Mcp,
+    principal: Principal,
+    session: OnceLock<(Arc<Follower>, AbortOnDropHandle<()>)>,
+    /// `rmcp` acknowledges a listen before it runs. These tell what happened in between.
+    listens_asked: Mutex<VecDeque<Instant>>,
+    invocations: Semaphore,
+    _counted: Counted,
+}
+
+impl Handler {
+    fn principal(&self, context: &RequestContext<RoleServer>) -> Principal {
+        let request = context.extensions.get::<http::request::Parts>();
+        let presented =
+            request.and_then(|request| request.extensions.get::<Extensions>()?.get::<Principal>());
+        presented.unwrap_or(&self.principal).clone()
+    }
+
+    fn session(&self, context: &RequestContext<RoleServer>) -> &Follower {
+        let start = || {
+            let follower = Arc::new(self.mcp.follower(self.principal(context)));
+            let (notices, peer) = (follower.clone(), context.peer.clone());
+            let notify = async move {
+                loop {
+                    for notice in notices.next().await {
+                        let _ = match notice {
+                            Notice::ResourceList => peer.notify_resource_list_changed().await,
+                            Notice::ToolList => peer.notify_tool_list_changed().await,
+                            Notice::Updated(uri) | Notice::Failed(uri) => {
+                                peer.notify_resource_updated(ResourceUpdatedNotificationParam::new(&*uri))
+                                    .await
+                            }
+                        };
+                    }
+                }
+            };
+            (
+                follower,
+                AbortOnDropHandle::new(tokio::spawn(self.mcp.supervisor().contain(Kind::Task, notify))),
+            )
+        };
+        &self.session.get_or_init(start).0
+    }
+
+    async fn relay(&self, listener: &SubscriptionContext, asked_at: Instant) -> Result<(), ErrorData> {
+        let (principal, resources) =
+            (self.principal(listener.request_context()), &self.mcp.services.resources);
+        let (follower, accepted, sink) =
+            (self.mcp.follower(principal.clone()), listener.accepted(), listener.sink());
+        for uri in accepted.resource_subscriptions.iter().flatten() {
+            follower.subscribe(uri.as_str().into()).await?;
+            if name_in(uri)
+                .and_then(|name| resources.find(&principal, &name))
+                .is_some_and(|entry| entry.inbox.touched_since(asked_at))
+            {
+                follower.post(Notice::Updated(uri.as_str().into()));
+            }
+        }
+        if resources.list_changed_since(asked_at) {
+            follower.post(Notice::ResourceList);
+        }
+        if self.mcp.services.actions.changed_since(asked_at) {
+            follower.post(Notice::ToolList);
+        }
+        loop {
+            for notice in follower.next().await {
+                // The sink refuses what the client did not ask for.
+                let _ = match notice {
+                    Notice::Updated(uri) => sink.notify_resource_updated(&*uri).await,
+                    Notice::ResourceList => sink.notify_resource_list_changed().await,
+                    Notice::ToolList => sink.notify_tool_list_changed().await,
+                    Notice::Failed(_) => return Err(ActionError::internal().into()),
+                };
+            }
+        }
+    }
+
+    async fn run_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let (Mcp { services, suspended, .. }, arguments) =
+            (&self.mcp, request.arguments.unwrap_or_default().into());
+        let principal = self.principal(context);
+        if let Some(outcome) = tools::call(services, &principal, &request.name, &arguments).await {
+            return Ok(tools::result(outcome).into());
+        }
+        let _running = self.invocations.try_acquire().map_err(|_| too_many_invocations())?;
+        let invocation = match &request.request_state {
+            Some(state) => suspended.resume(state, request.input_responses),
+            None => services.actions.invoke(&principal, &request.name, Some(arguments)),
+        };
+        Ok(suspended.run(invocation.map_err(|unknown| unknown.code(code::INVALID_PARAMS))?, context).await)
+    }
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        let capabilities = ServerCapabilities::builder()
+            .enable_resources()
+            .enable_resources_subscribe()
+            .enable_resources_list_changed()
+            .enable_tools()
+            .enable_tool_list_changed();
+        let identity = &self.mcp.services.tesseron.identity;
+        ServerConfig::new(capabilities.build())
+            .with_server_info(Implementation::new(&identity.id, env!("CARGO_PKG_VERSION")).with_title(&identity.name))
+            .with_instructions("Call changes_since when you start, and again each turn, to learn which files and resources are stale.")
+    }
+
+    async fn initialize(
+        &self,
+        request: InitializeRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<InitializeResult, ErrorData> {
+        context.peer.set_peer_info(request.clone());
+        self.session(&context);
+        self.negotiate_initialize(&request)
+    }
+
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        let resources =
+            self.mcp.services.resources.descriptors(&self.principal(&context)).into_iter().map(|resource| {
+                Resource::new(uri_of(&resource.name), &*resource.name)
+                    .with_description(&*resource.description)
+                    .with_mime_type("application/json")
+            });
+        Ok(ListResourcesResult::with_all_items(resources.collect())
+            .with_ttl_ms(0)
+            .with_cache_scope(CacheScope::Private))
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let unknown =
+            || ErrorData::resource_not_found(format!("Resource not readable: {}", request.uri), None);
+        let value = self
+            .mcp
+            .services
+            .resources
+            .read(&self.principal(&context), &name_in(&request.uri).ok_or_else(unknown)?)
+            .await?;
+        let contents = ResourceContents::text(tools::within_limit(value)?.text(), request.uri)
+            .with_mime_type("application/json");
+        Ok(ReadResourceResult::new(vec![contents])
+            .with_ttl_ms(0)
+            .with_cache_scope(CacheScope::Private)
+            .into())
+    }
+
+    async fn subscribe(
+        &self,
+        request: SubscribeRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        let follower = self.session(&context);
+        if !follower.subscribe(request.uri.as_str().into()).await? {
+            follower.unsubscribe(&request.uri);
+            return Err(not_subscribable(&request.uri).into());
+        }
+        Ok(())
+    }
+
+    async fn unsubscribe(
+        &self,
+        request: UnsubscribeRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        self.session(&context).unsubscribe(&request.uri);
+        Ok(())
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        self.listens_asked.lock().push_back(Instant::now());
+        let mut accepted = requested.clone();
+        accepted.resource_subscriptions.iter_mut().for_each(|uris| uris.retain(|uri| name_in(uri).is_some()));
+        Some(accepted)
+    }
+
+    async fn listen(&self, listener: SubscriptionContext) -> Result<(), ErrorData> {
+        let asked_at = self.listens_asked.lock().pop_front().unwrap_or_else(Instant::now);
+        tokio::select! {
+            failure = self.relay(&listener, asked_at) => failure,
+            () = listener.cancelled() => Ok(()),
+            () = self.mcp.stopping.cancelled() => Ok(()),
+        }
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let actions = self.mcp.services.actions.descriptors(&self.principal(&context)).into_iter();
+        let actions = actions.map(|action| {
+            Tool::new(action.name.to_string(), action.description.to_string(), action.input_schema)
+        });
+        let tools = tools::built_in().into_iter().chain(actions).collect();
+        Ok(ListToolsResult::with_all_items(tools).with_ttl_ms(0).with_cache_scope(CacheScope::Private))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let last_call = async {
+            self.mcp.stopping.cancelled().await;
+            tokio::time::sleep(LAST_CALL).await;
+        };
+        tokio::select! {
+            response = self.run_tool(request, &context) => response,
+            () = context.ct.cancelled() => Err(ActionError::coded(code::CANCELLED, "Invocation cancelled").into()),
+            () = last_call => Err(ActionError::coded(code::CANCELLED, "The server is shutting down").into()),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! What every session of one host shares.
+
+use std::sync::Arc;
+
+use super::{ahp, tesseron};
+use crate::{actions::Actions, resources::Resources, sources::journal::Journal, supervise::Supervisor};
+
+pub struct Services {
+    pub tesseron: Arc<tesseron::Shared>,
+    pub ahp: Arc<ahp::Shared>,
+    pub resources: Arc<Resources>,
+    pub actions: Arc<Actions>,
+    pub journal: Arc<Journal>,
+    pub supervisor: Supervisor,
+}

@@ -1,0 +1,189 @@
+//! Tesseron's opening: hello or resume, and the welcome.
+
+use std::{rc::Rc, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::resumable::{Credentials, Hold, Resumable};
+use crate::{
+    actions::{self, Actions},
+    delivery::Close,
+    protocol::{
+        family::{Call, Family, Handled, InFlight, Method},
+        peer::{Capabilities, Peer},
+        rpc::Answer,
+    },
+    resources::{self, Resources},
+};
+
+pub const SUBPROTOCOL: &str = "tesseron-gateway";
+const VERSION: &str = "1.2.0";
+const RESUME_FAILED: i32 = -32011;
+
+#[derive(Clone, Serialize)]
+pub struct Identity {
+    pub id: String,
+    pub name: String,
+    pub origin: String,
+}
+
+pub fn is_valid_app_id(id: &str) -> bool {
+    id.starts_with(|first: char| first.is_ascii_lowercase())
+        && id.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_')
+        && !["tesseron", "mcp", "system"].contains(&id)
+}
+
+/// What a host's Tesseron sessions share.
+pub struct Shared {
+    pub identity: Identity,
+    resumable: Resumable,
+    resources: Arc<Resources>,
+    actions: Arc<Actions>,
+}
+
+impl Shared {
+    pub fn new(identity: Identity, resources: Arc<Resources>, actions: Arc<Actions>) -> Arc<Self> {
+        Arc::new(Self { identity, resumable: Resumable::default(), resources, actions })
+    }
+}
+
+pub struct TesseronSession {
+    shared: Arc<Shared>,
+    peer: Rc<Peer>,
+    greeting: Greeting,
+    hold: Option<Hold>,
+    in_flight: InFlight<Self>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Greeting {
+    Unsent,
+    Sent { id: u64, is_resume: bool },
+    Welcomed,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Hello<'a> {
+    protocol_version: &'a str,
+    app: &'a Identity,
+    actions: Vec<actions::Descriptor>,
+    resources: Vec<resources::Descriptor>,
+    capabilities: OwnCapabilities,
+    #[serde(flatten)]
+    resuming: Option<Credentials>,
+}
+
+#[derive(Serialize)]
+struct OwnCapabilities {
+    streaming: bool,
+    subscriptions: bool,
+    sampling: bool,
+    elicitation: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Welcome {
+    protocol_version: String,
+    capabilities: Option<Capabilities>,
+    #[serde(flatten)]
+    credentials: Option<Credentials>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Claimed {
+    agent: Option<Agent>,
+    agent_capabilities: Option<Capabilities>,
+}
+
+#[derive(Deserialize)]
+struct Agent {
+    name: Option<String>,
+}
+
+impl Family for TesseronSession {
+    const METHODS: &'static [Method<Self>] =
+        &[Method::either("tesseron/claimed", |this, call| this.claimed(call, call.params()?))];
+
+    fn in_flight(&mut self) -> &mut InFlight<Self> {
+        &mut self.in_flight
+    }
+}
+
+impl TesseronSession {
+    pub fn open(shared: &Arc<Shared>, peer: &Rc<Peer>, agent_key: Option<Arc<str>>) -> Box<Self> {
+        let mut session = Box::new(Self {
+            shared: shared.clone(),
+            peer: peer.clone(),
+            greeting: Greeting::Unsent,
+            hold: None,
+            in_flight: InFlight::default(),
+        });
+        match agent_key.map(|key| shared.resumable.hold(peer.principal.owner(), key)) {
+            None => session.say_hello(None),
+            Some(holding) => session.in_flight.after(holding, |this, (hold, credentials)| {
+                this.hold = Some(hold);
+                this.say_hello(credentials);
+            }),
+        }
+        session
+    }
+
+    pub fn is_welcomed(&self) -> bool {
+        self.greeting == Greeting::Welcomed
+    }
+
+    fn say_hello(&mut self, resuming: Option<Credentials>) {
+        let (is_resume, principal) = (resuming.is_some(), &self.peer.principal);
+        let hello = Hello {
+            protocol_version: VERSION,
+            app: &self.shared.identity,
+            actions: self.shared.actions.descriptors(principal),
+            resources: self.shared.resources.descriptors(principal),
+            capabilities: OwnCapabilities {
+                streaming: true,
+                subscriptions: true,
+                sampling: false,
+                elicitation: true,
+            },
+            resuming,
+        };
+        let id = self.peer.ask(if is_resume { "tesseron/resume" } else { "tesseron/hello" }, &hello);
+        self.greeting = Greeting::Sent { id, is_resume };
+    }
+
+    /// True if this was the welcome.
+    pub fn answered(&mut self, answer: &Answer<'_>) -> bool {
+        let Greeting::Sent { id, is_resume } = self.greeting else { return false };
+        if answer.id != Some(id) {
+            return false;
+        }
+        let cause = match answer.parse::<Welcome>() {
+            Ok(welcome) if welcome.protocol_version.split('.').next() == VERSION.split('.').next() => {
+                self.greeting = Greeting::Welcomed;
+                self.hold.iter().for_each(|hold| hold.keep(welcome.credentials.clone()));
+                self.peer.capabilities.set(welcome.capabilities.unwrap_or_default());
+                return true;
+            }
+            Err(refusal) if refusal.code == RESUME_FAILED && is_resume => {
+                self.hold.iter().for_each(|hold| hold.keep(None));
+                self.say_hello(None);
+                return false;
+            }
+            Ok(welcome) => format!("it speaks protocol {}", welcome.protocol_version),
+            Err(refusal) => refusal.message,
+        };
+        tracing::warn!(cause = ?format!("{cause:.200}"), "a gateway did not welcome the session");
+        self.peer.outbox.close(Close(1002, "no welcome of protocol version 1"));
+        false
+    }
+
+    fn claimed(&mut self, call: &Call<'_>, claimed: Claimed) -> Handled {
+        let agent = claimed.agent.and_then(|agent| agent.name).unwrap_or_default();
+        tracing::debug!(agent = ?format!("{agent:.200}"), "a session was claimed");
+        self.peer.capabilities.update(|known| claimed.agent_capabilities.unwrap_or(known));
+        call.acknowledge()
+    }
+}

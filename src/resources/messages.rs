@@ -1,0 +1,102 @@
+//! What the registry, the resources, the relays and the subscriptions send each other.
+
+use std::{sync::Arc, thread::ThreadId};
+
+use actix::{Message, Recipient};
+use indexmap::IndexMap;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::{Resource, definition::OnSubscribe, inbox::Batch};
+use crate::json::Json;
+
+/// To a subscription.
+#[derive(Clone, Message)]
+#[rtype("()")]
+pub enum Feed {
+    Values { batch: Arc<Batch>, _turn: Option<Arc<OwnedSemaphorePermit>> },
+    Retired(Arc<Retire>),
+    Stop,
+}
+
+/// A resource's subscriptions on one arbiter.
+pub type Members = Arc<IndexMap<u64, Arc<Recipient<Feed>>>>;
+
+/// To a relay.
+#[derive(Message)]
+#[rtype("()")]
+pub struct PassOn(pub Feed, pub Members);
+
+/// A subscription on its way to its resource.
+#[derive(Message)]
+#[rtype("()")]
+pub struct Join {
+    pub id: u64,
+    pub arbiter: ThreadId,
+    pub relay: Recipient<PassOn>,
+    pub feed: Recipient<Feed>,
+    /// `None` is a refusal.
+    pub answer: oneshot::Sender<Option<Admission>>,
+}
+
+pub struct Admission {
+    pub resource: Recipient<Leave>,
+    /// The number of the first value that is for this subscriber.
+    pub first: u64,
+    pub on_subscribe: Option<OnSubscribe>,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub struct Leave(pub ThreadId, pub u64);
+
+/// Ends a resource. It is dropped once every subscription has stopped.
+#[derive(Message)]
+#[rtype("()")]
+pub struct Retire {
+    /// The number of the change to the list that ends it.
+    pub change: u64,
+    pub _stopped: oneshot::Sender<()>,
+}
+
+/// To the registry, which passes it on to the resource of that name.
+#[derive(Message)]
+#[rtype("()")]
+pub struct Subscribe(pub Arc<str>, pub Join);
+
+/// The number of a change to the list, if one was made.
+pub type Changed = Option<u64>;
+
+/// Makes no change if there is no room for another resource.
+#[derive(Message)]
+#[rtype("Changed")]
+pub struct Upsert(pub Resource);
+
+#[derive(Message)]
+#[rtype("Changed")]
+pub struct Remove(pub Arc<str>);
+
+/// Something that a store has made durable.
+#[derive(Clone, Message)]
+#[rtype("Changed")]
+pub enum Event {
+    Stored(Record),
+    Removed(Arc<str>),
+}
+
+#[derive(Clone)]
+pub struct Record {
+    pub name: Arc<str>,
+    pub description: Arc<str>,
+    /// Rises with each resource that is created, and stays with it.
+    pub place: u64,
+    /// Oldest first.
+    pub values: Vec<Json>,
+}
+
+impl Event {
+    pub fn name(&self) -> &Arc<str> {
+        match self {
+            Self::Stored(Record { name, .. }) | Self::Removed(name) => name,
+        }
+    }
+}

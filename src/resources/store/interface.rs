@@ -1,0 +1,114 @@
+//! What every store takes, answers and does.
+
+use std::{path::PathBuf, sync::Arc};
+
+use crate::{
+    failure::BoxError,
+    json::Json,
+    limits::{NAME_BYTES, PUBLISHED_VALUE_BYTES, RESOURCES},
+    resources::messages::Event,
+};
+
+#[derive(Clone)]
+pub enum Location {
+    Memory,
+    Disk(PathBuf),
+    #[cfg(feature = "nats")]
+    Nats {
+        url: String,
+        bucket: String,
+    },
+}
+
+pub struct Write {
+    pub name: Arc<str>,
+    pub change: Change,
+}
+
+pub enum Change {
+    /// Without a description the current one is kept. Only the last value needs to be stored.
+    Put {
+        description: Option<Arc<str>>,
+        values: Vec<Json>,
+    },
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Existed {
+    Yes,
+    No,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error("the name belongs to the application or to a file; publish under another")]
+    Owned,
+    #[error("this token may not publish under that name")]
+    Forbidden,
+    #[error("over the limit of {RESOURCES} resources")]
+    TooMany,
+    #[error("the name is over the limit of {NAME_BYTES} bytes")]
+    LongName,
+    #[error("the value is over the limit of {}", size_limit(*.0))]
+    TooLarge(usize),
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    #[error("the store failed to write: {0}")]
+    Failed(String),
+}
+
+fn size_limit(bytes: usize) -> String {
+    match bytes {
+        PUBLISHED_VALUE_BYTES => "8 MiB".into(),
+        _ => format!("{bytes} bytes, which is NATS's max_payload"),
+    }
+}
+
+/// Why a store cannot be opened. The text names the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct OpenError {
+    pub message: String,
+    pub source: Option<BoxError>,
+}
+
+impl OpenError {
+    pub fn new(message: String) -> Self {
+        Self { message, source: None }
+    }
+
+    pub fn caused(cause: BoxError, message: impl FnOnce(&BoxError) -> String) -> Self {
+        Self { message: message(&cause), source: Some(cause) }
+    }
+}
+
+/// What a group of writes came to.
+#[derive(Default)]
+pub struct Committed {
+    /// One for each write, in order.
+    pub outcomes: Vec<Result<Existed, WriteError>>,
+    pub events: Vec<Event>,
+}
+
+/// What may be asked of a store from any thread.
+pub trait Status: Send + Sync {
+    fn is_available(&self) -> bool {
+        true
+    }
+
+    fn most_value_bytes(&self) -> usize {
+        PUBLISHED_VALUE_BYTES
+    }
+}
+
+pub trait Store: 'static {
+    fn status(&self) -> Arc<dyn Status>;
+
+    async fn commit(&mut self, writes: Vec<Write>) -> Committed;
+
+    /// What other processes wrote. Nothing is lost when the future is dropped.
+    async fn others_writes(&mut self) -> Vec<Event> {
+        std::future::pending().await
+    }
+}

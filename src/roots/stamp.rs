@@ -1,0 +1,63 @@
+//! What tells one state of a file from another without reading it.
+
+use rustix::fs::Stat;
+use xxhash_rust::xxh3::xxh3_64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileStamp {
+    inode: u64,
+    pub size: u64,
+    mode: u32,
+    /// Seconds and nanoseconds.
+    modified: (i64, u32),
+    changed: (i64, u32),
+}
+
+/// The same in every build, so that it can be stored.
+pub fn digest<const N: usize>(fields: [u64; N]) -> u64 {
+    xxh3_64(fields.map(u64::to_le_bytes).as_flattened())
+}
+
+impl FileStamp {
+    #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
+    pub fn of(stat: &Stat) -> Self {
+        Self {
+            inode: stat.st_ino as u64,
+            size: stat.st_size as u64,
+            mode: stat.st_mode as u32,
+            modified: (stat.st_mtime as i64, stat.st_mtime_nsec as u32),
+            changed: (stat.st_ctime as i64, stat.st_ctime_nsec as u32),
+        }
+    }
+
+    /// Of whatever `path` leads to. `None` if that cannot be looked at.
+    pub fn at(path: &std::path::Path) -> Option<Self> {
+        rustix::fs::stat(path).ok().map(|stat| Self::of(&stat))
+    }
+
+    pub fn digest(&self) -> u64 {
+        let Self { inode, size, mode, modified, changed } = *self;
+        digest([
+            inode,
+            size,
+            mode.into(),
+            modified.0 as u64,
+            modified.1.into(),
+            changed.0 as u64,
+            changed.1.into(),
+        ])
+    }
+
+    pub fn etag(&self) -> String {
+        format!("{:x}-{:x}-{:x}.{:x}", self.inode, self.size, self.changed.0, self.changed.1)
+    }
+
+    pub fn modified(&self) -> Option<jiff::Timestamp> {
+        jiff::Timestamp::new(self.modified.0, self.modified.1 as i32).ok()
+    }
+
+    /// The ctime, which no program can set.
+    pub fn changed(&self) -> std::time::SystemTime {
+        jiff::Timestamp::new(self.changed.0, self.changed.1 as i32).unwrap_or_default().into()
+    }
+}

@@ -1,0 +1,54 @@
+//! A question to the journal, and its answer.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::watch::FileChange;
+
+/// What to ask of [`Host::changes`](crate::Host::changes).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ChangesRequest {
+    pub(crate) since: Option<String>,
+    pub(crate) wait_ms: Option<u64>,
+    pub(crate) limit: Option<u64>,
+}
+
+impl ChangesRequest {
+    /// Asks for no changes, and a cursor for now.
+    pub fn now() -> Self {
+        Self::default()
+    }
+
+    /// Asks for the changes since the cursor of an earlier page.
+    pub fn since(cursor: impl Into<String>) -> Self {
+        Self { since: Some(cursor.into()), ..Self::default() }
+    }
+
+    /// Waits this long for a first change, at most 60 seconds.
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait_ms: Some(wait.as_millis().try_into().unwrap_or(u64::MAX)), ..self }
+    }
+
+    /// Sets the most changes and names in a page. The default is 1,000.
+    pub fn limit(self, limit: u64) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+}
+
+/// The net changes since a cursor.
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
+#[non_exhaustive]
+pub struct ChangesPage {
+    /// Pass this next time.
+    pub cursor: String,
+    /// Files and folders, one entry a path.
+    pub changes: Vec<FileChange>,
+    /// The names of resources that were published to, registered or removed.
+    pub resources: Vec<String>,
+    /// More changes are waiting: call again with the new cursor.
+    pub more: bool,
+    /// The cursor was too old or not this server's. Anything may have changed.
+    pub reset: bool,
+}

@@ -1,0 +1,43 @@
+//! The kinds of actor and task, as metrics and the log name them.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Session,
+    /// Drains a session's outbox into its socket.
+    Writer,
+    Subscription,
+    Watcher,
+    Tree,
+    /// The part of a tree's turn in which it hands changes to its watchers.
+    Distribution,
+    Registry,
+    Resource,
+    Relay,
+    Journal,
+    Store,
+    /// Follows a file that is a resource.
+    File,
+    /// Short work that nobody awaits, such as a timer.
+    Task,
+}
+
+impl Kind {
+    pub(super) fn label(self) -> &'static str {
+        match self {
+            Self::Session => "session",
+            Self::Writer => "writer",
+            Self::Subscription => "subscription",
+            Self::Watcher => "watcher",
+            Self::Tree => "tree",
+            Self::Distribution => "distribution",
+            Self::Registry => "registry",
+            Self::Resource => "resource",
+            Self::Relay => "relay",
+            Self::Journal => "journal",
+            Self::Store => "store",
+            Self::File => "file",
+            Self::Task => "task",
+        }
+    }
+}

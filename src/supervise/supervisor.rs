@@ -1,0 +1,182 @@
+//! Catching panics, and restarting after them.
+//!
+//! actix's own `Supervisor` does not restart after a panic, and does after a deliberate stop.
+
+use std::{
+    any::Any,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use actix::{Actor, Addr, Context, Supervised};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+
+use super::{Kind, faults::Faults};
+use crate::metrics::{Counted, Metrics};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(10);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
+/// An actor that has run this long has put its failures behind it.
+const CALM: Duration = Duration::from_secs(10);
+const FAILURES_UNTIL_UNREADY: u32 = 5;
+
+#[derive(Clone, Default)]
+pub struct Supervisor(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    metrics: Metrics,
+    unready_until: Mutex<Option<(Instant, Kind)>>,
+    /// What a shutdown waits for.
+    tracker: TaskTracker,
+    faults: Faults,
+}
+
+/// Counts its owner in a gauge, and makes a shutdown wait for it.
+pub struct Tracked {
+    _counted: Counted,
+    _token: TaskTrackerToken,
+}
+
+/// One actor's run of failures.
+struct Failures {
+    count: u32,
+    running_since: Instant,
+}
+
+impl Default for Failures {
+    fn default() -> Self {
+        Self { count: 0, running_since: Instant::now() }
+    }
+}
+
+impl Supervisor {
+    pub fn metrics(&self) -> &Metrics {
+        &self.0.metrics
+    }
+
+    #[cfg(all(feature = "fault-injection", debug_assertions))]
+    pub fn inject_panics(&self, kind: Kind, times: u32) {
+        self.0.faults.inject(kind, times);
+    }
+
+    /// Where a test can make an actor panic.
+    #[inline]
+    pub fn fault_point(&self, kind: Kind) {
+        self.0.faults.point(kind);
+    }
+
+    /// The kind of an actor that keeps failing, if there is one.
+    pub fn failing(&self) -> Option<&'static str> {
+        let (until, kind) = (*self.0.unready_until.lock())?;
+        (Instant::now() < until).then(|| kind.label())
+    }
+
+    pub fn track(&self, gauge: impl FnOnce(&Metrics) -> &Gauge) -> Tracked {
+        self.track_counted(Counted::new(gauge(self.metrics())))
+    }
+
+    pub fn track_counted(&self, counted: Counted) -> Tracked {
+        Tracked { _counted: counted, _token: self.0.tracker.token() }
+    }
+
+    /// Resolves once nothing is tracked any more.
+    pub async fn drained(&self) {
+        self.0.tracker.close();
+        self.0.tracker.wait().await;
+    }
+
+    /// Starts an actor that a panic ends. Its `Drop` must tell those whom it served.
+    pub fn start<A: Actor<Context = Context<A>>>(&self, kind: Kind, actor: A) -> Addr<A> {
+        let running = Context::new().into_future(actor);
+        let address = running.address();
+        self.spawn(kind, running);
+        address
+    }
+
+    /// Runs a task on this arbiter, until it ends or panics.
+    pub fn spawn(&self, kind: Kind, task: impl Future<Output = ()> + 'static) {
+        actix::spawn(self.contain(kind, task));
+    }
+
+    /// `task`, made fit to be spawned anywhere.
+    pub fn contain<T: Future<Output = ()>>(&self, kind: Kind, task: T) -> impl Future<Output = ()> + use<T> {
+        let (supervisor, counted, mut task) = (self.clone(), self.count(kind), Box::pin(task));
+        async move {
+            if let Err(panic) = AssertUnwindSafe(&mut task).catch_unwind().await {
+                supervisor.record(kind, &*panic);
+            }
+            // Dropped here rather than while unwinding, where a second panic would abort.
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| drop(task))) {
+                supervisor.record(kind, &*panic);
+            }
+            drop(counted);
+        }
+    }
+
+    /// Starts an actor that keeps its state, address and mailbox through a panic. Its timers and
+    /// futures are lost, and `started` runs again.
+    pub fn keep_alive<A>(&self, kind: Kind, actor: A) -> Addr<A>
+    where
+        A: Supervised<Context = Context<A>>,
+    {
+        let running = Context::new().into_future(actor);
+        let (address, mut is_restart) = (running.address(), false);
+        self.keep_running(kind, running, async move |running| {
+            if std::mem::replace(&mut is_restart, true) {
+                // actix restarts only an actor that has an address left.
+                let _address = running.address();
+                running.restart();
+            }
+            running.await;
+        });
+        address
+    }
+
+    /// Runs a task on this arbiter, and after a panic runs it again on the same state.
+    pub fn keep_running<S: 'static>(
+        &self,
+        kind: Kind,
+        mut state: S,
+        mut run: impl AsyncFnMut(&mut S) + 'static,
+    ) {
+        let (supervisor, counted) = (self.clone(), self.count(kind));
+        actix::spawn(async move {
+            let mut failures = Failures::default();
+            while let Err(panic) = AssertUnwindSafe(run(&mut state)).catch_unwind().await {
+                let backoff = supervisor.back_off(kind, &mut failures);
+                supervisor.record(kind, &*panic);
+                tokio::time::sleep(backoff).await;
+                failures.running_since = Instant::now();
+            }
+            drop((state, counted));
+        });
+    }
+
+    fn back_off(&self, kind: Kind, Failures { count, running_since }: &mut Failures) -> Duration {
+        *count = if running_since.elapsed() < CALM { count.saturating_add(1) } else { 1 };
+        let backoff = LONGEST_BACKOFF.min(FIRST_BACKOFF * 2u32.pow((*count - 1).min(16)));
+        if *count >= FAILURES_UNTIL_UNREADY {
+            *self.0.unready_until.lock() = Some((Instant::now() + backoff + CALM, kind));
+        }
+        backoff
+    }
+
+    fn count(&self, kind: Kind) -> Counted {
+        Counted::new(&self.metrics().actors.get_or_create(&[("kind", kind.label())]))
+    }
+
+    fn record(&self, kind: Kind, panic: &(dyn Any + Send)) {
+        self.metrics().actor_restarts.inc();
+        tracing::error!(actor = kind.label(), cause = ?panic_message(panic), "an actor panicked");
+    }
+}
+
+pub(super) fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let owned = || panic.downcast_ref::<String>().map(String::as_str);
+    panic.downcast_ref::<&str>().copied().or_else(owned).unwrap_or("unknown")
+}

@@ -1,0 +1,101 @@
+//! What goes on while something else is busy or slow.
+
+use std::sync::{Arc, Mutex, mpsc};
+
+use tidings::Resource;
+
+use crate::{
+    actions::{asking, endless},
+    support::*,
+};
+
+#[tokio::test]
+async fn answers_and_cancellations_pass_a_busy_session_and_requests_wait_their_turn() {
+    let (starts, stops, reads, (host, endpoint)) =
+        (Counter::default(), Counter::default(), Counter::default(), listen(app()).await);
+    let (counted, gate) = (reads.clone(), tokio_util::sync::CancellationToken::new());
+    let opening = gate.clone();
+    let read = move || {
+        counted.add();
+        let opening = opening.clone();
+        async move {
+            opening.cancelled().await;
+            Ok(0)
+        }
+    };
+    host.resource(Resource::new("slow", read)).await.unwrap();
+    host.action(asking()).await.unwrap();
+    host.action(endless("endless", &starts, &stops)).await.unwrap();
+    let mut gateway = endpoint.gateway().await;
+    let cancelled = gateway.ask("actions/invoke", json!({"name": "endless", "invocationId": "a"})).await;
+    let confirmed = gateway.ask("actions/invoke", json!({"name": "ask", "invocationId": "b"})).await;
+    let mut question = gateway.next().await;
+    while question["method"] != "elicitation/request" {
+        question = gateway.next().await;
+    }
+    let mut last = 0;
+    for _ in 0..1100 {
+        last = gateway.ask("resources/read", json!({"name": "slow"})).await;
+    }
+    reads.reaches(1022).await;
+
+    gateway.notify("actions/cancel", json!({"invocationId": "a"})).await;
+    assert_refused(gateway.reply(cancelled).await, -32001, "cancelled");
+    gateway.send(json!({"id": question["id"], "result": {"action": "accept"}})).await;
+    assert_eq!(gateway.reply(confirmed).await.unwrap()["output"], json!({"sure": true}));
+    reads.reaches(1024).await;
+
+    // This one has yet to start, so its cancellation stays behind it.
+    let queued = gateway.ask("actions/invoke", json!({"name": "endless", "invocationId": "c"})).await;
+    gateway.notify("actions/cancel", json!({"invocationId": "c"})).await;
+    gate.cancel();
+    assert_eq!(gateway.reply(last).await, Ok(json!({"value": 0})));
+    assert_refused(gateway.reply(queued).await, -32001, "cancelled");
+}
+
+#[tokio::test]
+async fn a_slow_cleanup_delays_the_list_and_no_value() {
+    let (host, endpoint) = listen(app()).await;
+    let (entered, (release, released)) = (Counter::default(), mpsc::channel::<()>());
+    let (counted, released) = (entered.clone(), Arc::new(Mutex::new(released)));
+    let slow = constant("slow", json!(0)).subscribe(move |_| {
+        let (counted, released) = (counted.clone(), released.clone());
+        Ok(move || _ = (counted.add(), released.lock().unwrap().recv()))
+    });
+    host.resource(slow).await.unwrap();
+    // Connections go to the two workers in turn, so the cleanup blocks the one that HTTP is not on.
+    endpoint.put("r", "0").await;
+    let mut victim = endpoint.follower("slow").await;
+    let mut bystander = endpoint.follower("r").await;
+
+    let publishing = async {
+        entered.reaches(1).await;
+        assert_eq!(endpoint.put("r", "1").await.status, 204);
+        assert_eq!(bystander.update().await, 1);
+        drop(release);
+    };
+    assert!(tokio::join!(host.remove_resource("slow"), publishing).0);
+    assert_eq!(victim.notification("resources/list_changed").await["ended"], json!(["s"]));
+}
+
+#[tokio::test]
+async fn changes_made_while_a_large_watch_is_armed_reach_it_and_its_neighbour() {
+    let server = Server::start(&[]).await;
+    server.sh("mkdir small; for a in $(seq 40); do mkdir -p $(seq -f big/$a/%g 50); done");
+    let mut neighbour = server.mirror(json!({"excludes": {"items": ["big/*/*"]}})).await;
+    neighbour.replica.files.retain(|path, _| path.iter().count() < 3);
+    let mut agent = server.agent().await;
+    let creating = agent.ask("createResourceWatch", json!({"uri": server.uri(""), "recursive": true})).await;
+    (1..=20).for_each(|a| {
+        std::fs::rename(server.root.join(format!("big/{a}")), server.root.join(format!("big/moved{a}")))
+            .unwrap()
+    });
+    let channel = agent.reply(creating).await.unwrap()["channel"].take();
+    agent.ok("subscribe", json!({"channel": channel})).await;
+    let mut mirror = Mirror { agent, replica: mirror::Replica::of(&server.root), channel, last_seq: 0 };
+
+    assert_eq!(neighbour.changes().await.len(), 40);
+    server.sh("for folder in big/*/*; do : >$folder/f; done");
+    mirror.equals_disk().await;
+    assert_eq!(server.process.kernel_watches().len(), 3 + 40 + 2000);
+}

@@ -82,6 +82,22 @@ pub fn nests_deeper_than(text: &[u8], limit: usize) -> bool {
     })
 }
 
+/// How many of these bytes stand outside the strings of a JSON text.
+pub fn count_marks(text: &[u8], marks: &[u8]) -> usize {
+    let mut strings = Strings::default();
+    text.iter().filter(|byte| !strings.holds(**byte) && marks.contains(byte)).count()
+}
+
+/// The length of a text once it is the inside of a JSON string.
+pub fn escaped_length(text: &[u8]) -> usize {
+    let of_byte = |byte: &u8| match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' | 0x08 | 0x0c => 2,
+        ..0x20 => 6,
+        _ => 1,
+    };
+    text.iter().map(of_byte).sum()
+}
+
 /// Fed a JSON text byte by byte, tells which bytes are part of a string.
 #[derive(Default)]
 enum Strings {

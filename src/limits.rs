@@ -10,8 +10,12 @@ pub const INBOUND_MESSAGE_BYTES: usize = 4 * MIB;
 pub const OUTBOUND_MESSAGE_BYTES: usize = 15 * MIB;
 pub const PUBLISHED_VALUE_BYTES: usize = 8 * MIB;
 pub const JSON_NESTING: usize = 100;
+/// Objects and arrays in an action's input. Parsed, each takes some hundred times its text.
+pub const INPUT_CONTAINERS: usize = 100_000;
 
 pub const RESOURCES: usize = 10_000;
+/// Their names and descriptions as JSON, so that a list always fits in a message.
+pub const RESOURCE_LIST_BYTES: usize = 8 * MIB;
 /// Names of resources and actions, and the ids that clients choose.
 pub const NAME_BYTES: usize = 1024;
 
@@ -31,12 +35,22 @@ pub const WATCH_PATTERNS: usize = 1024;
 pub const PATTERN_BYTES: usize = 4 * KIB;
 /// The patterns of all of a session's watches together.
 pub const SESSION_PATTERN_BYTES: usize = 4 * MIB;
+/// Matching takes time in proportion to these.
+pub const WATCH_WILDCARDS: usize = 16_384;
+/// The changes that a session's watches hold unsent, beside the one that holds most.
+pub const SESSION_UNSENT_CHANGE_BYTES: usize = 64 * MIB;
 /// The longest path that the kernel takes, with every byte escaped, and some to spare.
-pub const WATCH_URI_BYTES: usize = 16 * KIB;
+pub const URI_BYTES: usize = 16 * KIB;
 
 /// A session further behind than this skips to the newest value.
 pub const LAG_BYTES: usize = 8 * MIB;
-/// A session with more replies unsent than this is closed.
+/// With this much of its replies unsent, a session's requests and further replies wait.
+pub const WAITING_REPLY_BYTES: usize = 16 * MIB;
+/// Only what cannot wait, such as pongs, gets a session this far. It is then closed.
 pub const UNSENT_REPLY_BYTES: usize = 32 * MIB;
+
+/// The defaults of `--max-stored` and `--max-unsent`.
+pub const STORED_BYTES: usize = 512 * MIB;
+pub const ALL_UNSENT_BYTES: usize = 256 * MIB;
 
 pub const READER_TIMEOUT: Duration = Duration::from_secs(60);

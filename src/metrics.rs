@@ -7,6 +7,7 @@ use prometheus_client::{
 
 pub struct Metrics {
     pub sessions: Gauge,
+    pub http_connections: Gauge,
     #[cfg(feature = "mcp")]
     pub mcp_sessions: Gauge,
     pub resources: Gauge,
@@ -34,6 +35,7 @@ impl Default for Metrics {
         let to = &mut registry;
         Self {
             sessions: add(to, "sessions", "Open WebSocket sessions"),
+            http_connections: add(to, "http_connections", "Open connections that are not sessions"),
             #[cfg(feature = "mcp")]
             mcp_sessions: add(to, "mcp_sessions", "MCP sessions, and requests in flight that have none"),
             resources: add(to, "resources", "Registered resources"),
@@ -55,7 +57,7 @@ impl Default for Metrics {
 impl Metrics {
     pub fn render(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry)?;
+        prometheus_client::encoding::prometheus_text::encode(&mut text, &self.registry)?;
         Ok(text)
     }
 }

@@ -156,6 +156,8 @@ pub async fn latency(report: &mut Report) {
         }
         for number in 0..WRITES {
             let (file, reported) = (server.root.join(number.to_string()), format!("/{number}\""));
+            // A push that follows a reply is the one that Nagle's algorithm would hold back.
+            round_trip(&mut wire, &ping).await;
             std::thread::sleep(PAUSE);
             let started = Instant::now();
             fs::write(file, "x").unwrap();

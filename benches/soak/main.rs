@@ -9,6 +9,8 @@ mod common;
 #[path = "../../tests/server/support/mod.rs"]
 mod support;
 
+mod neighbours;
+
 use std::{
     fs,
     io::Write,
@@ -19,6 +21,7 @@ use common::{
     Samples, affordable, is_selected, mebibytes, millis,
     wire::{Wire, frame, request, value},
 };
+use neighbours::{deep_paths, filters, large_tree, mcp, paging, push_after_reply, recovery, unsent};
 use support::{Process, Server, Value, json, soon};
 
 /// With this argument the program is the server of the shutdown scenario.
@@ -38,6 +41,7 @@ async fn main() {
         )*};
     }
     scenarios!(stalled, flood, churn, crowd, shutdown);
+    scenarios!(push_after_reply, filters, large_tree, deep_paths, paging, mcp, unsent, recovery);
 }
 
 async fn followers(address: &str, count: usize) -> Vec<Wire> {

@@ -9,12 +9,14 @@ pub use definition::{Action, Compiled, Descriptor};
 use indexmap::IndexMap;
 pub use invocation::{ActionContext, Invocation, Step};
 use parking_lot::Mutex;
-use serde_json::{Map, Value};
+use serde_json::value::RawValue;
 
 use crate::{
     access::Principal,
     delivery::{Audience, List, ListChange},
     failure::{ActionError, code},
+    json::count_marks,
+    limits::INPUT_CONTAINERS,
     metrics::Counted,
     supervise::{Application, Supervisor},
 };
@@ -82,12 +84,18 @@ impl Actions {
         &self,
         principal: &Principal,
         name: &str,
-        input: Option<Value>,
+        input: Option<&RawValue>,
     ) -> Result<Invocation, ActionError> {
         let unknown = || ActionError::coded(code::UNKNOWN_NAME, format!("Action not found: {name}"));
         let action = self.listed.lock().actions.get(name).filter(|_| principal.may_invoke(name)).cloned();
         let (action, counted) =
             (action.ok_or_else(unknown)?, Counted::new(&self.supervisor.metrics().invocations));
-        Ok(Invocation::start(action, input.unwrap_or(Value::Object(Map::new())), &self.application, counted))
+        let input = input.map_or("{}", RawValue::get);
+        if count_marks(input.as_bytes(), b"[{") > INPUT_CONTAINERS {
+            let cause = format!("the input is over the limit of {INPUT_CONTAINERS} objects and arrays");
+            return Err(ActionError::invalid_params(cause));
+        }
+        let input = serde_json::from_str(input).map_err(ActionError::invalid_params)?;
+        Ok(Invocation::start(action, input, &self.application, counted))
     }
 }

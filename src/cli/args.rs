@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{
     Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum,
-    builder::BoolishValueParser,
+    builder::{BoolishValueParser, PathBufValueParser, TypedValueParser},
 };
 use humantime::parse_duration;
 use tidings::Polling;
@@ -48,7 +48,7 @@ pub enum Command {
 #[derive(Args)]
 pub struct Serve {
     /// The folders to serve
-    #[arg(default_value = ".")]
+    #[arg(default_value = ".", value_parser = path())]
     pub root: Vec<PathBuf>,
     /// Where to listen; port 0 picks a free one [serve's default: 127.0.0.1:7480]
     #[arg(long, value_name = "ADDR")]
@@ -57,13 +57,13 @@ pub struct Serve {
     #[arg(long, conflicts_with = "token_file")]
     pub token: Option<String>,
     /// Read --token from a file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     pub token_file: Option<PathBuf>,
     /// What publishers present; it also reads
     #[arg(long, value_name = "TOKEN", conflicts_with = "publish_token_file")]
     pub publish_token: Option<String>,
     /// Read --publish-token from a file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     pub publish_token_file: Option<PathBuf>,
     /// A browser origin that may connect; repeatable
     #[arg(long, value_name = "URL")]
@@ -95,11 +95,17 @@ pub struct Serve {
     /// Refuse sessions beyond this many
     #[arg(long, value_name = "N", default_value_t = 20_000)]
     pub max_sessions: usize,
+    /// Refuse published values beyond this much in all
+    #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = size)]
+    pub max_stored: usize,
+    /// Make large replies wait while this much of them is unsent
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
+    pub max_unsent: usize,
     /// What the journal leaves out; repeatable [default: **/.git **/node_modules **/target]
     #[arg(long, value_name = "GLOB")]
     pub journal_exclude: Vec<String>,
     /// Keep published resources in this folder
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = path())]
     pub data: Option<PathBuf>,
     /// Share published resources through this NATS server
     #[cfg(feature = "nats")]
@@ -109,6 +115,10 @@ pub struct Serve {
     #[cfg(feature = "nats")]
     #[arg(long, value_name = "BUCKET", default_value = "tidings")]
     pub nats_bucket: String,
+    /// Sign in to NATS with this credentials file, or nkey seed
+    #[cfg(feature = "nats")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
+    pub nats_creds: Option<PathBuf>,
     /// How the log on stderr is written
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
@@ -186,9 +196,26 @@ pub struct Changes {
     pub remote: Remote,
 }
 
+/// MCP clients start a server without a shell, so nothing else would do this.
+fn expand_home(path: PathBuf) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(inside), Some(home)) if !path.exists() => home.join(inside),
+        _ => path,
+    }
+}
+
+fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(expand_home)
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
+    bytes.ok_or("write a size such as 500MB or 2GiB")
+}
+
 fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
     let pair = text.split_once('=').filter(|(name, path)| !name.is_empty() && !path.is_empty());
-    pair.map(|(name, path)| (name.into(), path.into())).ok_or("write it as NAME=PATH")
+    pair.map(|(name, path)| (name.into(), expand_home(path.into()))).ok_or("write it as NAME=PATH")
 }
 
 fn polling(text: &str) -> Result<Polling, &'static str> {
@@ -210,6 +237,8 @@ fn read_environment(arg: Arg) -> Arg {
     let Some(option) = arg.get_long().or((arg.get_id() == "root").then_some("root")) else { return arg };
     let variable = format!("TIDINGS_{}", option.to_uppercase().replace('-', "_"));
     match (arg.get_action(), std::env::var(&variable)) {
+        // Compose files leave what is not set empty. An empty list of excludes has a meaning, though.
+        (_, Ok(empty)) if empty.is_empty() && option != "journal-exclude" => arg,
         (ArgAction::SetTrue, _) => arg.value_parser(BoolishValueParser::new()).env(variable),
         // Only here does a comma separate: on the command line it is part of a path or a glob.
         (ArgAction::Append, Ok(list)) => arg.default_values(split_list(&list)),

@@ -31,6 +31,21 @@ pub fn line(text: &str) {
     }
 }
 
+/// Ends a command that waits as soon as nobody reads its results any more.
+pub fn exit_with_reader() {
+    use rustix::event::{PollFd, PollFlags, poll};
+    std::thread::spawn(|| {
+        let stdout = std::io::stdout();
+        // Errors and hang-ups are reported without being asked for.
+        let mut polled = [PollFd::new(&stdout, PollFlags::empty())];
+        if rustix::io::retry_on_intr(|| poll(&mut polled, None)).is_ok()
+            && polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+        {
+            std::process::exit(0);
+        }
+    });
+}
+
 pub fn json(value: &impl Serialize) -> serde_json::Result<()> {
     serde_json::to_string(value).map(|text| line(&text))
 }

@@ -60,11 +60,17 @@ pub fn publish(Publish { resource, value, description }: &Publish) -> Outcome {
     }
     let (sender, values) = mpsc::sync_channel(VALUES_A_REQUEST);
     let reading = std::thread::spawn(move || read_values(&sender));
+    let mut has_published = false;
     while let Ok(first) = values.recv() {
+        has_published = true;
         let lines: String = std::iter::once(first).chain(values.try_iter()).take(VALUES_A_REQUEST).collect();
         server.send(Method::POST, &route, &lines)?;
     }
-    reading.join().map_err(|_| "cannot read stdin")?
+    reading.join().map_err(|_| "cannot read stdin")??;
+    if !has_published {
+        output::note("nothing was published: stdin held no value");
+    }
+    Ok(())
 }
 
 /// Sends each value on stdin as one line, however many it took there.

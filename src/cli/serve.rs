@@ -12,6 +12,7 @@ use crate::{
 };
 
 pub fn serve(options: Serve) -> Outcome {
+    start_logging(&options);
     let address = options.listen.clone().unwrap_or_else(|| "127.0.0.1:7480".into());
     run(options, async |app, stop| {
         let host = app.listen(address).await?;
@@ -24,7 +25,14 @@ pub fn serve(options: Serve) -> Outcome {
 }
 
 #[cfg(feature = "mcp")]
-pub fn mcp(options: Serve) -> Outcome {
+pub fn mcp(mut options: Serve) -> Outcome {
+    start_logging(&options);
+    // A client's settings outlive a folder, and it shows its user only that the server failed.
+    if options.root.iter().any(|root| root.exists()) {
+        for root in options.root.extract_if(.., |root| !root.exists()) {
+            tracing::warn!("{root:?} is not served, because it does not exist");
+        }
+    }
     let address = options.listen.clone();
     run(options, async |app, stop| {
         let Some(address) = address else {
@@ -47,7 +55,6 @@ pub fn mcp(options: Serve) -> Outcome {
 type Stop = std::pin::Pin<Box<dyn Future<Output = ()>>>;
 
 fn run(options: Serve, serve: impl AsyncFnOnce(App, Stop) -> Outcome) -> Outcome {
-    start_logging(&options);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         // Before the first line is printed, which a supervisor may answer with a signal at once.
@@ -93,7 +100,9 @@ fn app(options: Serve) -> App {
         .polling(options.poll)
         .reconnect_grace(options.reconnect_grace)
         .stall_timeout(options.stall_timeout)
-        .max_sessions(options.max_sessions);
+        .max_sessions(options.max_sessions)
+        .max_stored(options.max_stored)
+        .max_unsent(options.max_unsent);
     app = each(app, options.root, App::root);
     app = each(app, options.token, App::token);
     app = each(app, options.token_file, App::token_file);
@@ -105,5 +114,7 @@ fn app(options: Serve) -> App {
     app = each(app, Some(options.journal_exclude).filter(|given| !given.is_empty()), App::journal_excludes);
     #[cfg(feature = "nats")]
     let app = each(app, options.nats, |app, url| app.nats(url, &options.nats_bucket));
+    #[cfg(feature = "nats")]
+    let app = each(app, options.nats_creds, App::nats_credentials);
     each(app, options.data, App::data)
 }

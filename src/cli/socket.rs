@@ -94,7 +94,9 @@ impl Socket {
         let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']);
         let connected = (host, port).to_socket_addrs().and_then(|found| TcpStream::connect(found.as_slice()));
         let tcp = connected
-            .and_then(|tcp| tcp.set_read_timeout(Some(SILENCE)).map(|()| tcp))
+            .and_then(|tcp| {
+                tcp.set_read_timeout(Some(SILENCE)).and_then(|()| tcp.set_nodelay(true)).map(|()| tcp)
+            })
             .map_err(|cause| unreachable(&cause))?;
         match tungstenite::client_tls(request, tcp) {
             Ok((stream, _)) => Ok(Self { stream, last_id: 0 }),
@@ -174,6 +176,7 @@ pub fn stay_connected(
     mut session: impl FnMut(&mut Socket, &mut bool) -> Result<std::convert::Infallible, Failure>,
 ) -> Outcome {
     let (address, mut ever_started) = (Address::new(remote)?, false);
+    output::exit_with_reader();
     loop {
         let mut started = false;
         let Err(failure) = Socket::dial(&address).and_then(|mut socket| session(&mut socket, &mut started));

@@ -14,7 +14,8 @@ use crate::{
     socket::{Failure, ROOT_CHANNEL, Socket, stay_connected},
 };
 
-const UNKNOWN_CLIENT: i32 = -32008;
+/// For a path, and for a client.
+const NOT_FOUND: i32 = -32008;
 
 #[derive(Serialize, Deserialize)]
 struct Items<T> {
@@ -88,12 +89,17 @@ pub fn watch(options: &Watch) -> Outcome {
     stay_connected(&options.remote, |socket, started| watcher.session(socket, started))
 }
 
+fn uri_below(start: String, path: &[u8]) -> String {
+    let names = path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
+    names.fold(start, |uri, name| format!("{uri}/{}", percent_encode(name, ESCAPED)))
+}
+
 impl Watcher<'_> {
     fn session(&mut self, socket: &mut Socket, started: &mut bool) -> Result<Infallible, Failure> {
         match self.channel.clone() {
             None => {
                 self.uri = self.locate(socket.initialize(&self.client_id)?.default_directory)?;
-                self.create(socket)?;
+                self.create(socket).or_else(|failure| self.create_from_here(socket, failure))?;
                 output::note(&format!(
                     "watching {}{}",
                     self.uri,
@@ -124,9 +130,16 @@ impl Watcher<'_> {
         let start = if target.starts_with(b"/") { Some("file://".into()) } else { first_root };
         let start = start
             .ok_or_else(|| Failure::Denied("the server serves no folder; start it with a root".into()))?;
-        let names = target.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
-        let uri = names.fold(start, |uri, name| format!("{uri}/{}", percent_encode(name, ESCAPED)));
+        let uri = uri_below(start, target);
         Ok(if uri == "file://" { "file:///".into() } else { uri })
+    }
+
+    /// A relative path that the first root lacks is taken from the current folder, if that is served.
+    fn create_from_here(&mut self, socket: &mut Socket, failure: Failure) -> Result<(), Failure> {
+        let is_missing = matches!(&failure, Failure::Refused(error) if error.code == NOT_FOUND);
+        let Some(here) = std::env::current_dir().ok().filter(|_| is_missing) else { return Err(failure) };
+        self.uri = self.locate(Some(uri_below("file://".into(), here.as_os_str().as_bytes())))?;
+        self.create(socket).map_err(|_| failure)
     }
 
     fn create(&mut self, socket: &mut Socket) -> Result<(), Failure> {
@@ -154,9 +167,7 @@ impl Watcher<'_> {
                 return Ok(false);
             }
             Ok(_) => {}
-            Err(Failure::Refused(error)) if error.code == UNKNOWN_CLIENT => {
-                drop(socket.initialize(client_id)?)
-            }
+            Err(Failure::Refused(error)) if error.code == NOT_FOUND => drop(socket.initialize(client_id)?),
             Err(failure) => return Err(failure),
         }
         self.create(socket).map(|()| false)

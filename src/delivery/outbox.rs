@@ -1,7 +1,7 @@
 //! The frames that a session has yet to send, counted in bytes.
 //!
-//! Subscriptions write only while there is room, and otherwise hold back. Replies cannot be held
-//! back or skipped, so too many of them close the session.
+//! Subscriptions write only while there is room, and otherwise hold back. So do large replies.
+//! Too many of those that cannot wait close the session.
 
 use std::{
     cell::{Cell, RefCell},
@@ -13,7 +13,8 @@ use std::{
 
 use bytes::Bytes;
 
-use crate::limits::{KIB, UNSENT_REPLY_BYTES};
+use super::{Charge, ReplyBudget};
+use crate::limits::{KIB, MIB, UNSENT_REPLY_BYTES, WAITING_REPLY_BYTES};
 
 /// Small frames are packed into chunks of this size, and a full chunk is written at once, while
 /// it is still in the processor's cache.
@@ -22,6 +23,9 @@ const CHUNK_BYTES: usize = 64 * KIB;
 const SMALL_CHUNK_BYTES: usize = 4 * KIB;
 /// A part this large is queued by reference.
 const SHARE_FROM_BYTES: usize = 16 * KIB;
+
+/// After this much, the other sessions of the thread get their turn, however fast the peer reads.
+const BYTES_A_TURN: u64 = MIB as u64;
 
 const TEXT: u8 = 0x81;
 const CLOSE: u8 = 0x88;
@@ -79,14 +83,16 @@ pub struct Outbox {
     lag: Cell<usize>,
 }
 
-#[derive(Default)]
 struct Queue {
     chunks: VecDeque<Chunk>,
     /// How much of the first chunk is written.
     offset: usize,
     unsent: usize,
     unsent_replies: usize,
+    charge: Charge,
     written: u64,
+    /// How much had been written when the writer last ran.
+    turn_start: u64,
     closed: bool,
     broken: bool,
     writer: Option<Waker>,
@@ -114,8 +120,21 @@ impl Chunk {
 }
 
 impl Outbox {
-    pub fn new(wire: Rc<dyn Wire>) -> Rc<Self> {
-        Rc::new(Self { wire, queue: RefCell::default(), lag: Cell::new(0) })
+    pub fn new(wire: Rc<dyn Wire>, budget: &ReplyBudget) -> Rc<Self> {
+        let queue = Queue {
+            chunks: VecDeque::new(),
+            offset: 0,
+            unsent: 0,
+            unsent_replies: 0,
+            charge: budget.charge(),
+            written: 0,
+            turn_start: 0,
+            closed: false,
+            broken: false,
+            writer: None,
+            wanting_room: Vec::new(),
+        };
+        Rc::new(Self { wire, queue: queue.into(), lag: Cell::new(0) })
     }
 
     /// Queues one text frame, made of `parts`. After a close, does nothing.
@@ -160,11 +179,52 @@ impl Outbox {
         if queue.unsent >= CHUNK_BYTES {
             queue.write_to(&*self.wire);
         }
-        let has_room = queue.unsent < CHUNK_BYTES && !queue.closed;
+        let has_room =
+            queue.unsent < CHUNK_BYTES && queue.written - queue.turn_start < BYTES_A_TURN && !queue.closed;
         if !has_room {
             queue.want_room(task.waker());
         }
         has_room
+    }
+
+    /// Whether more than this waits that the wire will not take now.
+    pub fn is_behind_by(&self, bytes: usize) -> bool {
+        let mut queue = self.queue.borrow_mut();
+        if queue.unsent > bytes {
+            queue.write_to(&*self.wire);
+        }
+        queue.unsent > bytes
+    }
+
+    pub fn wake_when_drained(&self, task: &task::Context<'_>) {
+        self.queue.borrow_mut().want_room(task.waker());
+    }
+
+    pub fn has_many_replies(&self) -> bool {
+        self.queue.borrow().unsent_replies >= WAITING_REPLY_BYTES
+    }
+
+    pub fn has_room_for_reply(&self, bytes: usize) -> bool {
+        !self.has_many_replies() && self.queue.borrow().charge.budget.has_room(bytes)
+    }
+
+    pub async fn room_for_reply(&self, bytes: usize) {
+        while !self.has_room_for_reply(bytes) {
+            let drained = |task: &mut task::Context<'_>| match self.has_many_replies() {
+                true => {
+                    self.wake_when_drained(task);
+                    Poll::Pending
+                }
+                false => Poll::Ready(self.queue.borrow().charge.budget.clone()),
+            };
+            std::future::poll_fn(drained).await.room(bytes).await;
+        }
+    }
+
+    /// `None` unless it holds a share of the total of replies; then whether others wait for room.
+    pub fn is_in_the_way(&self) -> Option<bool> {
+        let charge = &self.queue.borrow().charge;
+        charge.is_held().then(|| charge.budget.is_wanted())
     }
 
     /// Writes the tail of a burst now. Left to the writer's turn, each of a thousand sessions would
@@ -195,6 +255,7 @@ impl Outbox {
     pub fn poll_flush(&self, task: &mut task::Context<'_>) -> Poll<io::Result<()>> {
         let mut queue = self.queue.borrow_mut();
         queue.write_to(&*self.wire);
+        queue.turn_start = queue.written;
         queue.writer = Some(task.waker().clone());
         match (queue.broken, queue.unsent) {
             (true, _) => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
@@ -240,6 +301,7 @@ impl Queue {
         if traffic == Traffic::Reply {
             self.unsent_replies += header.len() + payload;
             tail.reply_bytes += header.len() + payload;
+            self.charge.set(self.unsent_replies);
         }
         self.put_tail(tail);
     }
@@ -305,6 +367,7 @@ impl Queue {
         while let Some(done) = self.chunks.pop_front_if(|first| first.bytes().len() <= self.offset) {
             self.offset -= done.bytes().len();
             self.unsent_replies -= done.reply_bytes;
+            self.charge.set(self.unsent_replies);
             if let Data::Packed(mut bytes) = done.data
                 && bytes.capacity() == CHUNK_BYTES + SHARE_FROM_BYTES
             {
@@ -320,6 +383,7 @@ impl Queue {
         self.chunks.truncate(1 + rest);
         self.chunks.iter_mut().for_each(|chunk| chunk.reply_bytes = 0);
         self.unsent_replies = 0;
+        self.charge.set(0);
         self.unsent = self.chunks.iter().map(|chunk| chunk.bytes().len()).sum::<usize>() - self.offset;
     }
 }

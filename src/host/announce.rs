@@ -48,7 +48,7 @@ impl Announcement {
         let folder =
             std::env::home_dir().ok_or_else(|| io::Error::other("there is no home folder; set HOME"))?;
         let folder = folder.join(".tesseron/instances");
-        if let Some(root) = roots.holder_of(&folder) {
+        if let Err(root) = roots.keep_out(&folder) {
             return Err(io::Error::other(format!(
                 "{folder:?} is inside the root {root:?}; serve a folder that does not hold it"
             )));

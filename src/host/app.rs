@@ -104,6 +104,16 @@ impl App {
         self.with(|options| options.max_sessions = max_sessions)
     }
 
+    /// Refuses values that are published over HTTP beyond this many bytes in all. The default is 512 MiB.
+    pub fn max_stored(self, bytes: usize) -> Self {
+        self.with(|options| options.max_stored = bytes)
+    }
+
+    /// Makes large replies wait while this many bytes of them are unsent. The default is 256 MiB.
+    pub fn max_unsent(self, bytes: usize) -> Self {
+        self.with(|options| options.max_unsent = bytes)
+    }
+
     /// Sets what the journal of changes leaves out, in place of `**/.git`, `**/node_modules` and `**/target`.
     pub fn journal_excludes(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.with(|options| options.journal_excludes = patterns.into_iter().map(Into::into).collect())
@@ -119,6 +129,13 @@ impl App {
     #[cfg(feature = "nats")]
     pub fn nats(self, url: impl Into<String>, bucket: impl Into<String>) -> Self {
         self.with(|options| options.stores.push(Location::Nats { url: url.into(), bucket: bucket.into() }))
+    }
+
+    /// Signs in to NATS with a credentials file, or a file that holds an nkey's seed. It must lie
+    /// outside the roots.
+    #[cfg(feature = "nats")]
+    pub fn nats_credentials(self, file: impl Into<PathBuf>) -> Self {
+        self.with(|options| options.nats_credentials = Some(file.into()))
     }
 
     /// Starts serving, on threads of the host's own. Port 0 picks a free one.

@@ -17,11 +17,11 @@ use crate::{
     Action, Polling, Resource,
     access::Tokens,
     actions::Compiled,
-    http::Access,
+    http::{Access, origin_text},
     json::decode_text,
-    limits::{NAME_BYTES, RESOURCES},
+    limits::{NAME_BYTES, RESOURCE_LIST_BYTES, RESOURCES},
     protocol::tesseron::is_valid_app_id,
-    resources::store::Location,
+    resources::store::{Location, StoreOptions},
     roots::Roots,
     watch::Filter,
 };
@@ -40,7 +40,9 @@ pub fn name(name: &str) -> Result<(), Error> {
 
 pub fn add_resource(options: &mut Options, resource: Resource) -> Result<(), Error> {
     name(&resource.descriptor.name)?;
-    if options.resources.len() >= RESOURCES {
+    options.list_bytes += resource.descriptor.bytes();
+    if options.resources.len() >= RESOURCES || options.list_bytes > RESOURCE_LIST_BYTES {
+        options.list_bytes -= resource.descriptor.bytes();
         return Err(Error::too_many_resources());
     }
     insert_new(&mut options.resources, "resource", resource.descriptor.name.to_string(), resource)
@@ -116,19 +118,28 @@ pub fn options(options: &Options) -> Result<(), Error> {
         .map_err(|cause| Error::invalid(format!("--journal-exclude: {cause}")))
 }
 
-pub fn store(options: &Options, roots: &Roots) -> Result<Location, Error> {
+pub fn store(options: &Options, roots: &Roots) -> Result<StoreOptions, Error> {
     let location = options.stores.first().cloned().unwrap_or(Location::Memory);
     if let Location::Disk(folder) = &location {
         outside_roots("data folder (--data)", folder, roots)?;
     }
-    Ok(location)
+    Ok(StoreOptions {
+        location,
+        #[cfg(feature = "nats")]
+        nats_credentials: options
+            .nats_credentials
+            .as_ref()
+            .map(|file| secret_text("credentials file", file, "--nats-creds", roots))
+            .transpose()?,
+        most_bytes: options.max_stored,
+    })
 }
 
 fn outside_roots(what: &str, path: &Path, roots: &Roots) -> Result<(), Error> {
-    roots.holder_of(path).map_or(Ok(()), |root| {
-        Err(Error::invalid(format!(
+    roots.keep_out(path).map_err(|root| {
+        Error::invalid(format!(
             "the {what} {path:?} is inside the root {root:?}, where agents could read it; move it outside"
-        )))
+        ))
     })
 }
 
@@ -144,7 +155,7 @@ pub fn access(options: &Options, roots: &Roots) -> Result<Access, Error> {
         ));
     }
     let origins = options.origins.iter().map(|origin| {
-        let parsed = url::Url::parse(origin).ok().map(|url| url.origin()).filter(url::Origin::is_tuple);
+        let parsed = url::Url::parse(origin).ok().and_then(|url| origin_text(&url));
         parsed.ok_or_else(|| {
             Error::invalid(format!(
                 "--allow-origin {origin:?} is not an origin; write it as https://HOST[:PORT]"
@@ -157,20 +168,22 @@ pub fn access(options: &Options, roots: &Roots) -> Result<Access, Error> {
     })
 }
 
+fn secret_file(what: &str, file: &Path, option: &str, roots: &Roots) -> Result<Vec<u8>, Error> {
+    outside_roots(what, file, roots)?;
+    std::fs::read(file).map_err(|cause| {
+        Error::new(ErrorKind::Io, format!("cannot read the {what} {file:?}: {cause}; check {option}"))
+            .caused_by(cause)
+    })
+}
+
+fn secret_text(what: &str, file: &Path, option: &str, roots: &Roots) -> Result<String, Error> {
+    Ok(decode_text(&secret_file(what, file, option, roots)?).unwrap_or_default().trim().to_owned())
+}
+
 fn token(secret: &Secret, option: &str, roots: &Roots) -> Result<String, Error> {
     let token = match secret {
         Secret::Given(token) => token.trim().to_owned(),
-        Secret::InFile(file) => {
-            outside_roots("token file", file, roots)?;
-            let unreadable = |cause: std::io::Error| {
-                Error::new(
-                    ErrorKind::Io,
-                    format!("cannot read the token file {file:?}: {cause}; check {option}-file"),
-                )
-                .caused_by(cause)
-            };
-            decode_text(&std::fs::read(file).map_err(unreadable)?).unwrap_or_default().trim().to_owned()
-        }
+        Secret::InFile(file) => secret_text("token file", file, &format!("{option}-file"), roots)?,
     };
     if token.is_empty() || token.contains(char::is_control) {
         return Err(Error::invalid(format!(
@@ -180,8 +193,9 @@ fn token(secret: &Secret, option: &str, roots: &Roots) -> Result<String, Error> 
     Ok(token)
 }
 
-/// Raises the limit on descriptors, and returns how many sessions fit under it.
-pub fn fit_sessions(wanted: usize, workers: usize) -> usize {
+/// Raises the limit on descriptors, and returns how many sessions fit under it, and how many
+/// connections with them.
+pub fn fit_sessions(wanted: usize, workers: usize) -> (usize, usize) {
     let limit = getrlimit(Nofile);
     let _ = setrlimit(Nofile, Rlimit { current: limit.maximum, ..limit });
     let descriptors = getrlimit(Nofile).current.map_or(usize::MAX, |limit| limit as usize);
@@ -192,5 +206,5 @@ pub fn fit_sessions(wanted: usize, workers: usize) -> usize {
             "the limit of {descriptors} open files caps --max-sessions at {fitting}; raise it with ulimit -n"
         );
     }
-    wanted.min(fitting)
+    (wanted.min(fitting), wanted.saturating_mul(2).saturating_add(1024).min(fitting))
 }

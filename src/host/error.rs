@@ -77,7 +77,13 @@ impl Error {
     }
 
     pub(super) fn too_many_resources() -> Self {
-        Self::new(ErrorKind::Limit, crate::resources::store::WriteError::TooMany)
+        Self::new(
+            ErrorKind::Limit,
+            format!(
+                "{}, or of 8 MiB of names and descriptions",
+                crate::resources::store::WriteError::TooMany
+            ),
+        )
     }
 
     /// What kind of failure this is.

@@ -4,7 +4,12 @@ use std::{path::PathBuf, time::Duration};
 
 use indexmap::IndexMap;
 
-use crate::{Polling, Resource, actions::Compiled, resources::store::Location};
+use crate::{
+    Polling, Resource,
+    actions::Compiled,
+    limits::{ALL_UNSENT_BYTES, STORED_BYTES},
+    resources::store::Location,
+};
 
 pub enum Secret {
     Given(String),
@@ -15,6 +20,8 @@ pub struct Options {
     pub id: String,
     pub name: String,
     pub resources: IndexMap<String, Resource>,
+    /// What their names and descriptions take in a list.
+    pub list_bytes: usize,
     pub actions: IndexMap<String, Compiled>,
     pub files: Vec<(String, PathBuf)>,
     pub roots: Vec<PathBuf>,
@@ -29,6 +36,10 @@ pub struct Options {
     pub max_sessions: usize,
     pub journal_excludes: Vec<String>,
     pub stores: Vec<Location>,
+    #[cfg(feature = "nats")]
+    pub nats_credentials: Option<PathBuf>,
+    pub max_stored: usize,
+    pub max_unsent: usize,
 }
 
 impl Options {
@@ -37,6 +48,7 @@ impl Options {
             id,
             name,
             resources: IndexMap::new(),
+            list_bytes: 0,
             actions: IndexMap::new(),
             files: Vec::new(),
             roots: Vec::new(),
@@ -51,6 +63,10 @@ impl Options {
             max_sessions: 20_000,
             journal_excludes: ["**/.git", "**/node_modules", "**/target"].map(String::from).into(),
             stores: Vec::new(),
+            #[cfg(feature = "nats")]
+            nats_credentials: None,
+            max_stored: STORED_BYTES,
+            max_unsent: ALL_UNSENT_BYTES,
         }
     }
 }

@@ -24,12 +24,12 @@ use super::{
 use crate::protocol::mcp::Mcp;
 use crate::{
     actions::Actions,
-    delivery::Audience,
+    delivery::{Audience, ReplyBudget},
     http::{self, Access, Site},
     protocol::{Services, ahp, tesseron},
     resources::{
         Resources,
-        store::{Location, Publisher},
+        store::{Publisher, StoreOptions},
     },
     roots::Roots,
     session::Sessions,
@@ -65,7 +65,7 @@ pub struct Parts {
 struct Plan {
     options: Options,
     roots: Arc<Roots>,
-    store: Location,
+    store: StoreOptions,
     access: Access,
     listener: Option<TcpListener>,
     origin: String,
@@ -171,7 +171,7 @@ impl Plan {
         for resource in options.resources.into_values() {
             resources.upsert(resource).await.map_err(|_| Error::stopped())?;
         }
-        followers.into_iter().for_each(|follower| follower.start(&supervisor));
+        let files = file::FileResources::start(followers, &supervisor);
         let actions = Actions::new(application, supervisor.clone());
         options.actions.into_values().for_each(|action| actions.upsert(action));
         let publisher = Publisher::open(store, resources.clone(), &supervisor)
@@ -190,6 +190,7 @@ impl Plan {
                 options.journal_excludes,
                 watches.clone(),
                 resources.clone(),
+                files,
                 supervisor.clone(),
             ),
             ahp: Arc::new(ahp::Shared {
@@ -212,17 +213,19 @@ impl Plan {
         let sessions = Arc::new(Sessions {
             services,
             stall_timeout: options.stall_timeout,
+            reply_budget: ReplyBudget::new(options.max_unsent),
             stopping,
             closing: Audience::default(),
         });
         let Some(listener) = listener else { return Ok((parts, sessions, None)) };
-        let max_sessions = checks::fit_sessions(options.max_sessions, options.workers);
+        let (max_sessions, max_connections) = checks::fit_sessions(options.max_sessions, options.workers);
         let site = Site {
             #[cfg(feature = "mcp")]
-            mcp: http::mcp::Endpoint::new(parts.mcp.clone(), max_sessions, sessions.stopping.clone()),
+            mcp: http::mcp::Endpoint::new(parts.mcp.clone(), max_sessions, &sessions),
             sessions: sessions.clone(),
             publisher: parts.publisher.clone(),
             access,
+            connections: http::Connections::new(max_connections, parts.services.supervisor.clone()),
             max_sessions,
         };
         let cannot_serve = |cause| Error::io("cannot start the workers", cause);

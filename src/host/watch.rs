@@ -51,8 +51,9 @@ impl HostWatch {
         );
         let hold = async move {
             let join = async {
+                let account = Account::default();
                 let membership =
-                    shared.watches.create(&principal, &Account::default(), None, descriptor).await?.0.join();
+                    shared.watches.create(&principal, &account, None, descriptor).await?.0.join(&account);
                 if membership.joined().await { Ok(membership) } else { Err(WatchError::Ended) }
             };
             let membership = match join.await {

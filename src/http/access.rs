@@ -10,7 +10,7 @@ use actix_web::{
     },
 };
 use percent_encoding::percent_decode_str;
-use url::{Host, Origin, Url};
+use url::{Host, Url};
 
 use super::Refusal;
 use crate::access::{Principal, Tokens};
@@ -24,13 +24,19 @@ pub enum Need {
 
 pub struct Access {
     pub tokens: Tokens,
-    pub origins: Vec<Origin>,
+    pub origins: Vec<String>,
 }
 
 pub fn query_value<'a>(head: &'a RequestHead, name: &str) -> Option<Cow<'a, str>> {
     url::form_urlencoded::parse(head.uri.query()?.as_bytes())
         .find(|(key, _)| key == name)
         .map(|(_, value)| value)
+}
+
+/// Scheme, host and port. `Url::origin` knows only the web's own schemes, and editors have others.
+pub fn origin_text(url: &Url) -> Option<String> {
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    Some(format!("{}://{}{port}", url.scheme(), url.host_str()?.to_ascii_lowercase()))
 }
 
 fn is_loopback(url: &Url) -> bool {
@@ -85,7 +91,7 @@ impl Access {
             let is_same_host = own.host() == origin.host() || (is_loopback(&own) && is_loopback(&origin));
             is_same_host && own.port() == origin.port() && origin.origin().is_tuple()
         });
-        is_own || self.origins.contains(&origin.origin())
+        is_own || origin_text(&origin).is_some_and(|origin| self.origins.contains(&origin))
     }
 }
 

@@ -18,11 +18,19 @@ pub async fn get(
             |_| Refusal::bad_request(format!("{name} must be a whole number, and not a negative one"));
         query_value(request.head(), name).map(|text| text.parse().map_err(not_a_number)).transpose()
     };
-    let since = query_value(request.head(), "since").map(Into::into);
-    let changes = site
-        .services()
-        .journal
-        .changes(&principal, ChangesRequest { since, wait_ms: number("waitMs")?, limit: number("limit")? });
+    let since = ["since", "cursor"]
+        .iter()
+        .find_map(|name| query_value(request.head(), name).filter(|text| !text.is_empty()));
+    let since = since.map(Into::into);
+    let changes = site.services().journal.changes(
+        &principal,
+        ChangesRequest {
+            since,
+            wait_ms: number("waitMs")?,
+            limit: number("limit")?,
+            ..ChangesRequest::default()
+        },
+    );
     match site.sessions.stopping.run_until_cancelled(changes).await.ok_or_else(Refusal::shutting_down)? {
         Ok(page) => Ok(HttpResponse::Ok().insert_header(("cache-control", "no-store")).json(page)),
         Err(error @ JournalError::Watch(_)) => Err(Refusal::unavailable(error)),

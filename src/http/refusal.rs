@@ -59,8 +59,9 @@ impl From<WriteError> for Refusal {
         let status = match error {
             WriteError::Forbidden => StatusCode::FORBIDDEN,
             WriteError::Owned => StatusCode::CONFLICT,
-            WriteError::TooMany | WriteError::LongName => StatusCode::BAD_REQUEST,
-            WriteError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            WriteError::TooMany | WriteError::LongList | WriteError::LongName => StatusCode::BAD_REQUEST,
+            WriteError::Full(_) | WriteError::DiskFull(_) => StatusCode::INSUFFICIENT_STORAGE,
+            WriteError::TooLarge(_) | WriteError::TooLargeForBucket => StatusCode::PAYLOAD_TOO_LARGE,
             WriteError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             WriteError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };

@@ -11,10 +11,10 @@ use futures_util::{FutureExt, StreamExt};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 
-use super::{Refusal, Site, access::query_value, lines::Lines};
+use super::{Refusal, Site, access::query_value, body, lines::Lines};
 use crate::{
     access::Principal,
-    failure::code,
+    failure::{ActionError, code},
     json::Json,
     limits::KIB,
     resources::{
@@ -45,10 +45,6 @@ fn unknown(name: &str) -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, format!("Resource not found: {name}"))
 }
 
-fn broken_body(cause: actix_web::error::PayloadError) -> Refusal {
-    Refusal::bad_request(format!("the body broke off: {cause}"))
-}
-
 pub async fn list(site: Data<Site>, principal: Principal) -> HttpResponse {
     #[derive(Serialize)]
     struct List {
@@ -59,12 +55,20 @@ pub async fn list(site: Data<Site>, principal: Principal) -> HttpResponse {
 
 pub async fn get(site: Data<Site>, principal: Principal, request: HttpRequest) -> Answer {
     let name = name(&request)?;
-    let value =
-        site.services().resources.read(&principal, &name).await.map_err(|error| match error.code {
-            code::UNKNOWN_NAME => unknown(&name),
-            code::TIMEOUT => Refusal::new(StatusCode::GATEWAY_TIMEOUT, error),
-            _ => Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error),
-        })?;
+    let refusal = |error: ActionError| match error.code {
+        code::UNKNOWN_NAME => unknown(&name),
+        code::TIMEOUT => Refusal::new(StatusCode::GATEWAY_TIMEOUT, error),
+        _ => Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+    };
+    let value = loop {
+        let value = site.services().resources.read(&principal, &name).await.map_err(refusal)?;
+        let (budget, bytes) = (&site.sessions.reply_budget, value.len());
+        if budget.has_room(bytes) {
+            break value;
+        }
+        drop(value);
+        budget.room(bytes).await;
+    };
     Ok(HttpResponse::Ok().content_type(ContentType::json()).body(value.bytes().clone()))
 }
 
@@ -76,12 +80,7 @@ pub async fn put(
 ) -> Answer {
     let (name, most, mut body) = (name(&request)?, site.publisher.most_value_bytes(), Vec::new());
     let mut upload = site.publisher.begin(&principal, &name)?;
-    let stalled =
-        |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body stalled for longer than --stall-timeout");
-    while let Some(chunk) =
-        tokio::time::timeout(site.sessions.stall_timeout, payload.next()).await.map_err(stalled)?
-    {
-        let chunk = chunk.map_err(broken_body)?;
+    while let Some(chunk) = body::next_chunk(&mut payload, site.sessions.stall_timeout).await? {
         if body.len() + chunk.len() > most {
             return Err(WriteError::TooLarge(most).into());
         }
@@ -116,7 +115,7 @@ pub async fn post(
                     upload.grow_to(lines.held_bytes() + arrived.len()).await;
                     lines.push(&arrived).err().map(Err)
                 }
-                Some(Err(cause)) => Some(Err(broken_body(cause))),
+                Some(Err(cause)) => Some(Err(body::broken(cause))),
                 None => Some(lines.finish()),
             };
             if ending.is_none() && bytes < GROUP_BYTES {

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::Access;
+use super::{Access, Connections};
 use crate::{protocol::Services, resources::store::Publisher, session::Sessions};
 
 pub struct Site {
     pub sessions: Arc<Sessions>,
     pub publisher: Arc<Publisher>,
     pub access: Access,
+    pub connections: Arc<Connections>,
     pub max_sessions: usize,
     #[cfg(feature = "mcp")]
     pub mcp: super::mcp::Endpoint,

@@ -20,11 +20,11 @@ use actix_web::{
 };
 use bytes::Bytes;
 use futures_util::SinkExt;
-use tokio::net::TcpStream;
 
 use super::{
     Refusal, Site,
     access::{Need, query_value},
+    socket::Socket,
 };
 use crate::{
     json::Json,
@@ -37,13 +37,13 @@ use crate::{
 pub async fn upgrade(
     site: Arc<Site>,
     request: Request,
-    mut connection: Framed<TcpStream, Codec>,
+    mut connection: Framed<Socket, Codec>,
 ) -> std::io::Result<()> {
     match admit(&site, request.head()) {
         Ok((response, admitted)) => {
             connection.send(Message::Item((response, BodySize::None))).await?;
             let parts = connection.into_parts();
-            site.sessions.start(parts.io, Bytes::copy_from_slice(&parts.read_buf), admitted);
+            site.sessions.start(parts.io.stream, Bytes::copy_from_slice(&parts.read_buf), admitted);
             Ok(())
         }
         Err(refusal) => {
@@ -69,6 +69,9 @@ fn admit(site: &Site, head: &RequestHead) -> Result<(Response<()>, Admitted), Re
         .ok_or_else(|| {
             Refusal::unavailable(format!("at the limit of {} sessions (--max-sessions)", site.max_sessions))
         })?;
+    if !site.connections.has_room() {
+        return Err(Refusal::unavailable(site.connections.refusal()));
+    }
     let tracked = site.services().supervisor.track_counted(counted);
     let offered =
         head.headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).filter_map(|value| value.to_str().ok());

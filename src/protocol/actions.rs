@@ -2,18 +2,20 @@
 
 use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc};
 
+use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
 use super::{
     family::{Call, Family, Handled, InFlight, Method},
+    lists::ListFollower,
     peer::Peer,
     rpc::{Answer, check_length},
 };
 use crate::{
     actions::{Actions, Descriptor, Invocation, Step},
-    delivery::{ListChange, Listening, Mail},
+    delivery::{ListChange, Mail},
     failure::{ActionError, code},
     json::Json,
     limits::SESSION_INVOCATIONS,
@@ -31,7 +33,7 @@ pub struct ActionMethods {
     mail: Mail<ActionEvent>,
     /// An id stays taken until its invocation is answered.
     running: HashMap<Arc<str>, Running>,
-    listening: Option<Listening<Arc<ListChange<Descriptor>>>>,
+    pub list: ListFollower<Descriptor>,
     in_flight: InFlight<Self>,
 }
 
@@ -46,10 +48,11 @@ type Questions = Rc<RefCell<HashMap<u64, oneshot::Sender<bool>>>>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Invoke {
+struct Invoke<'a> {
     name: String,
     invocation_id: Arc<str>,
-    input: Option<Value>,
+    #[serde(borrow)]
+    input: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -114,7 +117,7 @@ impl ActionMethods {
             peer: peer.clone(),
             mail,
             running: HashMap::new(),
-            listening: None,
+            list: ListFollower::default(),
             in_flight: InFlight::default(),
         }
     }
@@ -125,7 +128,7 @@ impl ActionMethods {
         Ok(())
     }
 
-    fn invoke(&mut self, call: &Call<'_>, Invoke { name, invocation_id, input }: Invoke) -> Handled {
+    fn invoke(&mut self, call: &Call<'_>, Invoke { name, invocation_id, input }: Invoke<'_>) -> Handled {
         check_length("invocationId", &invocation_id)?;
         if self.running.contains_key(&invocation_id) {
             return Err(ActionError::invalid_params("invocationId is that of an invocation in flight"));
@@ -145,11 +148,10 @@ impl ActionMethods {
                 outcome = relay_steps(invocation, &own_id, &peer, questions) => outcome,
             }
         };
-        self.in_flight.after(running, move |this, outcome| {
-            this.running.remove(&invocation_id);
-            let start = format!(r#"{{"invocationId":{},"output":"#, Json::of_message(&invocation_id).text());
-            reply.outcome(&start, outcome, "}");
-        });
+        // Written in the turn in which there was room for it.
+        let start = format!(r#"{{"invocationId":{},"output":"#, Json::of_message(&invocation_id).text());
+        let answering = running.map(move |outcome| reply.outcome(&start, outcome, "}"));
+        self.in_flight.after(answering, move |this, ()| drop(this.running.remove(&invocation_id)));
         Ok(())
     }
 
@@ -174,20 +176,22 @@ impl ActionMethods {
     }
 
     pub fn follow_list(&mut self) {
-        if self.listening.is_none() {
-            let mail = self.mail.clone();
-            let forward =
-                move |change: &Arc<ListChange<_>>| mail.post(ActionEvent::ListChanged(change.clone()));
-            self.listening = Some(self.actions.list_changes.listen(forward));
-        }
+        let mail = self.mail.clone();
+        self.list
+            .follow(&self.actions.list_changes, move |change| mail.post(ActionEvent::ListChanged(change)));
     }
 
     pub fn hear(&mut self, ActionEvent::ListChanged(change): ActionEvent) {
-        let principal = &self.peer.principal;
-        if principal.may_invoke(&change.name) {
-            let list = change.list.json(|action| principal.may_invoke(&action.name));
-            self.peer.notify_around("actions/list_changed", r#"{"actions":"#, &list, "}");
+        if self.peer.principal.may_invoke(&change.name) {
+            self.list.hear(change);
+            self.announce();
         }
+    }
+
+    pub fn announce(&mut self) {
+        let Some(change) = self.list.take_due(&self.peer.outbox) else { return };
+        let list = change.list.json(|action| self.peer.principal.may_invoke(&action.name));
+        self.peer.notify_around("actions/list_changed", r#"{"actions":"#, &list, "}");
     }
 }
 
@@ -199,7 +203,10 @@ async fn relay_steps(
 ) -> Result<Json, ActionError> {
     let client = peer.capabilities.get();
     loop {
-        match invocation.next().await {
+        let step = invocation.next().await;
+        // An output cannot be had again, so it waits where it is.
+        peer.outbox.room_for_reply(if let Step::Done(Ok(output)) = &step { output.len() } else { 0 }).await;
+        match step {
             Step::Done(outcome) => return outcome,
             Step::Progress { percent, message } if client.streaming != Some(false) => {
                 peer.notify("actions/progress", &Progress { invocation_id, percent, message });

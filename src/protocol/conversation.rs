@@ -82,11 +82,11 @@ impl Conversation {
         let peer = Peer::new(outbox, principal);
         let stage = match dialect {
             Dialect::Tesseron { agent_key } => {
-                Stage::Tesseron(TesseronSession::open(&services.tesseron, &peer, agent_key))
+                Stage::Tesseron(TesseronSession::new(&services.tesseron, &peer, agent_key))
             }
             Dialect::Ahp => Stage::AwaitingAhp,
         };
-        Self {
+        let mut conversation = Self {
             resources: ResourceMethods::new(&services.resources, &peer, address.clone()),
             actions: ActionMethods::new(&services.actions, &peer, address.clone()),
             services,
@@ -95,7 +95,15 @@ impl Conversation {
             stage,
             queue: VecDeque::new(),
             queued_bytes: 0,
+        };
+        if let Stage::Tesseron(session) = &mut conversation.stage {
+            // Before the hello, so that no change falls between the two.
+            (conversation.resources.list.is_held, conversation.actions.list.is_held) = (true, true);
+            conversation.resources.follow_list();
+            conversation.actions.follow_list();
+            session.begin();
         }
+        conversation
     }
 
     pub fn has_opened(&self) -> bool {
@@ -179,13 +187,18 @@ impl Conversation {
         match &mut self.stage {
             Stage::Tesseron(session) => {
                 if session.answered(answer) {
-                    self.resources.follow_list();
-                    self.actions.follow_list();
+                    (self.resources.list.is_held, self.actions.list.is_held) = (false, false);
+                    self.announce_lists();
                 }
             }
             Stage::Ahp(session) => session.reverse.answered(answer),
             Stage::AwaitingAhp => {}
         }
+    }
+
+    fn announce_lists(&mut self) {
+        self.resources.announce();
+        self.actions.announce();
     }
 
     pub fn hear(&mut self, event: Event) {
@@ -200,6 +213,9 @@ impl Conversation {
 
     /// Finishes the requests whose work is done, and starts those that waited.
     pub fn poll(&mut self, task: &mut task::Context<'_>) {
+        self.announce_lists();
+        self.resources.list.wake_when_due(&self.peer.outbox, task);
+        self.actions.list.wake_when_due(&self.peer.outbox, task);
         loop {
             self.resources.poll(task);
             self.actions.poll(task);

@@ -112,7 +112,11 @@ impl<F: 'static> InFlight<F> {
     }
 
     pub fn run(&mut self, work: impl Future<Output = ()> + 'static) {
-        self.after(work, |_, ()| {});
+        let mut work = Box::pin(work);
+        // Most answers are at hand, and then keep their place in the order of the requests.
+        if work.as_mut().now_or_never().is_none() {
+            self.after(work, |_, ()| {});
+        }
     }
 
     fn next(&mut self, task: &mut task::Context<'_>) -> Option<Then<F>> {

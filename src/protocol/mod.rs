@@ -4,6 +4,7 @@ mod actions;
 pub mod ahp;
 mod conversation;
 mod family;
+mod lists;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 mod peer;

@@ -27,6 +27,8 @@ pub struct Peer {
     /// How many replies are owed, and the size of their requests.
     owed: Cell<(usize, usize)>,
     waiting_session: Cell<Option<Waker>>,
+    /// Reads that found no room take turns.
+    rereading: tokio::sync::Mutex<()>,
 }
 
 /// What the client says it can take.
@@ -78,17 +80,21 @@ impl Peer {
             last_id: Cell::new(0),
             owed: Cell::default(),
             waiting_session: Cell::default(),
+            rereading: Default::default(),
         })
     }
 
     /// Whether the next request has to wait.
     pub fn is_busy(&self) -> bool {
         let (replies, bytes) = self.owed.get();
-        replies >= REQUESTS_IN_FLIGHT || bytes >= REQUEST_BYTES_IN_FLIGHT
+        replies >= REQUESTS_IN_FLIGHT || bytes >= REQUEST_BYTES_IN_FLIGHT || self.outbox.has_many_replies()
     }
 
     pub fn wake_when_less_busy(&self, task: &task::Context<'_>) {
         self.waiting_session.set(Some(task.waker().clone()));
+        if self.outbox.has_many_replies() {
+            self.outbox.wake_when_drained(task);
+        }
     }
 
     pub fn check_room_to_subscribe(&self) -> Result<(), ActionError> {
@@ -177,6 +183,27 @@ impl Reply {
         match outcome {
             Ok(value) => self.around(before, &value, after),
             Err(refusal) => self.refuse(&refusal),
+        }
+    }
+
+    /// Answers with what `read` gives. If there is no room for that, it is not held, but read again
+    /// once there is.
+    pub async fn read<F>(self, before: &str, mut read: impl FnMut() -> F, after: &str)
+    where
+        F: Future<Output = Result<Json, ActionError>>,
+    {
+        let (peer, mut turn) = (self.peer.clone(), None);
+        loop {
+            let outcome = read().await;
+            let bytes = outcome.as_ref().map_or(0, Json::len);
+            if bytes > OUTBOUND_MESSAGE_BYTES || peer.outbox.has_room_for_reply(bytes) {
+                return self.outcome(before, outcome, after);
+            }
+            drop(outcome);
+            if turn.is_none() {
+                turn = Some(peer.rereading.lock().await);
+            }
+            peer.outbox.room_for_reply(bytes).await;
         }
     }
 

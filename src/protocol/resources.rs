@@ -11,16 +11,16 @@ use std::{
     task,
 };
 
-use futures_util::FutureExt;
 use serde::Deserialize;
 
 use super::{
     family::{Call, Family, Handled, InFlight, Method},
+    lists::ListFollower,
     peer::{Peer, Reply, shared, text},
     rpc::check_length,
 };
 use crate::{
-    delivery::{Close, Ending, ListChange, Listening, Mail, Sink, Traffic, ValueSink},
+    delivery::{Close, Ending, ListChange, Mail, Sink, Traffic, ValueSink},
     json::Json,
     resources::{Descriptor, Resources, Subscribed, not_subscribable},
 };
@@ -37,7 +37,7 @@ pub struct ResourceMethods {
     slots: HashMap<Arc<str>, Slot>,
     /// Subscriptions that were ended by changes yet to be announced, each with its change's number.
     ended: Vec<(Arc<str>, u64)>,
-    listening: Option<Listening<Arc<ListChange<Descriptor>>>>,
+    pub list: ListFollower<Descriptor>,
     in_flight: InFlight<Self>,
 }
 
@@ -99,24 +99,25 @@ impl ResourceMethods {
             mail,
             slots: HashMap::new(),
             ended: Vec::new(),
-            listening: None,
+            list: ListFollower::default(),
             in_flight: InFlight::default(),
         }
     }
 
     fn read(&mut self, call: &Call<'_>, Read { name }: Read) -> Handled {
-        let reply = call.reply();
-        let reading = self.resources.read(&self.peer.principal, &name);
-        let mut answering = Box::pin(reading.map(|value| reply.outcome(r#"{"value":"#, value, "}")));
-        if answering.as_mut().now_or_never().is_none() {
-            self.in_flight.run(answering);
-        }
+        let (resources, peer) = (self.resources.clone(), self.peer.clone());
+        self.in_flight.run(call.reply().read(
+            r#"{"value":"#,
+            move || resources.read(&peer.principal, &name),
+            "}",
+        ));
         Ok(())
     }
 
-    fn list(&self, call: &Call<'_>) -> Handled {
-        let list = Json::of_message(&self.resources.descriptors(&self.peer.principal));
-        call.reply().around(r#"{"resources":"#, &list, "}");
+    fn list(&mut self, call: &Call<'_>) -> Handled {
+        let (resources, peer) = (self.resources.clone(), self.peer.clone());
+        let list = move || std::future::ready(Ok(Json::of_message(&resources.descriptors(&peer.principal))));
+        self.in_flight.run(call.reply().read(r#"{"resources":"#, list, "}"));
         Ok(())
     }
 
@@ -161,17 +162,19 @@ impl ResourceMethods {
     }
 
     pub fn follow_list(&mut self) {
-        if self.listening.is_none() {
-            let mail = self.mail.clone();
-            let forward =
-                move |change: &Arc<ListChange<_>>| mail.post(ResourceEvent::ListChanged(change.clone()));
-            self.listening = Some(self.resources.changes.list.listen(forward));
-        }
+        let mail = self.mail.clone();
+        self.list.follow(&self.resources.changes.list, move |change| {
+            mail.post(ResourceEvent::ListChanged(change))
+        });
     }
 
     pub fn hear(&mut self, event: ResourceEvent) {
         match event {
-            ResourceEvent::ListChanged(change) => self.announce(&change),
+            ResourceEvent::ListChanged(change) if self.peer.principal.may_follow(&change.name) => {
+                self.list.hear(change);
+                self.announce();
+            }
+            ResourceEvent::ListChanged(_) => {}
             ResourceEvent::SubscriptionFinished(id, ending) => self.subscription_finished(id, ending),
         }
     }
@@ -179,17 +182,15 @@ impl ResourceMethods {
     fn subscription_finished(&mut self, subscription_id: Arc<str>, ending: Ending) {
         let Some(slot) = self.slots.remove(&subscription_id) else { return };
         self.peer.count_subscriptions(-isize::from(slot.is_wanted()));
-        if let (Ending::Retired(change), Some(_)) = (ending, &self.listening) {
+        if let (Ending::Retired(change), true) = (ending, self.list.is_following()) {
             self.ended.push((subscription_id.clone(), change));
         }
         slot.turns.into_iter().for_each(|turn| self.take_turn(subscription_id.clone(), turn));
     }
 
-    fn announce(&mut self, ListChange { name, list }: &ListChange<Descriptor>) {
-        let principal = &self.peer.principal;
-        if !principal.may_follow(name) {
-            return;
-        }
+    pub fn announce(&mut self) {
+        let Some(change) = self.list.take_due(&self.peer.outbox) else { return };
+        let (list, principal) = (&change.list, &self.peer.principal);
         let ended = self.ended.extract_if(.., |(_, change)| *change <= list.number);
         let end = match &ended.map(|(id, _)| id).collect::<Vec<_>>()[..] {
             [] => "}".into(),

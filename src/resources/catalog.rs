@@ -24,6 +24,7 @@ pub struct Catalog(RwLock<Listed>);
 #[derive(Default)]
 struct Listed {
     entries: IndexMap<Arc<str>, Arc<Entry>>,
+    list_bytes: usize,
     changed_at: Option<Instant>,
 }
 
@@ -34,6 +35,10 @@ impl Catalog {
 
     pub fn len(&self) -> usize {
         self.0.read().entries.len()
+    }
+
+    pub fn list_bytes(&self) -> usize {
+        self.0.read().list_bytes
     }
 
     pub fn descriptors(&self) -> Vec<Descriptor> {
@@ -57,12 +62,15 @@ impl Catalog {
                 listed.entries.values().enumerate().rev().filter(|(_, other)| other.place.is_some());
             index = published.take_while(|(_, other)| other.place > place).last().map_or(index, |(at, _)| at);
         }
-        listed.entries.shift_insert(index, name, Arc::new(entry))
+        listed.list_bytes += entry.descriptor.bytes();
+        let replaced = listed.entries.shift_insert(index, name, Arc::new(entry));
+        replaced.inspect(|replaced| listed.list_bytes -= replaced.descriptor.bytes())
     }
 
     pub(super) fn remove(&self, name: &str) -> Option<Arc<Entry>> {
         let mut listed = self.0.write();
         let removed = listed.entries.shift_remove(name)?;
+        listed.list_bytes -= removed.descriptor.bytes();
         listed.changed_at = Some(Instant::now());
         Some(removed)
     }

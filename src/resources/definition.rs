@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Inbox;
 use crate::{
     failure::BoxError,
-    json::{Json, JsonError},
+    json::{Json, JsonError, escaped_length},
     limits::PUBLISHED_VALUE_BYTES,
 };
 
@@ -21,6 +21,18 @@ pub struct Descriptor {
     pub name: Arc<str>,
     pub description: Arc<str>,
     pub subscribable: bool,
+}
+
+impl Descriptor {
+    /// What it adds to a list.
+    pub(crate) fn list_bytes(name: &str, description: &str) -> usize {
+        let frame = r#"{"name":"","description":"","subscribable":false},"#;
+        frame.len() + escaped_length(name.as_bytes()) + escaped_length(description.as_bytes())
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        Self::list_bytes(&self.name, &self.description)
+    }
 }
 
 /// Where a read gets its value.

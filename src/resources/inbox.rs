@@ -83,6 +83,16 @@ impl Inbox {
         let taker = state.taker.take();
         drop(state);
         taker.into_iter().for_each(Waker::wake);
+        self.tell_observers();
+    }
+
+    /// The value has changed, but only a read can tell to what.
+    pub fn touch(&self) {
+        self.state.lock().latest = None;
+        self.tell_observers();
+    }
+
+    fn tell_observers(&self) {
         if let Some((name, observers)) = self.observers.get() {
             observers.tell(|| name.clone());
         }

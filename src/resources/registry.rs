@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     delivery::{Audience, List, ListChange},
-    limits::RESOURCES,
+    limits::{RESOURCE_LIST_BYTES, RESOURCES},
     supervise::{Kind, Pumped, Supervisor},
 };
 
@@ -150,8 +150,11 @@ impl Handler<Upsert> for Registry {
     type Result = Changed;
 
     fn handle(&mut self, Upsert(resource): Upsert, _: &mut Context<Self>) -> Changed {
-        let has_room =
-            self.catalog.len() < RESOURCES || self.catalog.get(&resource.descriptor.name).is_some();
+        let replaced_bytes =
+            self.catalog.get(&resource.descriptor.name).map(|entry| entry.descriptor.bytes());
+        let more_bytes = resource.descriptor.bytes().saturating_sub(replaced_bytes.unwrap_or(0));
+        let has_room = (self.catalog.len() < RESOURCES || replaced_bytes.is_some())
+            && (more_bytes == 0 || self.catalog.list_bytes() + more_bytes <= RESOURCE_LIST_BYTES);
         has_room.then(|| self.put(resource, None, None))?
     }
 }

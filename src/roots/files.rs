@@ -1,33 +1,32 @@
 //! Reading what a request was resolved to. Everything here blocks on the disk.
 
-use std::{fs::File, io::Read, os::fd::OwnedFd};
+use std::{
+    fs::File,
+    io::Read,
+    os::fd::{AsFd, OwnedFd},
+};
 
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 
-use super::{AccessError, Located, open_to_list, pass_to, path};
+use super::{
+    AccessError, Located,
+    open::{file_type, for_each_entry, open_to_list, pass_to},
+    path,
+};
 
 pub struct ListedEntry {
     pub name: Vec<u8>,
     pub is_folder: bool,
 }
 
-pub fn file_type(stat: &Stat) -> FileType {
-    FileType::from_raw_mode(stat.st_mode)
-}
-
-/// Calls `each` with every entry of an open folder, and the type that the listing gives it.
-pub fn for_each_entry(
-    folder: OwnedFd,
-    mut each: impl FnMut(std::os::fd::BorrowedFd<'_>, &std::ffi::CStr, FileType) -> rustix::io::Result<()>,
-) -> rustix::io::Result<()> {
-    let mut listing = Dir::new(folder)?;
-    while let Some(entry) = listing.read() {
-        let entry = entry?;
-        if !matches!(entry.file_name().to_bytes(), b"." | b"..") {
-            each(listing.fd()?, entry.file_name(), entry.file_type())?;
-        }
-    }
-    Ok(())
+/// Opens the regular file `name` in a folder.
+pub fn open_file(folder: impl AsFd, name: &[u8]) -> Result<(File, Stat), AccessError> {
+    let check = |stat: Stat| file_type(&stat).is_file().then_some(stat).ok_or(AccessError::NotAFile);
+    // Before the open, which alone can disturb a FIFO or a device, and again after it.
+    check(rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?)?;
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = rustix::fs::openat(folder, name, flags, Mode::empty())?;
+    check(rustix::fs::fstat(&file)?).map(|stat| (file.into(), stat))
 }
 
 impl Located {
@@ -41,19 +40,30 @@ impl Located {
         Ok(rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
-    pub fn read(&self, most_bytes: usize) -> Result<Vec<u8>, AccessError> {
-        let check = |stat: Stat| match (file_type(&stat), usize::try_from(stat.st_size)) {
-            (FileType::RegularFile, Ok(size)) if size <= most_bytes => Ok(size),
-            (FileType::RegularFile, _) => Err(AccessError::TooLarge),
-            _ => Err(AccessError::NotAFile),
-        };
-        // Before the open, which alone can disturb a FIFO or a device, and again after it.
-        check(self.stat()?)?;
+    /// Opens a regular file.
+    pub fn open(&self) -> Result<(File, Stat), AccessError> {
         let (folder, name) = self.folder_and_name()?;
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = rustix::fs::openat(folder, name, flags, Mode::empty())?;
-        let mut bytes = Vec::with_capacity(check(rustix::fs::fstat(&file)?)?);
-        File::from(file).take(most_bytes as u64 + 1).read_to_end(&mut bytes).map_err(AccessError::Io)?;
+        open_file(folder, name)
+    }
+
+    /// A guess from the name, unless that is for a binary format and the file begins as text does:
+    /// `.ts` and `.mod` are more often source code than video.
+    pub fn content_type(&self) -> Option<&'static str> {
+        let guess = mime_guess::from_path(self.root.absolute(&self.path)).first_raw()?;
+        let textual = ["text/", "json", "xml", "script", "yaml", "toml", "x-sh", "sql", "pdf", "rtf", "tex"];
+        let mut start = Vec::new();
+        let is_plausible = textual.iter().any(|part| guess.contains(part))
+            || self.open().is_ok_and(|(file, _)| file.take(512).read_to_end(&mut start).is_ok())
+                && (start.contains(&0)
+                    || str::from_utf8(&start).is_err_and(|error| error.error_len().is_some()));
+        is_plausible.then_some(guess)
+    }
+
+    pub fn read(&self, most_bytes: usize) -> Result<Vec<u8>, AccessError> {
+        let (file, stat) = self.open()?;
+        let size = usize::try_from(stat.st_size).ok().filter(|&size| size <= most_bytes);
+        let mut bytes = Vec::with_capacity(size.ok_or(AccessError::TooLarge)?);
+        file.take(most_bytes as u64 + 1).read_to_end(&mut bytes).map_err(AccessError::Io)?;
         if bytes.len() > most_bytes {
             return Err(AccessError::TooLarge);
         }

@@ -3,14 +3,23 @@
 //! A name that the client chose is looked up on the disk only inside a root, so the answer never
 //! depends on what exists outside.
 
-use std::sync::Arc;
+use std::{os::fd::OwnedFd, sync::Arc};
 
 use rustix::io::Errno;
 
-use super::{AccessError, RelPath, Root, Roots, pass_to, path, uri};
-use crate::access::Principal;
+use super::{
+    AccessError, RelPath, Root, Roots,
+    mounts::{MountKind, Mounts},
+    open::pass_to,
+    path,
+    root::bytes,
+    uri,
+};
+use crate::{access::Principal, limits::URI_BYTES};
 
 const MOST_LINKS: usize = 40;
+/// Going down a path opens each folder once. Only one that keeps turning back gets this far.
+const MOST_OPENS: usize = 2 * URI_BYTES;
 
 /// What to do when the last name in the path is a link.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,8 +56,13 @@ impl Roots {
         if !principal.is_admitted() {
             return Err(AccessError::Outside);
         }
+        if uri.len() > URI_BYTES {
+            return Err(AccessError::LongUri);
+        }
         let requested = uri::to_path(uri).ok_or(AccessError::NotAFileUri)?;
-        let mut walk = Walk { roots: self, at: Vec::new(), links: 0, obstacle: None };
+        self.outermost.iter().for_each(|root| root.refresh());
+        let mut walk =
+            Walk { roots: self, at: Vec::new(), entered: None, links: 0, opens: 0, obstacle: None };
         walk.along(&requested, Author::Client, follow)?;
         let (root_index, path) = self.containing(&walk.at).ok_or(AccessError::Outside)?;
         let root = self.outermost[root_index].clone();
@@ -64,9 +78,19 @@ struct Walk<'a> {
     roots: &'a Roots,
     /// Absolute; `/` is the empty path.
     at: Vec<u8>,
+    /// The last folder that a name was looked up in.
+    entered: Option<Entered>,
     links: usize,
+    opens: usize,
     /// Past an obstacle the walk goes on by the names alone, to learn if it ends outside.
     obstacle: Option<AccessError>,
+}
+
+struct Entered {
+    root_index: usize,
+    path: Vec<u8>,
+    folder: OwnedFd,
+    mounts: Mounts,
 }
 
 impl Walk<'_> {
@@ -104,30 +128,62 @@ impl Walk<'_> {
     /// The target of the link at the current place, if it is one.
     fn link_here(&mut self, author: Author) -> Result<Option<Vec<u8>>, AccessError> {
         if let Some((index, inside)) = self.roots.containing(&self.at) {
-            let Some((folder, name)) = path::split(inside).filter(|_| self.obstacle.is_none()) else {
+            if inside.is_empty() || self.obstacle.is_some() {
                 return Ok(None);
-            };
-            let folder = self.roots.outermost[index].open().and_then(|root| pass_to(root, folder));
-            match folder.and_then(|folder| rustix::fs::readlinkat(folder, name, Vec::new())) {
-                Ok(target) => return Ok(Some(target.into_bytes())),
-                Err(Errno::INVAL) => {}
-                Err(errno) => self.obstacle = Some(errno.into()),
             }
-            return Ok(None);
+            return Ok(self.read_link(index, self.at.len() - inside.len()).unwrap_or_else(|errno| {
+                self.obstacle =
+                    Some(if self.opens > MOST_OPENS { AccessError::LinkLoop } else { errno.into() });
+                None
+            }));
         }
         if author == Author::Link && self.obstacle.is_none() {
             let target = rustix::fs::readlink(&self.at[..], Vec::new());
             return Ok(target.ok().map(|target| target.into_bytes()));
         }
-        let spellings = &self.roots.spellings;
-        if let Some((_, real)) = spellings.iter().find(|(spelled, _)| *spelled == self.at) {
-            self.at.clone_from(real);
-            return Ok(None);
+        let Roots { spellings, outermost, .. } = self.roots;
+        if let Some(spelled) = spellings.iter().find(|spelled| bytes(spelled) == self.at) {
+            let own = outermost.iter().find(|root| root.spelled == *spelled).map(|root| root.absolute(b""));
+            self.at = bytes(&own.or_else(|| spelled.canonicalize().ok()).ok_or(AccessError::Missing)?).into();
+            return self.roots.containing(&self.at).map(|_| None).ok_or(AccessError::Outside);
         }
-        let leads_to = |root: &[u8]| path::below(root, &self.at).is_some();
-        match spellings.iter().any(|(spelled, real)| leads_to(spelled) || leads_to(real)) {
+        let leads_to = |root: &std::path::Path| path::below(bytes(root), &self.at).is_some();
+        match spellings.iter().any(|root| leads_to(root))
+            || outermost.iter().any(|root| leads_to(&root.path()))
+        {
             true => Ok(None),
             false => Err(AccessError::Outside),
+        }
+    }
+
+    /// The same inside a root, whose part of the current place begins at `start`.
+    fn read_link(&mut self, root_index: usize, start: usize) -> Result<Option<Vec<u8>>, Errno> {
+        let (root, inside) = (&self.roots.outermost[root_index], &self.at[start..]);
+        let (folder, name) = path::split(inside).ok_or(Errno::NOENT)?;
+        let is_on_the_way =
+            |last: &Entered| last.root_index == root_index && path::below(folder, &last.path).is_some();
+        let mut entered = match self.entered.take().filter(is_on_the_way) {
+            Some(last) => last,
+            None => Entered { root_index, path: Vec::new(), folder: root.open()?, mounts: root.mounts() },
+        };
+        if let Some(rest) = path::below(folder, &entered.path).filter(|rest| !rest.is_empty()) {
+            self.opens += path::names(rest).count();
+            if self.opens > MOST_OPENS {
+                return Err(Errno::LOOP);
+            }
+            (entered.folder, entered.path) = (pass_to(&entered.folder, rest)?, folder.into());
+        }
+        let entered = self.entered.insert(entered);
+        // Asked here, a mount that hangs costs a second once, and not a thread for each request.
+        if let Some(mount) =
+            entered.mounts.at(inside).filter(|mount| matches!(mount.kind(), MountKind::Remote(_)))
+        {
+            return mount.check().map(|()| None);
+        }
+        match rustix::fs::readlinkat(&entered.folder, name, Vec::new()) {
+            Ok(target) => Ok(Some(target.into_bytes())),
+            Err(Errno::INVAL) => Ok(None),
+            Err(errno) => Err(errno),
         }
     }
 }

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     access::Principal,
-    delivery::{Audience, Close, Listening, Outbox},
+    delivery::{Audience, Close, Listening, Outbox, ReplyBudget},
     limits::INBOUND_MESSAGE_BYTES,
     protocol::{Conversation, Dialect, Event, Services},
     supervise::{Kind, Pumped, Tracked},
@@ -27,10 +27,12 @@ use crate::{
 
 const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
 const TOO_LARGE: Close = Close(1009, "over the limit of 4 MiB on an inbound message");
+const NOT_TEXT: Close = Close(1007, "a text message is not UTF-8");
 
 pub struct Sessions {
     pub services: Arc<Services>,
     pub stall_timeout: Duration,
+    pub reply_budget: ReplyBudget,
     pub stopping: CancellationToken,
     /// Told once `stopping` is cancelled.
     pub closing: Audience<()>,
@@ -52,6 +54,7 @@ struct Session {
     /// From its start to its orderly end.
     conversation: Option<Conversation>,
     fragments: Vec<u8>,
+    fragments_are_text: bool,
     _closing: Option<Listening<()>>,
 }
 
@@ -64,7 +67,7 @@ impl Sessions {
         Admitted { dialect, principal, tracked }: Admitted,
     ) {
         let ((reading, writing), flow) = (socket.into_split(), Rc::<Flow>::default());
-        let writer = Writer::new(writing, flow.clone(), self.stall_timeout, tracked);
+        let writer = Writer::new(writing, flow.clone(), self.stall_timeout, &self.reply_budget, tracked);
         let session = Session {
             sessions: self.clone(),
             outbox: writer.outbox.clone(),
@@ -72,6 +75,7 @@ impl Sessions {
             startup: Some(Box::new((dialect, principal, writer))),
             conversation: None,
             fragments: Vec::new(),
+            fragments_are_text: false,
             _closing: None,
         };
         let (input, codec) = (Input::new(reading, early, flow), Codec::new().max_size(INBOUND_MESSAGE_BYTES));
@@ -97,9 +101,18 @@ impl Session {
             return self.close(TOO_LARGE, ctx);
         }
         self.fragments.extend_from_slice(bytes);
-        if let Item::Last(_) = item {
-            let message = std::mem::take(&mut self.fragments);
-            self.message(message.into());
+        match item {
+            Item::FirstText(_) | Item::FirstBinary(_) => {
+                self.fragments_are_text = matches!(item, Item::FirstText(_))
+            }
+            Item::Continue(_) => {}
+            Item::Last(_) if self.fragments_are_text && str::from_utf8(&self.fragments).is_err() => {
+                self.close(NOT_TEXT, ctx)
+            }
+            Item::Last(_) => {
+                let message = std::mem::take(&mut self.fragments);
+                self.message(message.into());
+            }
         }
     }
 
@@ -161,7 +174,7 @@ impl StreamHandler<Result<Message, ProtocolError>> for Session {
             }
             Err(ProtocolError::Overflow) => self.close(TOO_LARGE, ctx),
             Err(ProtocolError::Io(error)) if error.kind() == std::io::ErrorKind::Other => {
-                self.close(Close(1007, "a text frame is not UTF-8"), ctx);
+                self.close(NOT_TEXT, ctx);
             }
             Ok(Message::Text(_)) | Err(_) => self.close(Close(1002, "not a valid WebSocket frame"), ctx),
         }

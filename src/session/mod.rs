@@ -9,3 +9,4 @@ mod input;
 mod writer;
 
 pub use actor::{Admitted, Sessions};
+pub use writer::limit_kernel_backlog;

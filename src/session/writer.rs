@@ -19,13 +19,11 @@ use super::{
     input::Flow,
 };
 use crate::{
-    delivery::{Close, Mail, Outbox, Wire},
+    delivery::{Close, Mail, Outbox, PATIENCE_WHEN_FULL, ReplyBudget, Wire},
     limits::KIB,
-    supervise::Tracked,
+    supervise::{Alarm, Tracked},
 };
 
-/// The kernel would hold megabytes for a slow peer, where they neither fold nor show progress.
-const KERNEL_BACKLOG_BYTES: u32 = 512 * KIB as u32;
 const LINGER: Duration = Duration::from_secs(2);
 
 impl Wire for OwnedWriteHalf {
@@ -56,10 +54,15 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(socket: OwnedWriteHalf, flow: Rc<Flow>, stall_timeout: Duration, tracked: Tracked) -> Self {
-        limit_kernel_backlog(socket.as_ref(), KERNEL_BACKLOG_BYTES);
+    pub fn new(
+        socket: OwnedWriteHalf,
+        flow: Rc<Flow>,
+        stall_timeout: Duration,
+        budget: &ReplyBudget,
+        tracked: Tracked,
+    ) -> Self {
         let socket = Rc::new(socket);
-        Self { outbox: Outbox::new(socket.clone()), socket, flow, stall_timeout, _tracked: tracked }
+        Self { outbox: Outbox::new(socket.clone(), budget), socket, flow, stall_timeout, _tracked: tracked }
     }
 
     fn stream(&self) -> &TcpStream {
@@ -72,7 +75,24 @@ impl Writer {
         // After the whole process was paused, the peers have had no chance to answer.
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut session = Some(EndsSession(session));
+        let mut holding: Option<Box<(Alarm, std::time::Instant, u64)>> = None;
         let written = poll_fn(|task| {
+            holding.take_if(|_| self.outbox.is_in_the_way().is_none());
+            while let Some(others_wait) = self.outbox.is_in_the_way() {
+                let (written, next_look) =
+                    (self.outbox.progress().0, std::time::Instant::now() + PATIENCE_WHEN_FULL);
+                let (alarm, look_at, written_then) =
+                    &mut **holding.get_or_insert_with(|| Box::new((Alarm::default(), next_look, written)));
+                if !alarm.is_due(*look_at, task) {
+                    break;
+                }
+                if others_wait && written == *written_then {
+                    return Poll::Ready(Err(io::Error::other(
+                        "it takes nothing, and others wait for --max-unsent",
+                    )));
+                }
+                (*look_at, *written_then) = (next_look, written);
+            }
             while ticks.poll_tick(task).is_ready() {
                 let (written, unsent) = self.outbox.progress();
                 let (was_heard, is_paused) = (self.flow.heard.take(), self.flow.paused.get());
@@ -124,9 +144,9 @@ impl Writer {
 }
 
 #[cfg(target_os = "linux")]
-fn limit_kernel_backlog(socket: &TcpStream, bytes: u32) {
+pub fn limit_kernel_backlog(socket: &TcpStream, bytes: u32) {
     let _ = SockRef::from(socket).set_tcp_notsent_lowat(bytes);
 }
 
 #[cfg(not(target_os = "linux"))]
-fn limit_kernel_backlog(_: &TcpStream, _: u32) {}
+pub fn limit_kernel_backlog(_: &TcpStream, _: u32) {}

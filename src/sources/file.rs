@@ -7,11 +7,14 @@ use std::{
     fs::{self, File},
     io::Read,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::join_all};
 use parking_lot::Mutex;
 use tokio::task::{JoinError, spawn_blocking};
 
@@ -27,6 +30,8 @@ use crate::{
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// A file that is still changing may be half written. It is pushed anyway after this long.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
+/// A shell empties a file before the command that fills it has even started.
+const WAIT_WHILE_EMPTY: Duration = Duration::from_millis(1200);
 
 #[derive(Debug, thiserror::Error)]
 enum FileError {
@@ -36,6 +41,8 @@ enum FileError {
     NotAFile,
     #[error("is too large for the limit of 15 MiB on an outbound message")]
     TooLarge,
+    #[error("is over the limit of 8 MiB on a value")]
+    TooLargeToPush,
     #[error("is not UTF-8 text; save it as UTF-8")]
     NotText,
     #[error("is {0}")]
@@ -59,79 +66,129 @@ fn read(path: &Path) -> Result<Json, FileError> {
 
 /// The resource, and what pushes its changes.
 pub fn resource(name: String, path: PathBuf) -> (Resource, Follower) {
-    let path: Arc<Path> = path.into();
+    let (path, read_has_failed): (Arc<Path>, Arc<AtomicBool>) = (path.into(), Arc::default());
     let file_name = path.file_name().unwrap_or_default().display().to_string();
-    let (for_reader, description) = (path.clone(), format!("The file {file_name}"));
+    let (for_reader, description) =
+        ((path.clone(), read_has_failed.clone()), format!("The file {file_name}"));
     let reader = move || {
-        let (path, file_name) = (for_reader.clone(), file_name.clone());
-        let value = spawn_blocking(move || read(&path));
-        value
-            .map(move |value| {
-                Ok(value?.map_err(|cause| match cause {
-                    FileError::TooLarge => ActionError::invalid_params(format!("{file_name} {cause}")),
-                    _ => ActionError::new(format!("{file_name} {cause}")),
-                })?)
-            })
-            .boxed()
+        let ((path, has_failed), file_name) = (for_reader.clone(), file_name.clone());
+        let value =
+            spawn_blocking(move || read(&path).inspect_err(|_| has_failed.store(true, Ordering::Release)));
+        let refusal = move |cause| match cause {
+            FileError::TooLarge => ActionError::invalid_params(format!("{file_name} {cause}")),
+            _ => ActionError::new(format!("{file_name} {cause}")),
+        };
+        value.map(|value| Ok(value?.map_err(refusal)?)).boxed()
     };
     let resource = Resource::of_json(name, reader).description(description).subscribable();
-    // No stamp yet, so that the first look reads again: a write may share this moment's file time.
     let follower = Follower {
+        seen: FileStamp::at(&path),
         pushed: read(&path).ok(),
         path,
         inbox: resource.inbox.clone(),
+        read_has_failed,
+        // So that the first look reads again: a write may share this moment's file time.
         read_at: None,
-        seen: None,
+        named_at: None,
         changing_since: None,
     };
     (resource, follower)
 }
 
+/// All of a host's files that are resources.
+#[derive(Clone)]
+pub struct FileResources(Arc<[Arc<Mutex<Follower>>]>);
+
+impl FileResources {
+    /// Follows them on this arbiter, until that stops.
+    pub fn start(followers: Vec<Follower>, supervisor: &Supervisor) -> Self {
+        let files = Self(followers.into_iter().map(|follower| Arc::new(follower.into())).collect());
+        for follower in files.0.iter() {
+            supervisor.keep_running(Kind::File, follower.clone(), async |follower| {
+                loop {
+                    tokio::time::sleep(LOOK_INTERVAL).await;
+                    let follower = follower.clone();
+                    let looked = spawn_blocking(move || follower.lock().look(Urgency::Timer)).await;
+                    if let Err(Ok(panic)) = looked.map_err(JoinError::try_into_panic) {
+                        std::panic::resume_unwind(panic);
+                    }
+                }
+            });
+        }
+        files
+    }
+
+    /// Resolves once those who listen for changes have been told of each file that has changed.
+    pub async fn catch_up(&self) {
+        let look = |follower: Arc<Mutex<Follower>>| {
+            // One on a mount that hangs holds its lock, and must not hold up the others.
+            spawn_blocking(move || {
+                follower.try_lock_for(LOOK_INTERVAL).map(|mut follower| follower.look(Urgency::Asked))
+            })
+        };
+        let _ = tokio::time::timeout(LONGEST_WAIT, join_all(self.0.iter().cloned().map(look))).await;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Urgency {
+    Timer,
+    Asked,
+}
+
 pub struct Follower {
     path: Arc<Path>,
     inbox: Arc<Inbox>,
+    /// What followers take the value to be.
     pushed: Option<Json>,
-    /// The stamp of what was last read, once it had stood still.
-    read_at: Option<FileStamp>,
+    read_has_failed: Arc<AtomicBool>,
+    /// The stamp of what was last read, once it had stood still. A missing file has none.
+    read_at: Option<Option<FileStamp>>,
+    /// The stamp that was last reported as a change without a value.
+    named_at: Option<Option<FileStamp>>,
     seen: Option<FileStamp>,
     changing_since: Option<Instant>,
 }
 
 impl Follower {
-    /// Runs on this arbiter, until that stops.
-    pub fn start(self, supervisor: &Supervisor) {
-        supervisor.keep_running(Kind::File, Arc::new(Mutex::new(self)), async |follower| {
-            loop {
-                tokio::time::sleep(LOOK_INTERVAL).await;
-                let follower = follower.clone();
-                if let Err(Ok(panic)) =
-                    spawn_blocking(move || follower.lock().look()).await.map_err(JoinError::try_into_panic)
-                {
-                    std::panic::resume_unwind(panic);
+    fn look(&mut self, urgency: Urgency) {
+        if self.read_has_failed.swap(false, Ordering::AcqRel) {
+            (self.pushed, self.read_at) = (None, self.read_at.filter(|_| self.pushed.is_none()));
+        }
+        let now = FileStamp::at(&self.path);
+        let is_still = self.seen == now && urgency == Urgency::Timer;
+        if urgency == Urgency::Timer {
+            self.seen = now;
+        }
+        if Some(now) == self.read_at {
+            self.changing_since = None;
+            return;
+        }
+        let waited = self.changing_since.get_or_insert_with(Instant::now).elapsed();
+        let was_just_emptied = now.is_some_and(|stamp| stamp.size == 0) && waited < WAIT_WHILE_EMPTY;
+        if urgency == Urgency::Timer && (was_just_emptied || !(is_still || waited >= LONGEST_WAIT)) {
+            return;
+        }
+        let value = read(&self.path).and_then(|value| {
+            (value.len() <= PUBLISHED_VALUE_BYTES).then_some(value).ok_or(FileError::TooLargeToPush)
+        });
+        match value {
+            Ok(value) if self.pushed.as_ref() == Some(&value) => {
+                self.named_at.take().into_iter().for_each(|_| self.inbox.touch())
+            }
+            Ok(value) if !was_just_emptied => self.inbox.push([self.pushed.insert(value).clone()]),
+            unusable => {
+                if self.named_at.replace(now) != Some(now) {
+                    self.inbox.touch();
+                }
+                if let (Err(cause), Urgency::Timer) = (unusable, urgency) {
+                    self.pushed = None;
+                    tracing::warn!(file = ?self.path, "a change is not pushed: the file {cause}");
                 }
             }
-        });
-    }
-
-    fn look(&mut self) {
-        let now = FileStamp::at(&self.path);
-        let is_still = std::mem::replace(&mut self.seen, now) == now;
-        if now == self.read_at {
-            self.changing_since = None;
-        } else if is_still || self.changing_since.get_or_insert_with(Instant::now).elapsed() >= LONGEST_WAIT {
-            (self.read_at, self.changing_since) = (now.filter(|_| is_still), None);
-            self.push();
         }
-    }
-
-    fn push(&mut self) {
-        match read(&self.path) {
-            Ok(value) if self.pushed.as_ref() == Some(&value) => {}
-            Ok(value) if value.len() > PUBLISHED_VALUE_BYTES => {
-                tracing::warn!(file = ?self.path, "a change is not pushed: the value is over the limit of 8 MiB");
-            }
-            Ok(value) => self.inbox.push([self.pushed.insert(value).clone()]),
-            Err(cause) => tracing::warn!(file = ?self.path, "a change is not pushed: the file {cause}"),
+        if urgency == Urgency::Timer {
+            (self.read_at, self.changing_since) = (is_still.then_some(now), None);
         }
     }
 }

@@ -2,6 +2,9 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -12,7 +15,7 @@ use notify::{
 
 use super::hints::Hints;
 use crate::{
-    roots::{RelPath, Root},
+    roots::{RelPath, Root, mounts::Mounts},
     supervise::Supervisor,
 };
 
@@ -34,7 +37,8 @@ pub enum Polling {
 }
 
 pub struct Coverage {
-    root: Arc<Root>,
+    /// Where the root is.
+    place: Arc<Path>,
     polling: Polling,
     hints: Arc<Hints>,
     /// Present only while a folder is watched: it costs a thread and an inotify instance.
@@ -50,10 +54,14 @@ pub struct Coverage {
     supervisor: Supervisor,
 }
 
+fn absolute(place: &Path, folder: &[u8]) -> PathBuf {
+    if folder.is_empty() { place.into() } else { place.join(OsStr::from_bytes(folder)) }
+}
+
 impl Coverage {
     pub fn new(root: Arc<Root>, polling: Polling, hints: Arc<Hints>, supervisor: Supervisor) -> Self {
         Self {
-            root,
+            place: root.path(),
             polling,
             hints,
             kernel: None,
@@ -65,6 +73,15 @@ impl Coverage {
             published: (0, 0),
             supervisor,
         }
+    }
+
+    /// Starts again if the root's link has been pointed elsewhere. True if it has.
+    pub fn move_to(&mut self, place: Arc<Path>) -> bool {
+        let has_moved = std::mem::replace(&mut self.place, place) != self.place;
+        if has_moved {
+            (self.kernel, self.watched) = (None, HashSet::new());
+        }
+        has_moved
     }
 
     pub fn polled(&self) -> &BTreeSet<RelPath> {
@@ -83,13 +100,24 @@ impl Coverage {
     }
 
     /// Watches whatever is at these paths now. To be called before they are listed.
-    pub fn cover(&mut self, folders: &[RelPath]) {
+    pub fn cover(&mut self, folders: &[RelPath], mounts: &Mounts) {
         if folders.is_empty() {
             return;
         }
         folders.iter().for_each(|folder| _ = self.denied.remove(folder));
         if let Polling::Every(_) = self.polling {
             return self.polled.extend(folders.iter().cloned());
+        }
+        // Asking the kernel to watch in a mount that hangs would hang all the root's events with it.
+        let is_risky = |folder: &&RelPath| {
+            mounts
+                .remote_above(folder)
+                .is_some_and(|mount| self.polling != Polling::Never || mount.check().is_err())
+        };
+        let (risky, folders): (Vec<_>, Vec<_>) = folders.iter().partition(is_risky);
+        risky.into_iter().for_each(|folder| self.retry(folder));
+        if folders.is_empty() {
+            return;
         }
         let mut kernel = match self.kernel.take().map_or_else(|| self.start_kernel(), Ok) {
             Ok(kernel) => kernel,
@@ -99,7 +127,7 @@ impl Coverage {
             }
         };
         let mut rest: Vec<_> =
-            folders.iter().filter(|folder| WATCH_EACH_FOLDER || folder.is_empty()).collect();
+            folders.into_iter().filter(|folder| WATCH_EACH_FOLDER || folder.is_empty()).collect();
         while !rest.is_empty() {
             // The kernel stops at the first refusal.
             let refusal =
@@ -132,7 +160,7 @@ impl Coverage {
     }
 
     fn start_kernel(&self) -> notify::Result<RecommendedWatcher> {
-        let (root, hints) = (self.root.clone(), self.hints.clone());
+        let (root, hints) = (self.place.clone(), self.hints.clone());
         // The default mask has opens in it, so that mere reads could overflow the queue.
         let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
         let config = Config::default().with_follow_symlinks(false).with_event_kinds(kinds);
@@ -141,7 +169,10 @@ impl Coverage {
 
     fn watch_op(&self, folder: &RelPath) -> PathOp {
         let mode = if WATCH_EACH_FOLDER { RecursiveMode::NonRecursive } else { RecursiveMode::Recursive };
-        PathOp::Watch(self.root.absolute(folder), WatchPathConfig::new(mode).with_dereference_symlinks(false))
+        PathOp::Watch(
+            absolute(&self.place, folder),
+            WatchPathConfig::new(mode).with_dereference_symlinks(false),
+        )
     }
 
     /// Polls a folder whose events cannot be had, and warns once for each cause.
@@ -158,7 +189,7 @@ impl Coverage {
         }
         if !self.warned.contains(cause) {
             self.warned.insert(cause.to_owned());
-            tracing::warn!(folder = ?self.root.absolute(folder), "{cause}: {outcome}");
+            tracing::warn!(folder = ?absolute(&self.place, folder), "{cause}: {outcome}");
         }
     }
 
@@ -186,7 +217,7 @@ impl Coverage {
         // notify has already dropped the watches of folders that went, and stops at each of those.
         for few in unwatch.chunks(16) {
             let mut ops: Vec<_> =
-                few.iter().map(|folder| PathOp::unwatch(self.root.absolute(folder))).collect();
+                few.iter().map(|folder| PathOp::unwatch(absolute(&self.place, folder))).collect();
             while !ops.is_empty() {
                 ops = kernel.update_paths(ops).err().map(|stopped| stopped.remaining).unwrap_or_default();
             }

@@ -13,22 +13,29 @@ use rustix::{
 use super::index::{Name, Stamp};
 use crate::roots::{
     FileStamp, digest,
-    files::{file_type, for_each_entry},
-    open_to_list, pass_to,
-    path::split,
+    mounts::{MountKind, Mounts, silent_file_system},
+    open::{file_type, for_each_entry, open_to_list, pass_to},
+    path::{below, split},
 };
+
+/// For a folder that has never said what it is.
+const UNKNOWN_FOLDER: Stamp = Stamp::Folder { identity: 0, permissions: 0 };
 
 /// One pass over a root.
 pub struct Disk<'a> {
     root: BorrowedFd<'a>,
-    /// Paths come sorted, so the next one is often in the same folder.
+    pub mounts: &'a Mounts,
+    /// Paths come sorted, so the next one is often in the same folder or below it.
     last_folder: Option<(Vec<u8>, OwnedFd)>,
 }
 
+/// Gets a path, and something to call whenever it has got further.
+type Look<T> = fn(&mut Disk<'_>, &[u8], &dyn Fn()) -> Result<T>;
+
 pub struct Listing {
     pub entries: Vec<(Name, Stamp)>,
-    /// The kind of mount, if it is one whose remote changes raise no events.
-    pub silent_mount: Option<&'static str>,
+    /// Why changes in the folder may raise no events.
+    pub silence: Option<String>,
     pub newest_change: SystemTime,
 }
 
@@ -45,8 +52,13 @@ pub fn stamp_of(stat: &Stat) -> Stamp {
 }
 
 impl<'a> Disk<'a> {
-    pub fn new(root: &'a OwnedFd) -> Self {
-        Self { root: root.as_fd(), last_folder: None }
+    pub fn new(root: &'a OwnedFd, mounts: &'a Mounts) -> Self {
+        Self { root: root.as_fd(), mounts, last_folder: None }
+    }
+
+    /// For another thread.
+    pub fn fork(&self) -> Self {
+        Self { root: self.root, mounts: self.mounts, last_folder: None }
     }
 
     fn parent_and_name<'p>(&mut self, path: &'p [u8]) -> Result<(BorrowedFd<'_>, &'p [u8])> {
@@ -54,17 +66,34 @@ impl<'a> Disk<'a> {
         if folder.is_empty() {
             return Ok((self.root, name));
         }
-        let last = match self.last_folder.take() {
-            Some(last) if last.0 == folder => last,
-            _ => (folder.to_vec(), pass_to(self.root, folder)?),
-        };
-        let (_, handle) = &*self.last_folder.insert(last);
+        let handle =
+            match self.last_folder.take().and_then(|(last, handle)| Some((below(folder, &last)?, handle))) {
+                Some(([], handle)) => handle,
+                Some((rest, handle)) => pass_to(handle, rest)?,
+                None => pass_to(self.root, folder)?,
+            };
+        let (_, handle) = &*self.last_folder.insert((folder.into(), handle));
         Ok((handle.as_fd(), name))
     }
 
+    /// Runs `look` here, or where it can be given up if the path lies in a remote mount.
+    fn at<T: Send + 'static>(&mut self, path: &[u8], look: Look<T>) -> Result<T> {
+        let Some(mount) = self.mounts.remote_above(path) else { return look(self, path, &|| {}) };
+        let (root, mounts, path) =
+            (rustix::io::fcntl_dupfd_cloexec(self.root, 0)?, self.mounts.clone(), path.to_vec());
+        mount.run(move |progress| look(&mut Disk::new(&root, &mounts), &path, progress))
+    }
+
     pub fn stamp(&mut self, path: &[u8]) -> Result<Option<Stamp>> {
-        let found = self.parent_and_name(path);
-        match found.and_then(|(parent, name)| rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)) {
+        if let Some(mount) = self.mounts.at(path).filter(|mount| matches!(mount.kind(), MountKind::Remote(_)))
+        {
+            return Ok(Some(mount.stat().as_ref().map_or(UNKNOWN_FOLDER, stamp_of)));
+        }
+        let stat = self.at(path, |disk, path, _| {
+            let (parent, name) = disk.parent_and_name(path)?;
+            rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)
+        });
+        match stat {
             Ok(stat) => Ok(Some(stamp_of(&stat))),
             Err(errno) if is_gone(errno) => Ok(None),
             Err(errno) => Err(errno),
@@ -72,48 +101,50 @@ impl<'a> Disk<'a> {
     }
 
     pub fn list(&mut self, folder: &[u8]) -> Result<Listing> {
+        self.at(folder, |disk, folder, progress| disk.list_here(folder, progress))
+    }
+
+    fn list_here(&mut self, folder: &[u8], progress: &dyn Fn()) -> Result<Listing> {
+        let mounts = self
+            .mounts
+            .iter()
+            .filter_map(|mount| Some((split(&mount.path).filter(|(at, _)| *at == folder)?.1, mount)));
+        let mounts: Vec<_> = mounts.filter(|(_, mount)| mount.kind() != MountKind::Folder).collect();
         let (parent, name) = self.parent_and_name(folder)?;
         let folder = open_to_list(parent, name)?;
-        let silent_mount = silent_mount(&folder);
+        let silent_file_system = silent_file_system(&folder).ok().flatten();
+        let mut silence =
+            silent_file_system.map(|kind| format!("a {kind} mount raises no events for remote changes"));
         let (mut entries, mut newest) = (Vec::<(Name, Stamp)>::new(), None::<Stat>);
-        for_each_entry(folder, |folder, name, _| {
-            match rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) {
+        for_each_entry(folder, |folder, name, kind| {
+            progress();
+            let mount = mounts.iter().find(|(mounted, _)| *mounted == name.to_bytes());
+            let stat = match mount {
+                Some((_, mount)) => mount.stat().ok_or(Errno::IO),
+                None => rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW),
+            };
+            let stamp = match stat {
                 Ok(stat) => {
-                    if newest.is_none_or(|newest| {
-                        (newest.st_ctime, newest.st_ctime_nsec) < (stat.st_ctime, stat.st_ctime_nsec)
-                    }) {
-                        newest = Some(stat);
-                    }
-                    entries.push((name.to_bytes().into(), stamp_of(&stat)));
+                    let changed = |stat: &Stat| (stat.st_ctime, stat.st_ctime_nsec);
+                    newest = newest.filter(|newest| changed(newest) > changed(&stat)).or(Some(stat));
+                    stamp_of(&stat)
                 }
-                Err(Errno::NOENT) => {}
-                Err(errno) => return Err(errno),
+                Err(Errno::NOENT) => return Ok(()),
+                Err(errno @ Errno::ACCESS) => return Err(errno),
+                // One entry that cannot be looked at must not hide the others.
+                Err(_) if kind.is_dir() => UNKNOWN_FOLDER,
+                Err(_) => Stamp::File(0),
+            };
+            if mount.is_some() && matches!(stamp, Stamp::File(_)) {
+                silence = Some("a file that is mounted raises no events in its folder".into());
             }
+            entries.push((name.to_bytes().into(), stamp));
             Ok(())
         })?;
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         // A name can be listed twice while its folder changes.
         entries.dedup_by(|a, b| a.0 == b.0);
         let newest_change = newest.map_or(SystemTime::UNIX_EPOCH, |stat| FileStamp::of(&stat).changed());
-        Ok(Listing { entries, silent_mount, newest_change })
+        Ok(Listing { entries, silence, newest_change })
     }
-}
-
-#[cfg(target_os = "linux")]
-fn silent_mount(folder: &OwnedFd) -> Option<&'static str> {
-    // The magic numbers of statfs(2).
-    match rustix::fs::fstatfs(folder).ok()?.f_type as u32 {
-        0x6969 => Some("NFS"),
-        0x0102_1997 => Some("9p"),
-        0x517b | 0xff53_4d42 | 0xfe53_4d42 => Some("CIFS"),
-        0x6573_5546 => Some("FUSE"),
-        0x00c3_6400 => Some("Ceph"),
-        0x786f_4256 => Some("VirtualBox"),
-        _ => None,
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn silent_mount(_: &OwnedFd) -> Option<&'static str> {
-    None
 }

@@ -15,7 +15,10 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     Change,
-    messages::{Settled, ToWatcher, next_id},
+    account::next_id,
+    filter::EFFORT_A_FOLDER,
+    glob::Effort,
+    messages::{Settled, ToWatcher},
     scope::Scope,
     view::{Picking, View},
 };
@@ -56,6 +59,8 @@ enum AtRisk {
 struct Group {
     scope: Arc<Scope>,
     payer: Payer,
+    /// Its one watcher follows links, and so may take the group elsewhere.
+    is_movable: bool,
     watchers: BTreeMap<u64, Recipient<ToWatcher>>,
     backlog: VecDeque<Owed>,
     backlog_changes: usize,
@@ -82,16 +87,19 @@ impl Distribution {
         scope: &Arc<Scope>,
         id: u64,
         account: u64,
+        is_movable: bool,
         watcher: Recipient<ToWatcher>,
     ) -> (Arc<Scope>, bool) {
         let at_base = self.by_base.entry(scope.base.clone()).or_default();
-        let equal = at_base.iter().copied().find(|group| self.groups[group].scope == *scope);
+        let is_equal = |group: &Group| !is_movable && !group.is_movable && group.scope == *scope;
+        let equal = at_base.iter().copied().find(|group| is_equal(&self.groups[group]));
         let group_id = equal.unwrap_or_else(next_id);
         at_base.extend(equal.is_none().then_some(group_id));
         self.group_of_watcher.insert(id, group_id);
         let group = self.groups.entry(group_id).or_insert_with(|| Group {
             scope: scope.clone(),
             payer: (account, None),
+            is_movable,
             watchers: BTreeMap::new(),
             backlog: VecDeque::new(),
             backlog_changes: 0,
@@ -111,18 +119,49 @@ impl Distribution {
         let watchers = &mut self.groups.get_mut(&group_id)?.watchers;
         watchers.remove(&id);
         let scope = watchers.is_empty().then(|| self.groups.remove(&group_id))??.scope;
-        let at_base = self.by_base.get_mut(&scope.base)?;
-        at_base.retain(|other| *other != group_id);
-        if at_base.is_empty() {
-            self.by_base.remove(&scope.base);
-        }
+        self.unlist(&scope.base, group_id);
         Some(scope)
+    }
+
+    fn unlist(&mut self, base: &RelPath, group: u64) {
+        let Some(at_base) = self.by_base.get_mut(base) else { return };
+        at_base.retain(|other| *other != group);
+        if at_base.is_empty() {
+            self.by_base.remove(base);
+        }
+    }
+
+    /// Moves a watcher to another base. `differences` gets the old scope and the new, and says what
+    /// that comes to for the watcher. Returns the old scope.
+    pub fn relocate(
+        &mut self,
+        watcher: u64,
+        base: RelPath,
+        differences: impl FnOnce(&Scope, &Scope) -> Vec<Change>,
+    ) -> Option<Arc<Scope>> {
+        let id = *self.group_of_watcher.get(&watcher)?;
+        let group = self.groups.get_mut(&id)?;
+        self.at_risk = AtRisk::Group(id);
+        let new =
+            Arc::new(Scope { base, recursive: group.scope.recursive, filter: group.scope.filter.clone() });
+        let old = std::mem::replace(&mut group.scope, new.clone());
+        // In one report with the end of the old place, so that the two fold into an update.
+        let last = group.backlog.pop_back_if(|owed| owed.unstarted_report().is_some());
+        group.backlog_changes -= last.as_ref().map_or(0, Owed::changes);
+        let mut report = last.as_ref().and_then(Owed::unstarted_report).unwrap_or_default().to_vec();
+        self.unlist(&old.base, id);
+        self.by_base.entry(new.base.clone()).or_default().push(id);
+        report.extend(differences(&old, &new));
+        self.owe(id, Owed::Filtered(Picking::new(report.into())));
+        self.at_risk = AtRisk::Nobody;
+        Some(old)
     }
 
     /// Whether any watch needs the entries of a folder.
     pub fn any_enters(&self, folder: &RelPath) -> bool {
         let mut covering = ancestors(folder).filter_map(|base| self.by_base.get(base)).flatten();
-        covering.any(|group| self.groups[group].scope.enters(folder))
+        let mut effort = Effort(EFFORT_A_FOLDER);
+        covering.any(|group| self.groups[group].scope.enters_within(folder, &mut effort))
             || self.by_base.range(folder.descendants()).next().is_some()
     }
 
@@ -212,6 +251,14 @@ impl Distribution {
 }
 
 impl Owed {
+    fn unstarted_report(&self) -> Option<&[Change]> {
+        match self {
+            Self::Whole(report) => Some(report),
+            Self::Filtered(picking) => picking.unstarted_report(),
+            Self::Settled(..) => None,
+        }
+    }
+
     fn changes(&self) -> usize {
         match self {
             Self::Filtered(picking) => picking.left(),

@@ -7,10 +7,7 @@ use futures_util::{FutureExt, future::Shared};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::{
-    Descriptor, Seat,
-    messages::{ToWatcher, next_id},
-};
+use super::{Account, Descriptor, Seat, account::next_id, messages::ToWatcher};
 use crate::{access::Owner, metrics::Counted};
 
 pub type ChannelKey = (Owner, Arc<str>);
@@ -38,8 +35,8 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn join(&self) -> Membership {
-        let (id, seat, (done, joined)) = (next_id(), Arc::<Seat>::default(), oneshot::channel());
+    pub fn join(&self, account: &Account) -> Membership {
+        let (id, seat, (done, joined)) = (next_id(), Arc::new(Seat::new(account)), oneshot::channel());
         self.watcher.do_send(ToWatcher::Join { member: id, seat: seat.clone(), done });
         Membership { watch: self.clone(), seat, id, joined: joined.shared() }
     }

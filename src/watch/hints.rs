@@ -1,6 +1,6 @@
 //! The kernel's events, folded into one hint a path until the tree gets to them.
 
-use std::{collections::BTreeMap, task::Waker};
+use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, path::Path, task::Waker};
 
 use futures_util::task::AtomicWaker;
 use notify::{
@@ -10,7 +10,7 @@ use notify::{
 use parking_lot::Mutex;
 
 use super::index::Hint;
-use crate::roots::{RelPath, Root};
+use crate::roots::{RelPath, path::below};
 
 /// Beyond this many paths the hints are given up for a rescan, as the kernel's own are.
 const MOST_HINTS: usize = 100_000;
@@ -30,12 +30,16 @@ pub struct Pending {
 
 impl Hints {
     /// Runs on notify's thread.
-    pub fn note(&self, root: &Root, event: notify::Result<Event>) {
+    pub fn note(&self, root: &Path, event: notify::Result<Event>) {
         let Some(event) = event.ok().filter(|event| !event.need_rescan()) else {
             return self.overflow();
         };
         let mut pending = self.pending.lock();
-        for path in event.paths.iter().filter_map(|path| root.relative(path)) {
+        for path in event
+            .paths
+            .iter()
+            .filter_map(|path| below(path.as_os_str().as_bytes(), root.as_os_str().as_bytes()))
+        {
             if pending.paths.len() >= MOST_HINTS {
                 pending.overflowed = true;
                 break;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Change, ChangeKind};
 use crate::roots::{
     RelPath,
-    path::{ancestors, split},
+    path::{ancestors, below, split},
 };
 
 /// Enough of an entry's metadata to tell whether it changed.
@@ -161,6 +161,17 @@ impl Index {
         if !self.quiet {
             let is_folder = stamp.and_then(Stamp::folder_identity).is_some();
             self.changes.push(Change { path: path(), kind, is_folder });
+        }
+    }
+
+    /// Each known entry at or below `base`, relative to it, parents first.
+    pub fn for_each_within(&self, base: &RelPath, mut each: impl FnMut(RelPath, Stamp)) {
+        self.entry(base).into_iter().for_each(|entry| each(RelPath::default(), entry.stamp));
+        for (folder, entries) in
+            self.folders.get_key_value(base).into_iter().chain(self.folders.range(base.descendants()))
+        {
+            let inside = RelPath::from(below(folder, base).unwrap_or_default());
+            entries.iter().for_each(|(name, entry)| each(inside.join(name), entry.stamp));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Watching and listing many folders, on as many cores as help.
 
-use std::{os::fd::OwnedFd, sync::LazyLock};
+use std::sync::LazyLock;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use rustix::io::Result;
@@ -26,25 +26,24 @@ static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
 /// batch is being watched, helper threads list those before it.
 pub fn cover_and_list(
     coverage: &mut Coverage,
-    root: &OwnedFd,
+    disk: &mut Disk<'_>,
     folders: &[RelPath],
     may_hurry: bool,
 ) -> Vec<Result<Listing>> {
-    let list = |batch: &[RelPath]| {
-        let mut disk = Disk::new(root);
-        Vec::from_iter(batch.iter().map(|folder| disk.list(folder)))
-    };
+    let list =
+        |disk: &mut Disk<'_>, batch: &[RelPath]| Vec::from_iter(batch.iter().map(|folder| disk.list(folder)));
     let Some(helpers) = (may_hurry && folders.len() >= FOLDERS_TO_SHARE).then(|| HELPERS.as_ref()).flatten()
     else {
-        coverage.cover(folders);
-        return list(folders);
+        coverage.cover(folders, disk.mounts);
+        return list(disk, folders);
     };
     let batches = folders.chunks((folders.len() / 8).min(FOLDERS_A_BATCH));
     let mut listed = Vec::from_iter(batches.clone().map(|_| Vec::new()));
     helpers.in_place_scope(|scope| {
         for (batch, listings) in batches.zip(&mut listed) {
-            coverage.cover(batch);
-            scope.spawn(move |_| *listings = list(batch));
+            coverage.cover(batch, disk.mounts);
+            let mut disk = disk.fork();
+            scope.spawn(move |_| *listings = list(&mut disk, batch));
         }
     });
     listed.into_iter().flatten().collect()

@@ -1,20 +1,12 @@
 //! What trees, watchers and those who hold a watch send each other.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
-};
+use std::sync::Arc;
 
 use actix::{Message, Recipient};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::{FilterError, Seat, scope::Scope, view::View};
+use super::{FilterError, Seat, links::Resolver, scope::Scope, view::View};
 use crate::roots::AccessError;
-
-pub fn next_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum WatchError {
@@ -47,6 +39,8 @@ pub struct Arm {
     pub id: u64,
     pub account: u64,
     pub scope: Arc<Scope>,
+    /// Present if the watched path leads through links.
+    pub resolver: Option<Resolver>,
     pub watcher: Recipient<ToWatcher>,
     pub armed: oneshot::Sender<Result<(), WatchError>>,
 }

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::roots::{
     RelPath, Root,
+    mounts::Mounts,
     path::{ancestors, split},
 };
 
@@ -50,14 +51,21 @@ pub struct Extension {
 
 pub struct Scanner {
     root: Arc<Root>,
-    index: Index,
+    mounts: Mounts,
+    pub index: Index,
     pub coverage: Coverage,
     newest_change: SystemTime,
 }
 
 impl Scanner {
     pub fn new(root: Arc<Root>, coverage: Coverage) -> Self {
-        Self { root, index: Index::default(), coverage, newest_change: SystemTime::UNIX_EPOCH }
+        Self {
+            root,
+            mounts: Mounts::default(),
+            index: Index::default(),
+            coverage,
+            newest_change: SystemTime::UNIX_EPOCH,
+        }
     }
 
     pub fn has_changes(&self) -> bool {
@@ -74,11 +82,20 @@ impl Scanner {
     pub fn follow(&mut self, Pending { mut paths, overflowed }: Pending, needed: Needed<'_>) {
         self.index.quiet = false;
         let top = RelPath::default();
+        self.root.refresh();
+        let has_moved = self.coverage.move_to(self.root.path());
+        for point in std::mem::replace(&mut self.mounts, self.root.mounts()).differences(&self.mounts) {
+            // Only a listing tells whether the folder now holds a mounted file.
+            let folder = split(&point).map(|(folder, _)| folder).filter(|folder| self.index.is_open(folder));
+            folder.into_iter().for_each(|folder| self.coverage.retry(&folder.into()));
+            paths.entry(point).or_default().displaced = true;
+        }
         let may_be_readable = paths.contains_key(&top) && self.coverage.has_denial_within(&top);
         let mut root_hint = paths.remove(&top).unwrap_or_default();
-        root_hint.displaced |= overflowed || may_be_readable;
+        root_hint.displaced |= overflowed || may_be_readable || has_moved;
         let Some(root) = self.check_root(root_hint, needed) else { return };
-        let mut disk = Disk::new(&root);
+        let mounts = self.mounts.clone();
+        let mut disk = Disk::new(&root, &mounts);
         let mut to_walk = HashSet::new();
         for (path, hint) in paths {
             let Some((folder, _)) = split(&path).filter(|(folder, _)| self.index.is_open(folder)) else {
@@ -92,7 +109,11 @@ impl Scanner {
                         || !self.index.is_open(&path)
                         || self.coverage.has_denial_within(&path);
                     let is_covered = || ancestors(&path).any(|above| to_walk.contains(above));
-                    if is_stale && self.index.is_folder(&path) && needed(&path) && !is_covered() {
+                    if is_stale
+                        && self.index.is_folder(&path)
+                        && self.is_needed(&path, needed)
+                        && !is_covered()
+                    {
                         to_walk.insert(path);
                     }
                 }
@@ -170,7 +191,10 @@ impl Scanner {
             queue.range(..taken).cloned().partition(|folder| self.index.is_open(folder));
         let mut found: Vec<_> = open.iter().flat_map(|folder| self.index.subfolders(folder)).collect();
         self.index.quiet = true;
-        found.extend(self.step(&root, unopened.into_iter().map(|folder| (folder, Depth::Deep))));
+        found.extend(self.step(
+            &mut Disk::new(&root, &self.mounts.clone()),
+            unopened.into_iter().map(|folder| (folder, Depth::Deep)),
+        ));
         self.index.quiet = false;
         // Only now, so that a panic in the step leaves it to be taken again.
         queue.drain(..taken);
@@ -183,8 +207,8 @@ impl Scanner {
         Ok(queue.is_empty())
     }
 
-    #[cfg(test)]
-    fn extend(&mut self, scope: &Scope) -> std::io::Result<()> {
+    /// All steps at once.
+    pub fn extend(&mut self, scope: &Scope) -> std::io::Result<()> {
         let mut extension = self.plan(scope);
         while !self.advance(&mut extension, scope)? {}
         Ok(())
@@ -197,25 +221,37 @@ impl Scanner {
         self.uncover_closed();
     }
 
+    /// What is open is kept current even if nobody needs it now, because the next watch will trust it.
+    fn is_needed(&self, folder: &RelPath, needed: Needed<'_>) -> bool {
+        self.index.is_open(folder) || needed(folder)
+    }
+
     fn uncover_closed(&mut self) {
         self.coverage.uncover(std::mem::take(&mut self.index.closed));
     }
 
     fn walk(&mut self, root: &OwnedFd, mut queue: VecDeque<(RelPath, Depth)>, needed: Needed<'_>) {
+        let mounts = self.mounts.clone();
+        let mut disk = Disk::new(root, &mounts);
         while !queue.is_empty() {
-            let found = self.step(root, queue.drain(..queue.len().min(FOLDERS_A_STEP)));
-            queue.extend(found.into_iter().filter(needed).map(|folder| (folder, Depth::Deep)));
+            let found = self.step(&mut disk, queue.drain(..queue.len().min(FOLDERS_A_STEP)));
+            queue.extend(
+                found
+                    .into_iter()
+                    .filter(|folder| self.is_needed(folder, needed))
+                    .map(|folder| (folder, Depth::Deep)),
+            );
         }
     }
 
     /// Lists the folders, and returns those below them that are worth a look.
-    fn step(&mut self, root: &OwnedFd, folders: impl Iterator<Item = (RelPath, Depth)>) -> Vec<RelPath> {
+    fn step(&mut self, disk: &mut Disk<'_>, folders: impl Iterator<Item = (RelPath, Depth)>) -> Vec<RelPath> {
         let (folders, depths): (Vec<_>, Vec<_>) =
             folders.filter(|(folder, _)| self.index.is_folder(folder)).unzip();
         self.uncover_closed();
         // A poll keeps to one thread, whose time is what its budget is counted in.
         let may_hurry = !depths.contains(&Depth::Shallow);
-        let listings = cover_and_list(&mut self.coverage, root, &folders, may_hurry);
+        let listings = cover_and_list(&mut self.coverage, disk, &folders, may_hurry);
         let mut found = Vec::new();
         for ((folder, depth), listing) in folders.into_iter().zip(depths).zip(listings) {
             let subfolders = self.record(folder, listing).into_iter();
@@ -234,10 +270,7 @@ impl Scanner {
         }
         match listing {
             Ok(listing) => {
-                if let Some(mount) = listing.silent_mount {
-                    self.coverage
-                        .fall_back(&folder, &format!("a {mount} mount raises no events for remote changes"));
-                }
+                listing.silence.iter().for_each(|cause| self.coverage.fall_back(&folder, cause));
                 self.newest_change = self.newest_change.max(listing.newest_change);
                 self.index.set_listing(&folder, listing.entries)
             }
@@ -273,8 +306,11 @@ mod tests {
         let polling = Polling::Every(Duration::ZERO);
         let mut scanner =
             Scanner::new(root.clone(), Coverage::new(root, polling, Arc::default(), Supervisor::default()));
-        let whole =
-            Scope { base: RelPath::default(), recursive: true, filter: Filter::new(&[], &[]).unwrap() };
+        let whole = Scope {
+            base: RelPath::default(),
+            recursive: true,
+            filter: Filter::new(&[], &[]).unwrap().into(),
+        };
         let (everything, only_the_top) = (|_: &RelPath| true, |folder: &RelPath| folder.is_empty());
         scanner.follow(Pending::default(), &everything);
 

@@ -1,21 +1,29 @@
 //! What one watch covers.
 
-use super::Filter;
+use std::sync::Arc;
+
+use super::{Filter, filter::EFFORT_A_FOLDER, glob::Effort};
 use crate::roots::{RelPath, path::below};
 
 #[derive(PartialEq)]
 pub struct Scope {
     pub base: RelPath,
     pub recursive: bool,
-    pub filter: Filter,
+    pub filter: Arc<Filter>,
 }
 
 impl Scope {
     /// Whether this watch needs the entries of a folder. The folders above its base count: they
     /// are where the base is seen to come and go.
     pub fn enters(&self, folder: &[u8]) -> bool {
+        self.enters_within(folder, &mut Effort(EFFORT_A_FOLDER))
+    }
+
+    pub fn enters_within(&self, folder: &[u8], effort: &mut Effort) -> bool {
         match below(folder, &self.base) {
-            Some(inside) => inside.is_empty() || (self.recursive && self.filter.enters(inside)),
+            Some(inside) => {
+                inside.is_empty() || (self.recursive && self.filter.enters_within(inside, effort))
+            }
             None => below(&self.base, folder).is_some(),
         }
     }

@@ -10,84 +10,152 @@ use std::{
 use actix::{Message, Recipient};
 use parking_lot::Mutex;
 
-use super::{Change, Fold, view::View};
+use super::{Account, Change, Fold, account::Held, view::View};
 
 const QUIET: Duration = Duration::from_millis(10);
+const MOST_UNFOLDED: usize = 32;
+/// With the room that a hash table keeps spare.
+const BYTES_A_FOLDED_CHANGE: usize = 64;
 
 /// Tells whoever attends a seat to look at it.
 #[derive(Message)]
 #[rtype("()")]
 pub struct Nudge;
 
-#[derive(Default)]
-pub struct Seat(Mutex<State>);
+pub struct Seat {
+    state: Mutex<State>,
+    account: Account,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Failure {
+    WatcherGone,
+    OverTheLimit,
+}
 
 #[derive(Default)]
 struct State {
     /// A closed batch, in order, of which the front is being sent.
     sending: VecDeque<Change>,
     folding: Fold,
-    /// When the first and the last change in `folding` came.
+    /// Large reports that came after `folding`. Until they are due, all seats share them.
+    unfolded: Vec<View>,
+    unfolded_bytes: usize,
+    /// When the first and the last change after `sending` came.
     span: Option<(Instant, Instant)>,
-    failed: bool,
+    charged: Held,
+    failure: Option<Failure>,
     attendant: Option<Recipient<Nudge>>,
 }
 
 impl Seat {
-    pub fn attend(&self, attendant: Recipient<Nudge>) {
-        attendant.do_send(Nudge);
-        self.0.lock().attendant = Some(attendant);
+    pub(super) fn new(account: &Account) -> Self {
+        Self { state: Mutex::default(), account: account.clone() }
     }
 
-    pub(super) fn push(&self, changes: &View, now: Instant) {
-        let mut state = self.0.lock();
-        changes.iter().for_each(|change| state.folding.push(change.clone()));
+    pub fn attend(&self, attendant: Recipient<Nudge>) {
+        attendant.do_send(Nudge);
+        self.state.lock().attendant = Some(attendant);
+    }
+
+    pub(super) fn push(&self, view: &View, now: Instant) {
+        let mut state = self.state.lock();
+        if state.failure.is_some() {
+            return;
+        }
+        let bytes_to_keep = view.bytes_to_keep();
+        state.unfolded.push(view.clone());
+        state.unfolded_bytes += bytes_to_keep.unwrap_or(0);
+        let is_worth_sharing = bytes_to_keep.is_some() || (state.unfolded.len() > 1 && view.is_small());
+        if !is_worth_sharing || state.unfolded.len() > MOST_UNFOLDED {
+            state.fold();
+        }
         let first = state.span.map(|(first, _)| first);
-        state.span = (!state.folding.is_empty()).then_some((first.unwrap_or(now), now));
-        // A later change only puts the deadline off, which the attendant sees when it wakes.
-        if first.is_none() {
+        let has_changes = !state.folding.is_empty() || !state.unfolded.is_empty();
+        state.span = has_changes.then_some((first.unwrap_or(now), now));
+        if !state.charge(&self.account) {
+            state.fail(Failure::OverTheLimit, &self.account);
+        } else if first.is_none() {
+            // A later change only puts the deadline off, which the attendant sees when it wakes.
             state.nudge();
         }
     }
 
-    /// The watcher is gone, and no more changes will come.
+    /// No more changes will come.
     pub(super) fn fail(&self) {
-        let mut state = self.0.lock();
-        state.failed = true;
-        state.nudge();
+        self.state.lock().fail(Failure::WatcherGone, &self.account);
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        self.state.lock().failure
     }
 
     pub fn has_failed(&self) -> bool {
-        self.0.lock().failed
+        self.failure().is_some()
     }
 
     /// When the next batch closes, if there is one.
     pub fn due(&self, max_latency: Duration) -> Option<Instant> {
-        let state = self.0.lock();
+        let state = self.state.lock();
         if !state.sending.is_empty() {
             return Some(Instant::now());
         }
         let (first, last) = state.span?;
+        if state.unfolded_bytes > 0 && self.account.is_sending_much() {
+            return Some(Instant::now() + 5 * QUIET);
+        }
         let quiet = last + QUIET;
         Some(first.checked_add(max_latency).map_or(quiet, |latest| latest.min(quiet)))
     }
 
     /// Closes the batch, and lends it to `send`, which takes from the front as much as it wants.
+    /// `None` if there is nothing to send.
     pub fn take<T>(&self, send: impl FnOnce(&mut VecDeque<Change>) -> T) -> Option<T> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if state.sending.is_empty() {
             state.span.take()?;
+            state.fold();
             state.sending = std::mem::take(&mut state.folding).into_ordered().into();
         }
-        let sent = send(&mut state.sending);
+        let sent = (!state.sending.is_empty()).then(|| send(&mut state.sending));
         if state.sending.is_empty() {
             state.sending = VecDeque::new();
         }
-        Some(sent)
+        state.charge(&self.account);
+        sent
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.account.charge(self.state.get_mut().charged, Held::default());
     }
 }
 
 impl State {
+    fn fold(&mut self) {
+        for view in std::mem::take(&mut self.unfolded) {
+            view.iter().for_each(|change| self.folding.push(change.clone()));
+        }
+        self.unfolded_bytes = 0;
+    }
+
+    fn charge(&mut self, account: &Account) -> bool {
+        let sending = self.sending.capacity() * size_of::<Change>();
+        let now = Held {
+            bytes: sending + self.folding.len() * BYTES_A_FOLDED_CHANGE + self.unfolded_bytes,
+            sending,
+        };
+        account.charge(std::mem::replace(&mut self.charged, now), now)
+    }
+
+    fn fail(&mut self, failure: Failure, account: &Account) {
+        let (failure, attendant) = (self.failure.or(Some(failure)), self.attendant.take());
+        *self = Self { charged: self.charged, failure, attendant, ..Self::default() };
+        self.charge(account);
+        self.nudge();
+    }
+
     fn nudge(&self) {
         if let Some(attendant) = &self.attendant {
             attendant.do_send(Nudge);

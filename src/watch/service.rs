@@ -8,9 +8,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Account, Claim, Descriptor, Filter, FilterError, Membership, Polling, Watch, WatchError,
+    account::next_id,
     handles::{ChannelKey, Channels, Listed},
     hints::Hints,
-    messages::{Arm, ToTree, ToWatcher, next_id},
+    links::Resolver,
+    messages::{Arm, ToTree, ToWatcher},
     scope::Scope,
     tree::Tree,
     watcher::Watcher,
@@ -18,7 +20,7 @@ use super::{
 use crate::{
     access::Principal,
     metrics::Counted,
-    roots::{Follow, Located, RelPath, Roots},
+    roots::{Follow, Located, RelPath, Root, Roots, uri},
     supervise::{Kind, Supervisor},
 };
 
@@ -30,11 +32,36 @@ pub struct Watches {
     supervisor: Supervisor,
 }
 
-fn scope(descriptor: &Descriptor, base: RelPath) -> Result<Scope, FilterError> {
+/// Where a watch is, and what it covers there.
+struct Target {
+    root_index: usize,
+    scope: Scope,
+    resolver: Option<Resolver>,
+}
+
+fn scope(descriptor: &Descriptor, root: &Root, base: RelPath) -> Result<Scope, FilterError> {
     let Descriptor { includes, excludes, recursive, .. } = descriptor;
+    let mut bases = root.spellings(&base);
+    bases.extend(uri::to_path(descriptor.uri.trim_end_matches('/')));
     let filter =
-        Filter::new(includes.as_deref().unwrap_or_default(), excludes.as_deref().unwrap_or_default())?;
-    Ok(Scope { base, recursive: *recursive, filter })
+        Filter::at(&bases, includes.as_deref().unwrap_or_default(), excludes.as_deref().unwrap_or_default())?;
+    Ok(Scope { base, recursive: *recursive, filter: filter.into() })
+}
+
+/// Blocks on the disk.
+fn target(
+    roots: Arc<Roots>,
+    principal: Principal,
+    descriptor: Arc<Descriptor>,
+) -> Result<Target, WatchError> {
+    let Located { root_index, root, path, through_link, .. } =
+        roots.locate(&principal, &descriptor.uri, Follow::Link)?.existing()?;
+    let scope = scope(&descriptor, &root, path)?;
+    let resolve = move || {
+        let found = roots.locate(&principal, &descriptor.uri, Follow::Link).ok()?;
+        (found.root_index == root_index).then_some(found.path)
+    };
+    Ok(Target { root_index, scope, resolver: through_link.then(|| Box::new(resolve) as Resolver) })
 }
 
 impl Watches {
@@ -67,13 +94,11 @@ impl Watches {
     ) -> Result<Claim, WatchError> {
         let (roots, descriptor, asker) = (self.roots.clone(), Arc::new(descriptor), principal.clone());
         let asked = descriptor.clone();
-        let prepare = AbortOnDropHandle::new(tokio::task::spawn_blocking(move || {
-            let located = roots.locate(&asker, &asked.uri, Follow::Link).and_then(Located::existing)?;
-            Ok::<_, WatchError>((located.root_index, scope(&asked, located.path)?))
-        }));
-        let (root_index, scope) = prepare.await.map_err(|_| WatchError::Ended)??;
+        let locating =
+            AbortOnDropHandle::new(tokio::task::spawn_blocking(move || target(roots, asker, asked)));
+        let target = locating.await.map_err(|_| WatchError::Ended)??;
         let key = channel.map(|channel| (principal.owner(), channel));
-        let claim = self.arm(root_index, scope, descriptor, account, key).await?;
+        let claim = self.arm(target, descriptor, account, key).await?;
         claim.0.watcher.do_send(ToWatcher::Offered);
         Ok(claim)
     }
@@ -84,8 +109,10 @@ impl Watches {
         for (root_index, root) in self.roots.outermost().iter().enumerate() {
             let excludes = Some(excludes.to_vec());
             let descriptor = Descriptor { uri: root.uri(), recursive: true, includes: None, excludes };
-            let scope = scope(&descriptor, RelPath::default())?;
-            let membership = self.arm(root_index, scope, descriptor.into(), &account, None).await?.0.join();
+            let target =
+                Target { root_index, scope: scope(&descriptor, root, RelPath::default())?, resolver: None };
+            let membership =
+                self.arm(target, descriptor.into(), &account, None).await?.0.join(&Account::default());
             if !membership.joined().await {
                 return Err(WatchError::Ended);
             }
@@ -96,8 +123,7 @@ impl Watches {
 
     async fn arm(
         &self,
-        root_index: usize,
-        scope: Scope,
+        Target { root_index, scope, resolver }: Target,
         descriptor: Arc<Descriptor>,
         account: &Account,
         key: Option<ChannelKey>,
@@ -120,7 +146,14 @@ impl Watches {
         let watch = Watch { channel, descriptor, watcher: Arc::new(watcher.clone()) };
         self.channels.lock().extend(key.map(|key| (key, watch.clone())));
         let (claim, (armed, outcome)) = (Claim(watch), oneshot::channel());
-        tree.do_send(ToTree::Arm(Arm { id, account: account.id, scope: scope.into(), watcher, armed }));
+        tree.do_send(ToTree::Arm(Arm {
+            id,
+            account: account.id,
+            scope: scope.into(),
+            resolver,
+            watcher,
+            armed,
+        }));
         outcome.await.map_err(|_| WatchError::Ended)??;
         Ok(claim)
     }

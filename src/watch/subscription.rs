@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc, task, time::Duration};
 
 use actix::{Actor, ActorContext, Addr, Context, Handler, Message};
 
-use super::{Change, Nudge, Seat};
+use super::{Change, Nudge, Seat, seat::Failure};
 use crate::{
     delivery::Sink,
     supervise::{Alarm, Kind, Pumped, Supervisor, Tracked},
@@ -15,6 +15,9 @@ pub const DEFAULT_MAX_LATENCY: Duration = Duration::from_millis(50);
 pub trait ChangeSink: Sink {
     /// Sends one message, of as many changes from the front as fit in it.
     fn deliver(&mut self, changes: &mut VecDeque<Change>);
+
+    /// Its reader's watches hold more than they may. `fail` follows.
+    fn overflow(&mut self) {}
 }
 
 /// Stops its actor when dropped. The seat, and what is in it, stays.
@@ -67,7 +70,10 @@ impl<S: ChangeSink> Actor for Subscription<S> {
 
 impl<S: ChangeSink> Pumped for Subscription<S> {
     fn pump(&mut self, ctx: &mut Context<Self>, task: &mut task::Context<'_>) {
-        if self.seat.has_failed() {
+        if let Some(failure) = self.seat.failure() {
+            if failure == Failure::OverTheLimit {
+                self.sink.overflow();
+            }
             return ctx.stop();
         }
         while let Some(due) = self.seat.due(self.max_latency)

@@ -15,10 +15,12 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::PollSemaphore;
 
 use super::{
-    Polling, WatchError,
+    Change, ChangeKind, Polling, WatchError,
     coverage::Coverage,
     distribution::Distribution,
     hints::Hints,
+    index::Stamp,
+    links::Links,
     messages::{Arm, Settled, ToTree},
     scanner::{Extension, Scanner},
     scope::Scope,
@@ -39,6 +41,7 @@ const FILTERING_A_TURN: Duration = Duration::from_millis(5);
 pub struct Tree {
     scanner: Scanner,
     distribution: Distribution,
+    links: Links,
     hints: Arc<Hints>,
     // Requests stay here until they are answered, so that a panic loses none.
     arming: VecDeque<Arming>,
@@ -47,7 +50,6 @@ pub struct Tree {
     reports: PollSemaphore,
     poll_interval: Duration,
     next_poll: Instant,
-    rested_at: Instant,
     root_check: Instant,
     alarm: Alarm,
     supervisor: Supervisor,
@@ -67,6 +69,7 @@ impl Tree {
         Self {
             scanner: Scanner::new(root, coverage),
             distribution: Distribution::default(),
+            links: Links::default(),
             hints,
             arming: VecDeque::new(),
             settling: Vec::new(),
@@ -74,15 +77,14 @@ impl Tree {
             reports: PollSemaphore::new(Arc::new(Semaphore::new(REPORTS_IN_FLIGHT))),
             poll_interval: if let Polling::Every(interval) = polling { interval } else { AUTO_POLL_INTERVAL },
             next_poll: Instant::now(),
-            rested_at: Instant::now(),
             root_check: Instant::now(),
             alarm: Alarm::default(),
             supervisor,
         }
     }
 
-    /// Finds what changed. True if nothing that happened before the call is left unseen.
-    fn scan(&mut self) -> bool {
+    /// Finds what changed. If anyone waits to settle, nothing that happened before is left unseen.
+    fn scan(&mut self) {
         let needed = |folder: &RelPath| self.distribution.any_enters(folder);
         while let Some(base) = self.released.pop_first() {
             self.scanner.shrink(&base, &needed);
@@ -96,21 +98,17 @@ impl Tree {
             tracing::info!("events were lost, so the tree is scanned again");
         }
         self.scanner.follow(hints, &needed);
-        let Some(due) = self.poll_due() else { return true };
         let started = Instant::now();
-        if started < due {
-            return false;
+        if self.poll_due().is_some_and(|due| due <= started || !self.settling.is_empty()) {
+            self.scanner.poll(&|folder| self.distribution.any_enters(folder));
+            self.supervisor.metrics().rescans.inc();
+            self.next_poll =
+                (Instant::now() + started.elapsed() * REST_FACTOR).max(started + self.poll_interval);
         }
-        self.scanner.poll(&|folder| self.distribution.any_enters(folder));
-        self.supervisor.metrics().rescans.inc();
-        self.rested_at = Instant::now() + started.elapsed() * REST_FACTOR;
-        self.next_poll = self.rested_at.max(started + self.poll_interval);
-        true
     }
 
     fn poll_due(&self) -> Option<Instant> {
-        let due = if self.settling.is_empty() { self.next_poll } else { self.rested_at };
-        (!self.scanner.coverage.polled().is_empty()).then_some(due)
+        (!self.scanner.coverage.polled().is_empty()).then_some(self.next_poll)
     }
 
     fn report(&mut self) {
@@ -127,9 +125,38 @@ impl Tree {
         });
     }
 
+    /// A watch whose links lead somewhere new loses all that was at the old place, and gains all
+    /// that is at the new.
+    fn follow_links(&mut self) {
+        for (watcher, base) in self.links.moved() {
+            let differences = |old: &Scope, new: &Scope| {
+                let mut changes = Vec::new();
+                if let Err(cause) = self.scanner.extend(new) {
+                    tracing::warn!(%cause, "a watch's link leads to a place that cannot be listed");
+                }
+                for (scope, kind) in [(old, ChangeKind::Deleted), (new, ChangeKind::Added)] {
+                    let note = |path, stamp| {
+                        changes.push(Change { path, kind, is_folder: matches!(stamp, Stamp::Folder { .. }) })
+                    };
+                    self.scanner.index.for_each_within(&scope.base, note);
+                }
+                changes
+            };
+            let Some(old) = self.distribution.relocate(watcher, base, differences) else { continue };
+            let armed = self.arming.iter().position(|arming| Arc::ptr_eq(&arming.scope, &old));
+            let waiting = armed
+                .and_then(|index| self.arming.remove(index))
+                .into_iter()
+                .flat_map(|arming| arming.waiting);
+            waiting.for_each(|armed| drop(armed.send(Ok(()))));
+            self.released.insert(old.base.clone());
+        }
+    }
+
     /// From here on the scope's folders count as needed, so hints keep those that are open current.
-    fn begin_arming(&mut self, Arm { id, account, scope, watcher, armed }: Arm) {
-        let (scope, is_new) = self.distribution.insert(&scope, id, account, watcher);
+    fn begin_arming(&mut self, Arm { id, account, scope, resolver, watcher, armed }: Arm) {
+        let (scope, is_new) = self.distribution.insert(&scope, id, account, resolver.is_some(), watcher);
+        resolver.into_iter().for_each(|resolver| self.links.insert(id, resolver, scope.base.clone()));
         match self.arming.iter_mut().find(|arming| Arc::ptr_eq(&arming.scope, &scope)) {
             Some(arming) => arming.waiting.push(armed),
             None if is_new => {
@@ -179,11 +206,10 @@ impl Pumped for Tree {
     fn pump(&mut self, _: &mut Context<Self>, task: &mut task::Context<'_>) {
         self.hints.wake_on_next(task.waker());
         let Poll::Ready(Some(permit)) = self.reports.poll_acquire(task) else { return };
-        let is_current = self.scan();
+        self.scan();
         self.report();
-        if is_current {
-            self.settling.drain(..).for_each(|(watcher, settled)| self.distribution.settle(watcher, settled));
-        }
+        self.follow_links();
+        self.settling.drain(..).for_each(|(watcher, settled)| self.distribution.settle(watcher, settled));
         self.distribution.work(Instant::now() + FILTERING_A_TURN, &Arc::new(permit));
         self.arm();
         if self.distribution.is_empty() {
@@ -208,6 +234,7 @@ impl Handler<ToTree> for Tree {
             ToTree::Arm(arm) => self.begin_arming(arm),
             ToTree::Settle(watcher, settled) => self.settling.push((watcher, settled)),
             ToTree::Release(watcher) => {
+                self.links.remove(watcher);
                 let Some(scope) = self.distribution.remove(watcher) else { return };
                 self.arming.retain(|arming| !Arc::ptr_eq(&arming.scope, &scope));
                 self.released.insert(scope.base.clone());

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::Change;
 
+const FEW_CHANGES: usize = 256;
+
 #[derive(Clone)]
 pub struct View {
     /// Relative to the scope's base, and shared by all scopes there.
@@ -15,6 +17,18 @@ pub struct View {
 impl View {
     pub fn whole(report: Arc<[Change]>) -> Self {
         Self { report, picked: None }
+    }
+
+    /// What keeping the view costs beside the report, if that is far less than a copy would.
+    pub fn bytes_to_keep(&self) -> Option<usize> {
+        let count = |bits: &Arc<[u64]>| bits.iter().map(|bits| bits.count_ones() as usize).sum();
+        let seen = self.picked.as_ref().map_or(self.report.len(), count);
+        (seen >= FEW_CHANGES && seen * 4 >= self.report.len()).then_some(self.report.len() / 8)
+    }
+
+    /// Whether the report that it keeps alive is a small one.
+    pub fn is_small(&self) -> bool {
+        self.report.len() < FEW_CHANGES
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Change> {
@@ -34,6 +48,10 @@ pub struct Picking {
 impl Picking {
     pub fn new(report: Arc<[Change]>) -> Self {
         Self { report, picked: Vec::new(), next: 0 }
+    }
+
+    pub fn unstarted_report(&self) -> Option<&[Change]> {
+        (self.next == 0).then_some(&self.report)
     }
 
     pub fn left(&self) -> usize {

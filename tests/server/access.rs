@@ -126,3 +126,12 @@ async fn with_a_token_any_host_name_will_do() {
     assert!(server.dial("?tkn=from-a-file", &proxied).await.is_ok());
     assert_eq!(server.dial("?tkn=from-a-file", &proxied[1..]).await.err(), Some(403));
 }
+
+#[tokio::test]
+async fn an_editors_own_scheme_can_be_allowed_as_an_origin() {
+    let server = Server::start(&["--allow-origin", "vscode-file://vscode-app"]).await;
+    assert!(server.dial("", &[("origin", "vscode-file://vscode-app")]).await.is_ok());
+    for other in ["vscode-file://other", "other://vscode-app", "vscode-file://vscode-app:1", "null"] {
+        assert_eq!(server.dial("", &[("origin", other)]).await.err(), Some(403), "{other}");
+    }
+}

@@ -187,3 +187,53 @@ async fn health_tells_whether_the_server_is_ready() {
     server.process.exit().await;
     assert_fails(client(&server, &["health"]), "cannot reach").await;
 }
+
+#[tokio::test]
+async fn a_command_that_waits_ends_with_its_reader() {
+    let server = Server::start(&[]).await;
+    server.put("r", "0").await;
+    for command in ["follow r", "watch ."] {
+        let script = format!(r#""$0" {command} --url {} | head -0"#, server.url(""));
+        assert!(
+            Process::spawn(process::command("sh").args(["-c", &script, process::BINARY]))
+                .exit()
+                .await
+                .success()
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_empty_variable_is_as_if_unset() {
+    let server = Server::start_with(&[], |_| {
+        let mut command = process::command(process::BINARY);
+        command.envs(
+            ["DATA", "POLL", "NATS", "FILE", "ANNOUNCE", "WORKERS", "TOKEN_FILE"]
+                .map(|name| (format!("TIDINGS_{name}"), "")),
+        );
+        command
+    })
+    .await;
+    assert_eq!(server.put("r", "0").await.status, 201);
+}
+
+#[tokio::test]
+async fn publishing_an_empty_stdin_says_so() {
+    let server = Server::start(&[]).await;
+    let output = process::tidings(&["publish", "r", "--url", &server.url("")]).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("nothing was published"));
+}
+
+#[tokio::test]
+async fn a_path_that_the_root_lacks_is_taken_from_the_current_folder() {
+    let server = Server::start(&[]).await;
+    server.sh("mkdir -p package/src");
+    let watch = || process::tidings(&["watch", "src", "--url", &server.url("")]);
+    let mut watching = Process::spawn(watch().current_dir(server.root.join("package")));
+    watching.logs("package/src").await;
+    server.sh("mkdir package/src/d");
+    assert_eq!(watching.line().await, "added    src/d");
+    let mut outside = watch();
+    outside.current_dir(&server.outside);
+    assert_fails(outside, "root/src").await;
+}

@@ -110,6 +110,8 @@ async fn the_highest_spoken_version_is_picked() {
     for (offered, picked) in [
         (json!(["0.9.3", "1.2.0", "1.10.1", "2.0.0"]), "1.10.1"),
         (json!(["x", 7, "1.1.0-rc.1", "0.9.0"]), "0.9.0"),
+        (json!(["0.10.0"]), "0.10.0"),
+        (json!(["0.10.0", "0.9.1"]), "0.9.1"),
     ] {
         let opened = server
             .unopened()
@@ -226,4 +228,19 @@ async fn each_request_among_arbitrary_frames_is_answered_exactly_once() {
     for gauge in ["sessions", "subscriptions", "watches", "actor_restarts_total"] {
         server.metric_reaches(gauge, 0).await;
     }
+}
+
+#[tokio::test]
+async fn fragmented_text_that_is_not_utf_8_closes_with_1007() {
+    let server = Server::start(&[]).await;
+    let mut agent = server.agent().await;
+    let fragments = b"\x01\x81\0\0\0\0\"\x80\x82\0\0\0\0\xff\"";
+    tokio::io::AsyncWriteExt::write_all(agent.socket.get_mut(), fragments).await.unwrap();
+    assert_eq!(agent.close_code().await, 1007);
+}
+
+#[tokio::test]
+async fn metrics_are_in_the_format_that_their_content_type_names() {
+    let text = Server::start(&[]).await.get("/metrics").await.text;
+    assert!(text.contains("# HELP tidings_rescans_total ") && !text.contains("# EOF"), "{text}");
 }

@@ -55,3 +55,41 @@ async fn any_other_file_is_its_text() {
     sh(&server.outside, r"printf 'caf\351' >notes.md");
     assert_refused(agent.read("r").await, -32005, "UTF-8");
 }
+
+async fn serving_notes() -> Server {
+    Server::start_with(&["--file", "n=out/n.txt"], |scratch| {
+        sh(scratch, "echo old >out/n.txt");
+        process::command(process::BINARY)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_file_that_was_missing_for_a_read_is_pushed_when_it_is_back() {
+    let server = serving_notes().await;
+    let mut agent = server.follower("n").await;
+    server.sh("mv $OUT/n.txt $OUT/away");
+    assert_refused(agent.read("n").await, -32005, "n.txt");
+    server.sh("mv $OUT/away $OUT/n.txt");
+    assert_eq!(agent.update().await, "old\n");
+}
+
+#[tokio::test]
+async fn the_journal_names_a_file_that_has_just_been_written_emptied_or_removed() {
+    let server = serving_notes().await;
+    for script in ["echo new >$OUT/n.txt", ": >$OUT/n.txt", "rm $OUT/n.txt"] {
+        let cursor = server.cursor().await;
+        server.sh(script);
+        assert_eq!(server.page_since(&cursor).await["resources"], json!(["n"]), "{script}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_a_shell_empties_before_filling_it_is_pushed_once() {
+    let server = serving_notes().await;
+    let mut agent = server.follower("n").await;
+    server.sh("(sleep .4; echo new) >$OUT/n.txt");
+    assert_eq!(agent.update().await, "new\n");
+    server.sh(": >$OUT/n.txt");
+    assert_eq!(agent.update().await, "");
+}

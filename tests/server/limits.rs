@@ -10,10 +10,6 @@ fn nested(depth: usize) -> String {
     "[".repeat(depth) + &"]".repeat(depth)
 }
 
-fn string_of(bytes: usize) -> String {
-    format!("\"{}\"", "x".repeat(bytes - 2))
-}
-
 /// Sends the requests without waiting, and then checks that all succeeded.
 async fn all_succeed(
     agent: &mut Agent,
@@ -218,17 +214,84 @@ async fn a_low_descriptor_limit_is_raised_and_then_caps_the_sessions() {
 }
 
 #[tokio::test]
-async fn over_32_mib_of_unsent_replies_close_the_session() {
+async fn over_32_mib_of_replies_that_cannot_wait_close_the_session() {
     let server = Server::start(&[]).await;
-    server.put("r", string_of(MIB)).await;
-    server.put("other", "0").await;
     let mut agent = server.agent().await;
-    all_succeed(&mut agent, "resources/read", 31, |_| json!({"name": "r"})).await;
-    for _ in 0..45 {
-        agent.ask("resources/read", json!({"name": "r"})).await;
-    }
+    let ping = [&[0x89, 0x80 | 125, 0, 0, 0, 0][..], &[0; 125]].concat();
+    tokio::io::AsyncWriteExt::write_all(agent.socket.get_mut(), &ping.repeat(36 * MIB / 127)).await.unwrap();
     server.metric_reaches("actors{kind=\"session\"}", 0).await;
-    assert_eq!(agent.close_code().await, 1013);
+    let mut rest = Vec::new();
+    tokio::io::AsyncReadExt::read_to_end(agent.socket.get_mut(), &mut rest).await.unwrap();
+    assert!(rest.ends_with(b"\x03\xf5over the limit of 32 MiB of unsent replies"), "1013 is 0x03f5");
+}
+
+#[tokio::test]
+async fn names_and_descriptions_are_at_most_8_mib_in_all() {
+    let (server, description) = (Server::start(&[]).await, "d".repeat(60_000));
+    let mut count = 0;
+    while server.put(&format!("{count}?description={description}"), "0").await.status == 201 {
+        count += 1;
+    }
+    assert_eq!(count, 8 * MIB / 60_054);
+    server.put(&format!("more?description={description}"), "0").await.is_refusal(400, "8 MiB");
+    assert_eq!(server.put("0", "1").await.status, 204);
+    assert_eq!(server.greeted("").await.1["params"]["resources"].as_array().unwrap().len(), count);
+}
+
+#[tokio::test]
+async fn published_values_have_a_total_that_holds_only_for_new_writes() {
+    let mut server = Server::start(&["--data", "data", "--max-stored", "3MiB"]).await;
+    for name in ["a", "b", "c"] {
+        assert_eq!(server.put(name, string_of(MIB)).await.status, 201);
+    }
+    server.put("d", "0").await.is_refusal(507, "--max-stored");
+    server.restart(&["--data", "data", "--max-stored", "2MiB"]).await;
+    assert_eq!(server.names().await, ["a", "b", "c"]);
+    let writes = [
+        server.put("a", "0").await,
+        server.put("d", "0").await,
+        server.delete("b").await,
+        server.put("d", "0").await,
+    ];
+    assert_eq!(writes.map(|answer| answer.status), [204, 507, 204, 201]);
+}
+
+#[tokio::test]
+async fn a_watch_has_at_most_16_384_wildcards_and_any_uri_16_kib() {
+    let server = Server::start(&[]).await;
+    let mut agent = server.agent().await;
+    let excluding = |patterns: Vec<String>| json!({"uri": server.uri(""), "excludes": {"items": patterns}});
+    agent.create_watch(excluding(vec!["*?".repeat(2048); 4])).await;
+    assert_refused(
+        agent.call("createResourceWatch", excluding(vec!["*?".repeat(2048); 256])).await,
+        -32602,
+        "16384",
+    );
+    assert_refused(
+        agent.call("createResourceWatch", excluding(vec!["+(a*(b))".into()])).await,
+        -32602,
+        "+(a*(b))",
+    );
+    for method in ["resourceRead", "resourceList", "resourceResolve", "resourceRequest"] {
+        let refusal = assert_refused(
+            agent.call(method, json!({"uri": server.uri(&"a/".repeat(250_000))})).await,
+            -32602,
+            "16384",
+        );
+        assert!(refusal.to_string().len() < 200);
+    }
+}
+
+#[tokio::test]
+async fn an_actions_input_has_at_most_100_000_objects_and_arrays() {
+    let (host, endpoint) = listen(app()).await;
+    host.action(tidings::Action::new("a", async |_: Value, _| Ok(0))).await.unwrap();
+    let (mut agent, with) = (
+        endpoint.agent().await,
+        |count| json!({"name": "a", "invocationId": "i", "input": {"x": vec![[0]; count]}}),
+    );
+    agent.ok("actions/invoke", with(99_998)).await;
+    assert_refused(agent.call("actions/invoke", with(99_999)).await, -32602, "100000");
 }
 
 #[tokio::test]

@@ -100,11 +100,12 @@ async fn each_change_sends_one_list_changed() {
 }
 
 #[tokio::test]
-async fn changes_before_the_welcome_are_silent_and_the_next_hello_has_them() {
+async fn changes_before_the_welcome_are_told_after_it_and_the_next_hello_has_them() {
     let (host, endpoint) = listen(app()).await;
     let (mut gateway, hello) = endpoint.greeted("").await;
     host.resource(cart()).await.unwrap();
     gateway.welcome(&hello, "token").await;
+    assert_eq!(gateway.notification("resources/list_changed").await["resources"][0]["name"], "cart");
     gateway.assert_quiet().await;
     assert_eq!(names(&endpoint.greeted("").await.1["params"]), ["cart"]);
 }

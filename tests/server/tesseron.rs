@@ -84,3 +84,27 @@ async fn the_manifest_is_private_leads_to_the_server_and_goes_with_it() {
     server.process.signal(rustix::process::Signal::TERM);
     assert!(server.process.exit().await.success() && fs::read_dir(folder).unwrap().count() == 0);
 }
+
+#[tokio::test]
+async fn what_is_registered_between_hello_and_welcome_is_announced_after_the_welcome() {
+    let server = Server::start(&[]).await;
+    let (mut gateway, hello) = server.greeted("").await;
+    server.put("r", "0").await;
+    gateway.assert_quiet().await;
+    let welcome = json!({"protocolVersion": "1.2.0", "claimCode": "AB3X-7K"});
+    gateway.send(json!({"id": hello["id"], "result": welcome})).await;
+    assert_eq!(gateway.notification("resources/list_changed").await["resources"][0]["name"], "r");
+    server.process.logs("AB3X-7K").await;
+}
+
+#[tokio::test]
+async fn a_second_gateway_on_a_live_key_does_not_take_the_firsts_place() {
+    let server = Server::start(&[]).await;
+    let (mut first, hello) = server.greeted("?agent=k").await;
+    first.welcome(&hello, "first").await;
+    let (mut second, hello) = server.greeted("?agent=k").await;
+    second.welcome(&hello, "second").await;
+    drop(first);
+    server.metric_reaches("sessions", 1).await;
+    assert_eq!(server.greeted("?agent=k").await.1["params"]["resumeToken"], "first");
+}

@@ -392,3 +392,38 @@ async fn a_client_that_reads_nothing_costs_memory_for_paths_and_not_for_changes(
     mirror.changes().await;
     mirror.equals_disk().await;
 }
+
+#[tokio::test]
+async fn patterns_from_other_tools_mean_what_they_mean_there() {
+    for (side, patterns, files, expected) in [
+        ("includes", &["**/*.js", "!**/*.min.js"][..], "a.js a.min.js", &["A a.js"][..]),
+        ("includes", &["*.@(js|ts)"], "a.js a.ts a.md", &["A a.js", "A a.ts"]),
+        ("includes", &["[äö].txt"], "ä.txt a.txt", &["A ä.txt"]),
+        ("excludes", &["/dist"], "dist/f src/dist/f", &["A src/dist/f"]),
+        ("excludes", &["$ROOT/dist"], "f dist/f", &["A f"]),
+    ] {
+        let server = Server::start(&[]).await;
+        server.sh("mkdir -p dist src/dist");
+        let patterns = patterns.iter().map(|pattern| pattern.replace("$ROOT", server.root.to_str().unwrap()));
+        let items: Vec<_> = patterns.chain((side == "includes").then(|| "~~*".into())).collect();
+        let mut mirror = server.mirror(json!({side: {"items": items}})).await;
+        server.sh(&format!("touch {files}"));
+        assert_eq!(mirror.changes().await, expected);
+    }
+}
+
+#[tokio::test]
+async fn source_code_is_not_taken_for_video() {
+    let server = Server::start(&[]).await;
+    server.sh(r"echo 'let a = 1' >a.ts; printf 'G\0\377' >film.ts; echo '{}' >a.json");
+    let mut agent = server.agent().await;
+    for method in ["resourceRead", "resourceResolve"] {
+        for (file, expected) in [
+            ("a.ts", Value::Null),
+            ("film.ts", json!("video/vnd.dlna.mpeg-tts")),
+            ("a.json", json!("application/json")),
+        ] {
+            assert_eq!(agent.ok(method, json!({"uri": server.uri(file)})).await["contentType"], expected);
+        }
+    }
+}

@@ -1,4 +1,4 @@
-//! Random operations on a real folder, under random filters and with forced rescans.
+//! Random operations on a real folder, under random filters, with forced rescans and a root that moves.
 //!
 //! `MODEL_OPERATIONS` and `MODEL_SEED` set the length and the first seed of a run.
 
@@ -56,10 +56,17 @@ async fn filtered_mirror(server: &Server, random: &mut Rng) -> Filtered {
     Filtered { mirror, passes: Box::new(passes) }
 }
 
+fn point_elsewhere(link: &Path, version: u8) {
+    let (target, next) = (link.with_file_name(format!("v{version}")), link.with_file_name("next"));
+    fs::create_dir_all(&target).unwrap();
+    std::os::unix::fs::symlink(target, &next).and_then(|()| fs::rename(next, link)).unwrap();
+}
+
 async fn run(seed: u64) {
     let mut random = Rng::with_seed(seed);
     let is_polled = seed % 5 == 4;
-    let server = Server::start(if is_polled { &["--poll", "5ms"] } else { &[] }).await;
+    let (is_linked, options): (_, &[_]) = (seed % 3 == 1, if is_polled { &["--poll", "5ms"] } else { &[] });
+    let server = if is_linked { Server::start_linked(options).await } else { Server::start(options).await };
     let mut watchers =
         vec![filtered_mirror(&server, &mut random).await, filtered_mirror(&server, &mut random).await];
     let mut left = OPERATIONS_A_SEED;
@@ -73,6 +80,10 @@ async fn run(seed: u64) {
             let mut displaced = Vec::new();
             for _ in 0..count {
                 let _ = operate_noting(&mut forked, &root, &outside, &mut displaced);
+                if is_linked && forked.u8(..40) == 0 {
+                    point_elsewhere(&root, forked.u8(1..4));
+                    displaced.push(root.clone());
+                }
                 if forked.u8(..8) == 0 {
                     std::thread::sleep(std::time::Duration::from_micros(forked.u64(..500)));
                 }

@@ -76,6 +76,10 @@ impl Sink for EnvelopeSink {
 }
 
 impl ChangeSink for EnvelopeSink {
+    fn overflow(&mut self) {
+        self.outbox.close(Close(1013, "over the limit of 64 MiB of unsent changes in a session"));
+    }
+
     fn deliver(&mut self, changes: &mut VecDeque<Change>) {
         let start = text(r#"{"jsonrpc":"2.0","method":"action","params":"#);
         self.outbox.text(Traffic::Update, &[start, shared(&self.seal(changes).json), text("}")]);

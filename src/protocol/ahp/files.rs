@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::FutureExt;
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
@@ -12,10 +13,10 @@ use super::wire::{NOT_FOUND, PERMISSION_DENIED, ROOT_CHANNEL};
 use crate::{
     access::Principal,
     failure::{ActionError, code},
-    json::Json,
+    json::{Json, escaped_length},
     limits::OUTBOUND_MESSAGE_BYTES,
     protocol::family::{Call, Family, Handled, InFlight, Method},
-    roots::{AccessError, FileStamp, Follow, Located, Roots, files::file_type, uri},
+    roots::{AccessError, FileStamp, Follow, Located, Roots, open::file_type, uri},
 };
 
 /// So that one session cannot keep all the blocking threads to itself.
@@ -114,18 +115,24 @@ impl FileMethods {
         call: &Call<'_>,
         uri: String,
         follow: Follow,
-        command: impl FnOnce(Located, &str) -> Result<Json, AccessError> + Send + 'static,
+        command: impl Fn(Located, &str) -> Result<Json, AccessError> + Send + Sync + 'static,
     ) -> Handled {
         let (reply, roots, principal) = (call.reply(), self.roots.clone(), call.peer.principal.clone());
         let turns = self.turns.get_or_insert_with(|| Arc::new(Semaphore::new(DISK_REQUESTS_AT_ONCE))).clone();
-        let run = move || {
+        let run = Arc::new(move || {
             let done = roots.locate(&principal, &uri, follow).and_then(|found| command(found, &uri));
             done.map_err(|cause| refusal(cause, &uri, &roots, &principal))
+        });
+        let peer = call.peer.clone();
+        let read = move || {
+            let run = run.clone();
+            let reading = AbortOnDropHandle::new(tokio::task::spawn_blocking(move || run()));
+            reading.map(|outcome| outcome.unwrap_or_else(|_| Err(ActionError::internal())))
         };
         self.in_flight.run(async move {
             let _turn = turns.acquire().await;
-            let outcome = AbortOnDropHandle::new(tokio::task::spawn_blocking(run)).await;
-            reply.outcome("", outcome.unwrap_or_else(|_| Err(ActionError::internal())), "");
+            peer.outbox.room_for_reply(0).await;
+            reply.read("", read, "").await;
         });
         Ok(())
     }
@@ -159,12 +166,9 @@ pub fn refusal(cause: AccessError, uri: &str, roots: &Roots, principal: &Princip
             ActionError::coded(NOT_FOUND, format!("Not found: {uri}: {cause}"))
         }
         AccessError::Io(_) => ActionError::coded(code::INTERNAL_ERROR, format!("Cannot read {uri}: {cause}")),
+        AccessError::LongUri => ActionError::invalid_params(format!("uri is {cause}")),
         _ => ActionError::invalid_params(format!("uri {uri} is {cause}")),
     }
-}
-
-fn content_type(file: &Located) -> Option<&'static str> {
-    mime_guess::from_path(file.root.absolute(&file.path)).first_raw()
 }
 
 fn read(file: &Located, encoding: Option<Encoding>) -> Result<Json, AccessError> {
@@ -178,23 +182,13 @@ fn read(file: &Located, encoding: Option<Encoding>) -> Result<Json, AccessError>
     }
     let bytes = file.read(OUTBOUND_MESSAGE_BYTES)?;
     let content = |data: &str, encoding| {
-        Json::of_message(&Content { data, encoding, content_type: content_type(file) })
+        Json::of_message(&Content { data, encoding, content_type: file.content_type() })
     };
     match str::from_utf8(&bytes).ok().filter(|_| encoding != Some(Encoding::Base64)) {
         // Control characters grow sixfold, so the size is known before the memory is spent.
-        Some(_) if bytes.iter().map(|&byte| escaped_length(byte)).sum::<usize>() > OUTBOUND_MESSAGE_BYTES => {
-            Err(AccessError::TooLarge)
-        }
+        Some(_) if escaped_length(&bytes) > OUTBOUND_MESSAGE_BYTES => Err(AccessError::TooLarge),
         Some(text) => Ok(content(text, Encoding::Utf8)),
         None => Ok(content(&BASE64_STANDARD.encode(&bytes), Encoding::Base64)),
-    }
-}
-
-fn escaped_length(byte: u8) -> usize {
-    match byte {
-        b'"' | b'\\' | b'\n' | b'\r' | b'\t' | 0x08 | 0x0c => 2,
-        ..0x20 => 6,
-        _ => 1,
     }
 }
 
@@ -245,7 +239,7 @@ fn resolve(found: &Located, uri: &str, follow: Follow) -> Result<Json, AccessErr
         },
         size: (!kind.is_dir()).then_some(stamp.size),
         mtime: stamp.modified().map(|time| format!("{time:.3}")),
-        content_type: content_type(found).filter(|_| kind.is_file()),
+        content_type: kind.is_file().then(|| found.content_type()).flatten(),
         etag: stamp.etag(),
     }))
 }

@@ -83,14 +83,17 @@ struct Snapshots {
     snapshots: Vec<Snapshot>,
 }
 
-/// The highest of 1.x and 0.9.x, as the client spelled it.
+/// The highest of 1.x and 0.9.x, or else of 0.10.x, as the client spelled it.
 fn negotiate(offered: &[&RawValue]) -> Option<String> {
     let texts = offered.iter().filter_map(|entry| serde_json::from_str::<String>(entry.get()).ok());
     let parsed = texts.filter_map(|text| Some((Version::parse(&text).ok()?, text)));
     let is_spoken = |version: &Version| {
-        version.pre.is_empty() && matches!((version.major, version.minor), (1, _) | (0, 9))
+        version.pre.is_empty() && matches!((version.major, version.minor), (1, _) | (0, 9 | 10))
     };
-    parsed.filter(|(version, _)| is_spoken(version)).max().map(|(_, text)| text)
+    parsed
+        .filter(|(version, _)| is_spoken(version))
+        .max_by_key(|(version, _)| ((version.major, version.minor) != (0, 10), version.clone()))
+        .map(|(_, text)| text)
 }
 
 fn out_of_turn(cause: &str) -> ActionError {
@@ -138,7 +141,7 @@ impl AhpSession {
                 let params: Initialize<'_> = call.params()?;
                 check_length("clientId", &params.client_id)?;
                 let Some(version) = negotiate(&params.protocol_versions) else {
-                    let message = "Unsupported protocol version: offer 1.x or 0.9.x";
+                    let message = "Unsupported protocol version: offer 1.x, 0.10.x or 0.9.x";
                     let supported = Supported { supported_versions: ["1.0.0", "0.9.0"] };
                     call.reply().refuse(&ActionError::coded(UNSUPPORTED_VERSION, message).data(supported));
                     call.peer.outbox.close(Close(1002, "unsupported protocol version"));

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     failure::{ActionError, code},
     json::Json,
-    limits::{MIB, SESSION_PATTERN_BYTES, SESSION_WATCHES, WATCH_URI_BYTES},
+    limits::{MIB, SESSION_PATTERN_BYTES, SESSION_WATCHES},
     protocol::{
         family::{Call, Family, Handled, InFlight, Method},
         peer::{Peer, Reply},
@@ -152,11 +152,6 @@ impl WatchMethods {
         if params.channel.is_some_and(|channel| channel != ROOT_CHANNEL) {
             return Err(ActionError::invalid_params(format!("channel must be {ROOT_CHANNEL}")));
         }
-        if params.uri.len() > WATCH_URI_BYTES {
-            return Err(ActionError::invalid_params(format!(
-                "uri is over the limit of {WATCH_URI_BYTES} bytes"
-            )));
-        }
         let descriptor = Descriptor {
             uri: params.uri.clone(),
             recursive: params.recursive.unwrap_or(false),
@@ -260,7 +255,8 @@ impl WatchMethods {
                 .find(&self.peer.principal, &channel)
                 .ok_or_else(|| unknown_channel(&channel))?;
             self.peer.check_room_to_subscribe()?;
-            self.add_slot(watch.join(), max_latency, false);
+            let membership = watch.join(self.account.get_or_insert_default());
+            self.add_slot(membership, max_latency, false);
         }
         let membership = &self.slots[&channel].membership;
         let (joined, descriptor) = (membership.joined(), membership.watch.descriptor.clone());

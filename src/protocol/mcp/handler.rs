@@ -17,8 +17,11 @@ use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
+    arguments::Arguments,
     follower::{Follower, Notice},
-    invoke, tools,
+    invoke,
+    remembered::Remembered,
+    schema, tools,
     uris::{name_in, uri_of},
 };
 use crate::{
@@ -33,6 +36,12 @@ use crate::{
 
 /// A script closes stdin right after its last request, and still wants the answer.
 const LAST_CALL: std::time::Duration = std::time::Duration::from_secs(1);
+
+pub const SESSION_HEADER: &str = "mcp-session-id";
+
+fn session_id(context: &RequestContext<RoleServer>) -> Option<&str> {
+    context.extensions.get::<http::request::Parts>()?.headers.get(SESSION_HEADER)?.to_str().ok()
+}
 
 impl From<ActionError> for ErrorData {
     fn from(ActionError { code, message, data }: ActionError) -> Self {
@@ -53,12 +62,13 @@ pub struct Mcp {
     /// Where their subscriptions run, and so the application's cleanups, which may be slow.
     arbiter: ArbiterHandle,
     suspended: invoke::Suspended,
+    pub remembered: Arc<Remembered>,
     pub(super) stopping: CancellationToken,
 }
 
 impl Mcp {
     pub fn new(services: Arc<Services>, arbiter: ArbiterHandle, stopping: CancellationToken) -> Self {
-        Self { services, arbiter, suspended: Default::default(), stopping }
+        Self { services, arbiter, suspended: Default::default(), remembered: Arc::default(), stopping }
     }
 
     pub fn supervisor(&self) -> &Supervisor {
@@ -95,10 +105,7 @@ pub struct Handler {
 
 impl Handler {
     fn principal(&self, context: &RequestContext<RoleServer>) -> Principal {
-        let request = context.extensions.get::<http::request::Parts>();
-        let presented =
-            request.and_then(|request| request.extensions.get::<Extensions>()?.get::<Principal>());
-        presented.unwrap_or(&self.principal).clone()
+        invoke::attached(context).unwrap_or(&self.principal).clone()
     }
 
     fn session(&self, context: &RequestContext<RoleServer>) -> &Follower {
@@ -165,8 +172,7 @@ impl Handler {
         request: CallToolRequestParams,
         context: &RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (Mcp { services, suspended, .. }, arguments) =
-            (&self.mcp, request.arguments.unwrap_or_default().into());
+        let (Mcp { services, suspended, .. }, arguments) = (&self.mcp, Arguments::new(request.arguments)?);
         let principal = self.principal(context);
         if let Some(outcome) = tools::call(services, &principal, &request.name, &arguments).await {
             return Ok(tools::result(outcome).into());
@@ -174,7 +180,7 @@ impl Handler {
         let _running = self.invocations.try_acquire().map_err(|_| too_many_invocations())?;
         let invocation = match &request.request_state {
             Some(state) => suspended.resume(state, request.input_responses),
-            None => services.actions.invoke(&principal, &request.name, Some(arguments)),
+            None => services.actions.invoke(&principal, &request.name, Some(&arguments.0)),
         };
         Ok(suspended.run(invocation.map_err(|unknown| unknown.code(code::INVALID_PARAMS))?, context).await)
     }
@@ -200,7 +206,15 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<InitializeResult, ErrorData> {
         context.peer.set_peer_info(request.clone());
-        self.session(&context);
+        let follower = self.session(&context);
+        // Only a session that is being restored has an id already. It may have missed anything.
+        if let Some(id) = session_id(&context) {
+            for uri in self.mcp.remembered.subscriptions(id) {
+                follower.subscribe(uri.clone()).await?;
+                follower.post(Notice::Updated(uri));
+            }
+            [Notice::ResourceList, Notice::ToolList].into_iter().for_each(|notice| follower.post(notice));
+        }
         self.negotiate_initialize(&request)
     }
 
@@ -233,8 +247,8 @@ impl ServerHandler for Handler {
             .resources
             .read(&self.principal(&context), &name_in(&request.uri).ok_or_else(unknown)?)
             .await?;
-        let contents = ResourceContents::text(tools::within_limit(value)?.text(), request.uri)
-            .with_mime_type("application/json");
+        let contents =
+            ResourceContents::text(tools::as_text(&value)?, request.uri).with_mime_type("application/json");
         Ok(ReadResourceResult::new(vec![contents])
             .with_ttl_ms(0)
             .with_cache_scope(CacheScope::Private)
@@ -251,6 +265,7 @@ impl ServerHandler for Handler {
             follower.unsubscribe(&request.uri);
             return Err(not_subscribable(&request.uri).into());
         }
+        session_id(&context).inspect(|id| self.mcp.remembered.set_subscribed(id, &request.uri, true));
         Ok(())
     }
 
@@ -260,6 +275,7 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<(), ErrorData> {
         self.session(&context).unsubscribe(&request.uri);
+        session_id(&context).inspect(|id| self.mcp.remembered.set_subscribed(id, &request.uri, false));
         Ok(())
     }
 
@@ -286,7 +302,11 @@ impl ServerHandler for Handler {
     ) -> Result<ListToolsResult, ErrorData> {
         let actions = self.mcp.services.actions.descriptors(&self.principal(&context)).into_iter();
         let actions = actions.map(|action| {
-            Tool::new(action.name.to_string(), action.description.to_string(), action.input_schema)
+            Tool::new(
+                action.name.to_string(),
+                action.description.to_string(),
+                schema::plain(&action.input_schema),
+            )
         });
         let tools = tools::built_in().into_iter().chain(actions).collect();
         Ok(ListToolsResult::with_all_items(tools).with_ttl_ms(0).with_cache_scope(CacheScope::Private))

@@ -24,6 +24,15 @@ use crate::{
 
 const QUESTION_KEY: &str = "confirm";
 
+/// Marks a request whose client takes only the response, so that a question would never reach it.
+#[derive(Clone, Copy)]
+pub struct NoStream;
+
+/// What the HTTP layer attached to the request.
+pub fn attached<T: Send + Sync + 'static>(context: &RequestContext<RoleServer>) -> Option<&T> {
+    context.extensions.get::<http::request::Parts>()?.extensions.get::<rmcp::model::Extensions>()?.get()
+}
+
 /// Invocations that wait for an answer. From revision 2026-07-28 a question ends the call, and the
 /// client calls again with the answer.
 #[derive(Clone, Default)]
@@ -78,6 +87,7 @@ impl Suspended {
         let can_ask = context.client_capabilities().is_some_and(|client| client.elicitation.is_some());
         let has_sessions =
             context.protocol_version().is_none_or(|version| version < ProtocolVersion::V_2026_07_28);
+        let can_ask = can_ask && !(has_sessions && attached::<NoStream>(context).is_some());
         // Questions are put beside the invocation, whose timeout goes on running.
         let mut questions = tokio::task::JoinSet::new();
         loop {

@@ -1,10 +1,15 @@
 //! The Model Context Protocol, on `rmcp`: revision 2026-07-28, and those with sessions before it.
 
+mod arguments;
 mod follower;
 mod handler;
 mod invoke;
+mod remembered;
+mod schema;
 mod stdio;
 mod tools;
 mod uris;
 
-pub use handler::Mcp;
+pub use arguments::bound_message;
+pub use handler::{Mcp, SESSION_HEADER};
+pub use invoke::NoStream;

@@ -4,29 +4,45 @@ use std::sync::Arc;
 
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool, ToolAnnotations};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
+use super::{
+    arguments::{Arguments, loose},
+    schema,
+};
 use crate::{
     access::Principal,
     failure::ActionError,
-    json::Json,
-    limits::OUTBOUND_MESSAGE_BYTES,
+    json::{Json, escaped_length},
+    limits::{KIB, MIB, OUTBOUND_MESSAGE_BYTES},
     protocol::Services,
     resources::Descriptor,
     sources::journal::{ChangesPage, ChangesRequest},
 };
+
+/// The TypeScript SDK gives up on a call after 60 s.
+const LONGEST_WAIT_MS: u64 = 50_000;
+/// A page is sent twice, as text and as structured content, and clients refuse 25,000 tokens.
+const PAGE_BYTES: usize = 32 * KIB;
+/// The Python SDK fails on a larger event.
+const EVENT_BYTES: usize = MIB;
+const ENVELOPE_BYTES: usize = 4 * KIB;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct ChangesSince {
     /// The cursor from your last call. Leave it out the first time.
     cursor: Option<String>,
+    /// What `/changes` calls it.
+    #[schemars(skip)]
+    since: Option<String>,
     /// If nothing has changed yet, wait up to this many milliseconds for a change.
     #[schemars(range(max = 60_000))]
+    #[serde(default, deserialize_with = "loose")]
     wait_ms: Option<u64>,
-    /// The most changes to return. The default is 1000.
+    /// The most changes to return. A page also ends where it would get long.
     #[schemars(range(min = 1))]
+    #[serde(default, deserialize_with = "loose")]
     limit: Option<u64>,
 }
 
@@ -74,6 +90,11 @@ pub fn built_in() -> [Tool; 3] {
         )
         .with_input_schema::<ReadResource>(),
     ]
+    .map(|mut tool| {
+        tool.input_schema = schema::plain(&tool.input_schema).into();
+        tool.output_schema = tool.output_schema.map(|output| schema::plain(&output).into());
+        tool
+    })
 }
 
 /// `None` if no built-in tool has this name.
@@ -81,7 +102,7 @@ pub async fn call(
     services: &Arc<Services>,
     principal: &Principal,
     name: &str,
-    arguments: &Value,
+    arguments: &Arguments,
 ) -> Option<Result<Json, ActionError>> {
     Some(match name {
         "changes_since" => changes_since(services, principal, arguments).await,
@@ -93,47 +114,66 @@ pub async fn call(
     })
 }
 
-fn parse<T: DeserializeOwned>(arguments: &Value) -> Result<T, ActionError> {
-    serde_path_to_error::deserialize(arguments).map_err(ActionError::invalid_params)
-}
-
 async fn changes_since(
     services: &Services,
     principal: &Principal,
-    arguments: &Value,
+    arguments: &Arguments,
 ) -> Result<Json, ActionError> {
-    let ChangesSince { cursor, wait_ms, limit } = parse(arguments)?;
-    let page = services.journal.changes(principal, ChangesRequest { since: cursor, wait_ms, limit }).await;
+    let ChangesSince { cursor, since, wait_ms, limit } = arguments.parse()?;
+    let request = ChangesRequest {
+        since: [cursor, since].into_iter().flatten().find(|cursor| !cursor.is_empty()),
+        wait_ms: wait_ms.map(|wait_ms| wait_ms.min(LONGEST_WAIT_MS)),
+        limit,
+        most_bytes: Some(PAGE_BYTES),
+    };
+    let page = services.journal.changes(principal, request).await;
     page.map(|page| Json::of_message(&page)).map_err(|error| ActionError::new(error.to_string()))
 }
 
 async fn read_resource(
     services: &Services,
     principal: &Principal,
-    arguments: &Value,
+    arguments: &Arguments,
 ) -> Result<Json, ActionError> {
     #[derive(Serialize)]
     struct Read<'a> {
         value: &'a serde_json::value::RawValue,
     }
-    let value = services.resources.read(principal, &parse::<ReadResource>(arguments)?.name).await?;
+    let value = services.resources.read(principal, &arguments.parse::<ReadResource>()?.name).await?;
     let value = serde_json::from_slice(value.bytes()).map_err(|_| ActionError::internal())?;
     Ok(Json::of_message(&Read { value }))
 }
 
 /// A failure is a result too, because clients show the model only those.
 pub fn result(outcome: Result<Json, ActionError>) -> CallToolResult {
-    match outcome.and_then(within_limit) {
-        Ok(output) => {
-            let mut result = CallToolResult::success(vec![ContentBlock::text(output.text())]);
-            // The revisions with sessions allow only an object here.
-            result.structured_content = serde_json::from_slice(output.bytes()).ok().filter(Value::is_object);
-            result
+    let result = outcome.and_then(|output| {
+        // The revisions with sessions allow only an object as structured content.
+        if !output.bytes().starts_with(b"{") {
+            return Ok(CallToolResult::success(vec![ContentBlock::text(as_text(&output)?)]));
         }
-        Err(error) => CallToolResult::error(vec![ContentBlock::text(Json::of_message(&error).text())]),
-    }
+        let limit = [EVENT_BYTES, OUTBOUND_MESSAGE_BYTES]
+            .into_iter()
+            .find(|limit| output.len() + ENVELOPE_BYTES <= *limit);
+        let text = match output.len() + escaped_length(output.bytes()) + ENVELOPE_BYTES
+            <= limit.ok_or_else(ActionError::too_large)?
+        {
+            true => output.text().into_owned(),
+            false => format!(
+                "{:.200}… (cut short: all {} bytes are in structuredContent)",
+                output.text(),
+                output.len()
+            ),
+        };
+        let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
+        result.structured_content = serde_json::from_slice(output.bytes()).ok();
+        Ok(result)
+    });
+    result.unwrap_or_else(|error| {
+        CallToolResult::error(vec![ContentBlock::text(Json::of_message(&error).text())])
+    })
 }
 
-pub fn within_limit(value: Json) -> Result<Json, ActionError> {
-    (value.len() <= OUTBOUND_MESSAGE_BYTES).then_some(value).ok_or_else(ActionError::too_large)
+pub fn as_text(value: &Json) -> Result<String, ActionError> {
+    let fits = escaped_length(value.bytes()) + ENVELOPE_BYTES <= OUTBOUND_MESSAGE_BYTES;
+    fits.then(|| value.text().into_owned()).ok_or_else(ActionError::too_large)
 }

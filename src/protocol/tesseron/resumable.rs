@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+use tokio::sync::OwnedMutexGuard;
 
 use crate::{access::Owner, limits::NAME_BYTES};
 
@@ -20,44 +20,36 @@ pub struct Credentials {
     resume_token: String,
 }
 
-/// Least recently used first. Each live session holds a read lock on its key.
+/// Least recently used first. A live session holds the lock of its key.
 #[derive(Default)]
-pub struct Resumable(Mutex<IndexMap<Key, Arc<RwLock<Kept>>>>);
+pub struct Resumable(Mutex<IndexMap<Key, Arc<Kept>>>);
 
 type Key = (Owner, Arc<str>);
 
-type Kept = Mutex<Option<Credentials>>;
+type Kept = tokio::sync::Mutex<Option<Credentials>>;
 
-pub struct Hold(OwnedRwLockReadGuard<Kept>);
+pub struct Hold(OwnedMutexGuard<Option<Credentials>>);
 
 impl Resumable {
-    /// Holds the key, and gives what is kept under it unless another session holds it too.
-    pub fn hold(
-        &self,
-        owner: Owner,
-        key: Arc<str>,
-    ) -> impl Future<Output = (Hold, Option<Credentials>)> + use<> {
+    /// `None` if another session holds the key. This one then neither resumes nor can be resumed.
+    pub fn hold(&self, owner: Owner, key: Arc<str>) -> impl Future<Output = Option<Hold>> + use<> {
         let (mut keys, key) = (self.0.lock(), (owner, key));
         let kept = keys.shift_remove(&key).unwrap_or_default();
         if keys.len() >= MOST_KEYS {
             keys.shift_remove_index(0);
         }
         keys.insert(key, kept.clone());
-        async move {
-            match tokio::time::timeout(HANDOVER, kept.clone().write_owned()).await {
-                Ok(alone) => {
-                    let credentials = alone.lock().clone();
-                    (Hold(alone.downgrade()), credentials)
-                }
-                Err(_) => (Hold(kept.read_owned().await), None),
-            }
-        }
+        async move { tokio::time::timeout(HANDOVER, kept.lock_owned()).await.ok().map(Hold) }
     }
 }
 
 impl Hold {
-    pub fn keep(&self, credentials: Option<Credentials>) {
+    pub fn credentials(&self) -> Option<Credentials> {
+        self.0.clone()
+    }
+
+    pub fn keep(&mut self, credentials: Option<Credentials>) {
         let fits = |kept: &Credentials| kept.session_id.len().max(kept.resume_token.len()) <= NAME_BYTES;
-        *self.0.lock() = credentials.filter(fits);
+        *self.0 = credentials.filter(fits);
     }
 }

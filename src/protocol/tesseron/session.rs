@@ -55,10 +55,14 @@ pub struct TesseronSession {
     in_flight: InFlight<Self>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(PartialEq)]
 enum Greeting {
-    Unsent,
-    Sent { id: u64, is_resume: bool },
+    /// With the key that the gateway dialled with.
+    Unsent(Option<Arc<str>>),
+    Sent {
+        id: u64,
+        is_resume: bool,
+    },
     Welcomed,
 }
 
@@ -87,6 +91,7 @@ struct OwnCapabilities {
 struct Welcome {
     protocol_version: String,
     capabilities: Option<Capabilities>,
+    claim_code: Option<String>,
     #[serde(flatten)]
     credentials: Option<Credentials>,
 }
@@ -113,22 +118,26 @@ impl Family for TesseronSession {
 }
 
 impl TesseronSession {
-    pub fn open(shared: &Arc<Shared>, peer: &Rc<Peer>, agent_key: Option<Arc<str>>) -> Box<Self> {
-        let mut session = Box::new(Self {
+    pub fn new(shared: &Arc<Shared>, peer: &Rc<Peer>, agent_key: Option<Arc<str>>) -> Box<Self> {
+        let greeting = Greeting::Unsent(agent_key);
+        Box::new(Self {
             shared: shared.clone(),
             peer: peer.clone(),
-            greeting: Greeting::Unsent,
+            greeting,
             hold: None,
             in_flight: InFlight::default(),
-        });
-        match agent_key.map(|key| shared.resumable.hold(peer.principal.owner(), key)) {
-            None => session.say_hello(None),
-            Some(holding) => session.in_flight.after(holding, |this, (hold, credentials)| {
-                this.hold = Some(hold);
-                this.say_hello(credentials);
-            }),
-        }
-        session
+        })
+    }
+
+    pub fn begin(&mut self) {
+        let Greeting::Unsent(Some(key)) = &self.greeting else { return self.say_hello(None) };
+        self.in_flight.after(
+            self.shared.resumable.hold(self.peer.principal.owner(), key.clone()),
+            |this, hold| {
+                this.hold = hold;
+                this.say_hello(this.hold.as_ref().and_then(Hold::credentials));
+            },
+        );
     }
 
     pub fn is_welcomed(&self) -> bool {
@@ -163,12 +172,15 @@ impl TesseronSession {
         let cause = match answer.parse::<Welcome>() {
             Ok(welcome) if welcome.protocol_version.split('.').next() == VERSION.split('.').next() => {
                 self.greeting = Greeting::Welcomed;
-                self.hold.iter().for_each(|hold| hold.keep(welcome.credentials.clone()));
+                if let Some(code) = &welcome.claim_code {
+                    tracing::info!(claim_code = ?format!("{code:.64}"), "give this code to the agent that is to claim the session");
+                }
+                self.hold.iter_mut().for_each(|hold| hold.keep(welcome.credentials.clone()));
                 self.peer.capabilities.set(welcome.capabilities.unwrap_or_default());
                 return true;
             }
             Err(refusal) if refusal.code == RESUME_FAILED && is_resume => {
-                self.hold.iter().for_each(|hold| hold.keep(None));
+                self.hold.iter_mut().for_each(|hold| hold.keep(None));
                 self.say_hello(None);
                 return false;
             }

@@ -3,19 +3,24 @@
 use std::{
     collections::HashMap,
     fs::{self, File},
+    io::{ErrorKind, Write},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use redb::{
-    Builder, Database, DatabaseError, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
-    backends::InMemoryBackend,
+    Builder, CompactionMode, Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition,
 };
 
-use super::interface::OpenError;
+use super::{
+    interface::{OpenError, Status, WriteError},
+    overlay::Overlay,
+};
 use crate::{
     failure::BoxError,
     json::Json,
-    limits::MIB,
+    limits::{KIB, MIB},
     resources::messages::{Event, Record},
 };
 
@@ -24,11 +29,29 @@ const FORMAT: u64 = 1;
 const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 /// A name, to its place, description and value.
 const RESOURCES: TableDefinition<&str, (u64, &str, &[u8])> = TableDefinition::new("resources");
+/// Even a removal writes new pages before it frees any, so this much is kept from the values.
+const RESERVE_BYTES: usize = 512 * KIB;
+/// With less than this free on the disk, a removal gives its room back at once.
+const LITTLE_ROOM_BYTES: u64 = 32 * MIB as u64;
 
 pub struct Disk {
-    file: PathBuf,
+    pub file: Arc<DataFile>,
     /// Absent after a failed write, until it could be opened again.
     database: Option<Database>,
+    /// A file without a name, which is given up when the disk is full.
+    reserve: Option<File>,
+}
+
+/// The file that was opened, which writes would go on reaching even if it were removed.
+pub struct DataFile {
+    path: PathBuf,
+    identity: (u64, u64),
+}
+
+impl Status for DataFile {
+    fn is_available(&self) -> bool {
+        fs::metadata(&self.path).is_ok_and(|now| (now.dev(), now.ino()) == self.identity)
+    }
 }
 
 enum Refusal {
@@ -58,11 +81,26 @@ impl Disk {
             }
             inspect(&file)?;
             // Read again under the lock: another server may have written since the inspection.
-            let database = builder().open(&file)?;
-            Ok((read(&database)?, database))
+            let (database, mut records) = (builder().open(&file)?, Vec::new());
+            read(&database, |record| records.push(record))?;
+            Ok((records, database, fs::metadata(&file)?))
         };
         match open() {
-            Ok((records, database)) => Ok((Self { file, database: Some(database) }, records)),
+            Ok((records, database, found)) => {
+                let file = Arc::new(DataFile { path: file, identity: (found.dev(), found.ino()) });
+                let mut disk = Self { file, database: Some(database), reserve: None };
+                // redb rounds a large value up to a power of two.
+                let needed: usize = records
+                    .iter()
+                    .flat_map(|record| &record.values)
+                    .map(|value| 2 * value.len() + 4 * KIB)
+                    .sum();
+                if found.len() > (2 * needed + 4 * MIB) as u64 {
+                    disk.compact();
+                }
+                disk.keep_reserve();
+                Ok((disk, records))
+            }
             Err(Refusal::Held) => Err(OpenError::new(format!(
                 "the data folder {folder:?} is in use by another server; stop it, or use another folder"
             ))),
@@ -82,12 +120,76 @@ impl Disk {
         }
     }
 
-    pub fn commit(&mut self, events: &[Event]) -> Result<(), redb::Error> {
-        let database = self.database.take().map_or_else(|| builder().open(&self.file), Ok)?;
-        let written = write(&database, events);
-        // redb refuses all work after an I/O error, until it is opened again.
-        self.database = written.is_ok().then_some(database).or_else(|| builder().open(&self.file).ok());
+    pub fn commit(&mut self, events: &[Event]) -> Result<(), WriteError> {
+        let only_removes = events.iter().all(|event| matches!(event, Event::Removed(_)));
+        let mut written = self.write(events);
+        if matches!(written, Err(WriteError::DiskFull(_))) {
+            // What was written in vain takes room too, and only a compaction gives that back.
+            self.compact();
+            if only_removes || self.keep_reserve() {
+                written = self.write(events).inspect_err(|_| self.compact());
+            }
+        }
+        let has_removed = written.is_ok() && events.iter().any(|event| matches!(event, Event::Removed(_)));
+        let room =
+            || rustix::fs::statvfs(&self.file.path).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        if has_removed && room().is_ok_and(|room| room < LITTLE_ROOM_BYTES) {
+            self.compact();
+        }
+        self.keep_reserve();
         written
+    }
+
+    fn write(&mut self, events: &[Event]) -> Result<(), WriteError> {
+        let check = |file: &DataFile| {
+            let gone = "the data folder was removed or replaced; put it back, or start the server again";
+            file.is_available().then_some(()).ok_or_else(|| WriteError::Unavailable(gone.into()))
+        };
+        check(&self.file)?;
+        // redb refuses all work after an I/O error, until it is opened again.
+        let written = self.take_database().and_then(|database| write(&database, events).map(|()| database));
+        self.database = Some(written.map_err(|error| match error {
+            redb::Error::Io(cause)
+                if matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) =>
+            {
+                WriteError::DiskFull(cause.to_string())
+            }
+            other => WriteError::Failed(other.to_string()),
+        })?);
+        check(&self.file)
+    }
+
+    fn take_database(&mut self) -> Result<Database, redb::Error> {
+        Ok(self.database.take().map_or_else(|| builder().open(&self.file.path), Ok)?)
+    }
+
+    /// Opens it again at once after a failure, because that is what keeps other servers out.
+    pub fn reopen(&mut self) {
+        if self.file.is_available() {
+            self.database = self.take_database().ok();
+        }
+    }
+
+    fn compact(&mut self) {
+        self.reserve = None;
+        let compacted = self.take_database().and_then(|mut database| {
+            database.compact(CompactionMode::Balanced)?;
+            Ok(database)
+        });
+        self.database =
+            compacted.inspect_err(|cause| tracing::warn!(%cause, "the data folder was not compacted")).ok();
+    }
+
+    fn keep_reserve(&mut self) -> bool {
+        let make = || {
+            let mut file = tempfile::tempfile_in(self.file.path.parent()?).ok()?;
+            // Not zeros, for which some file systems set nothing aside.
+            let filling =
+                (0..RESERVE_BYTES as u64 / 8).flat_map(|number| crate::roots::digest([number]).to_le_bytes());
+            file.write_all(&Vec::from_iter(filling)).ok().map(|()| file)
+        };
+        self.reserve = self.reserve.take().or_else(make);
+        self.reserve.is_some()
     }
 }
 
@@ -116,33 +218,29 @@ fn create(folder: &Path, file: &Path) -> Result<(), Refusal> {
 /// Checks the file without writing to it, which even opening it for use would do.
 fn inspect(file: &Path) -> Result<(), Refusal> {
     match builder().set_check_integrity_on_open(true).open_read_only(file) {
-        // After a crash it needs a recovery, which is tried on a copy first.
+        // After a crash it needs a recovery, which is tried in memory first.
         Err(DatabaseError::RepairAborted) => {
-            let (bytes, copy) = (fs::read(file)?, InMemoryBackend::new());
-            let copied = copy.set_len(bytes.len() as u64).and_then(|()| copy.write(0, &bytes));
-            copied.map_err(|error| Refusal::Unusable(error.to_string().into()))?;
-            drop(bytes);
-            read(&builder().set_check_integrity_on_open(true).create_with_backend(copy)?).map(drop)
+            let overlay = Overlay::new(File::open(file)?)?;
+            read(&builder().set_check_integrity_on_open(true).create_with_backend(overlay)?, drop)
         }
-        opened => read(&opened?).map(drop),
+        opened => read(&opened?, drop),
     }
 }
 
-fn read(database: &impl ReadableDatabase) -> Result<Vec<Record>, Refusal> {
+fn read(database: &impl ReadableDatabase, mut each: impl FnMut(Record)) -> Result<(), Refusal> {
     let transaction = database.begin_read()?;
     match transaction.open_table(META)?.get("format")?.map(|format| format.value()) {
         Some(FORMAT) => {}
         Some(newer) if newer > FORMAT => return Err(Refusal::Newer(newer)),
         _ => return Err(Refusal::Damaged("it names no format".into())),
     }
-    let mut records = Vec::new();
     for row in transaction.open_table(RESOURCES)?.iter()? {
         let (name, row) = row?;
         let (place, description, value) = row.value();
         let values = vec![Json::parse(value).map_err(|error| Refusal::Damaged(error.into()))?];
-        records.push(Record { name: name.value().into(), description: description.into(), place, values });
+        each(Record { name: name.value().into(), description: description.into(), place, values });
     }
-    Ok(records)
+    Ok(())
 }
 
 fn write(database: &Database, events: &[Event]) -> Result<(), redb::Error> {

@@ -20,11 +20,20 @@ pub enum Location {
     },
 }
 
+pub struct StoreOptions {
+    pub location: Location,
+    #[cfg(feature = "nats")]
+    pub nats_credentials: Option<String>,
+    pub most_bytes: usize,
+}
+
+#[derive(Clone)]
 pub struct Write {
     pub name: Arc<str>,
     pub change: Change,
 }
 
+#[derive(Clone)]
 pub enum Change {
     /// Without a description the current one is kept. Only the last value needs to be stored.
     Put {
@@ -48,6 +57,15 @@ pub enum WriteError {
     Forbidden,
     #[error("over the limit of {RESOURCES} resources")]
     TooMany,
+    #[error("names and descriptions are over the limit of 8 MiB in all")]
+    LongList,
+    #[error("published values are over the limit of {} in all (--max-stored)", bytesize::ByteSize(*.0 as u64))]
+    Full(usize),
+    #[error("the data folder's disk is full: {0}")]
+    DiskFull(String),
+    #[error("the value is over the limit of the NATS bucket's max_value_size")]
+    #[cfg_attr(not(feature = "nats"), expect(dead_code))]
+    TooLargeForBucket,
     #[error("the name is over the limit of {NAME_BYTES} bytes")]
     LongName,
     #[error("the value is over the limit of {}", size_limit(*.0))]

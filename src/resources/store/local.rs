@@ -50,10 +50,31 @@ impl Local {
 
 impl Store for Local {
     fn status(&self) -> Arc<dyn Status> {
-        Arc::new(AlwaysThere)
+        match &self.disk {
+            Some(disk) => disk.lock().file.clone(),
+            None => Arc::new(AlwaysThere),
+        }
     }
 
     async fn commit(&mut self, writes: Vec<Write>) -> Committed {
+        let copy = (self.disk.is_some() && writes.len() > 1).then(|| writes.clone());
+        let together = self.commit_together(writes).await;
+        let Some(writes) = copy.filter(|_| together.outcomes.iter().any(Result::is_err)) else {
+            return together;
+        };
+        // So that one that does not fit fails alone.
+        let mut all = Committed::default();
+        for write in writes {
+            let Committed { outcomes, events } = self.commit_together(vec![write]).await;
+            all.outcomes.extend(outcomes);
+            all.events.extend(events);
+        }
+        all
+    }
+}
+
+impl Local {
+    async fn commit_together(&mut self, writes: Vec<Write>) -> Committed {
         let (mut committed, mut undo) = (Committed::default(), Vec::new());
         for Write { name, change } in writes {
             let before = self.set(name.clone(), None);
@@ -80,15 +101,18 @@ impl Store for Local {
         }
         let Some(disk) = self.disk.clone().filter(|_| !committed.events.is_empty()) else { return committed };
         let events = std::mem::take(&mut committed.events);
-        let written = tokio::task::spawn_blocking(move || disk.lock().commit(&events).map(|()| events));
+        let written = tokio::task::spawn_blocking(move || {
+            let mut disk = disk.lock();
+            disk.commit(&events).map(|()| events).inspect_err(|_| disk.reopen())
+        });
         let cause = match written.await {
             Ok(Ok(events)) => return Committed { events, ..committed },
-            Ok(Err(error)) => error.to_string(),
-            Err(panicked) => panicked.to_string(),
+            Ok(Err(error)) => error,
+            Err(panicked) => WriteError::Failed(panicked.to_string()),
         };
-        tracing::error!(?cause, "a write to the data folder failed");
+        tracing::error!(cause = ?cause.to_string(), "a write to the data folder failed");
         undo.into_iter().rev().for_each(|(name, before)| drop(self.set(name, before)));
-        committed.outcomes.fill(Err(WriteError::Failed(cause)));
+        committed.outcomes.fill(Err(cause));
         committed
     }
 }

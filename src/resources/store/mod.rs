@@ -7,8 +7,10 @@ mod interface;
 mod local;
 #[cfg(feature = "nats")]
 mod nats;
+mod overlay;
 mod publisher;
+mod quota;
 mod uploads;
 
-pub use interface::{Change, Existed, Location, WriteError};
+pub use interface::{Change, Existed, Location, StoreOptions, WriteError};
 pub use publisher::Publisher;

@@ -1,20 +1,23 @@
 //! The one way into a store. Writes that pile up during a commit become the next commit.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{HashMap, VecDeque},
     sync::Arc,
 };
 
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    interface::{Change, Committed, Existed, Location, OpenError, Status, Store, Write, WriteError},
+    interface::{
+        Change, Committed, Existed, Location, OpenError, Status, Store, StoreOptions, Write, WriteError,
+    },
     local::Local,
+    quota::Quota,
     uploads::{Upload, Uploads},
 };
 use crate::{
     access::Principal,
-    limits::{NAME_BYTES, RESOURCES},
+    limits::NAME_BYTES,
     resources::{
         Resources,
         messages::{Changed, Event},
@@ -43,23 +46,31 @@ pub struct Publisher {
 impl Publisher {
     /// Opens the store on this arbiter, and registers what it holds.
     pub async fn open(
-        location: Location,
+        options: StoreOptions,
         resources: Arc<Resources>,
         supervisor: &Supervisor,
     ) -> Result<Self, OpenError> {
-        Ok(match location {
-            Location::Memory => Self::start((Local::default(), Vec::new()), resources, supervisor).await,
-            Location::Disk(folder) => Self::start(Local::on_disk(&folder)?, resources, supervisor).await,
+        let most_bytes = options.most_bytes;
+        Ok(match options.location {
+            Location::Memory => {
+                Self::start((Local::default(), Vec::new()), most_bytes, resources, supervisor).await
+            }
+            Location::Disk(folder) => {
+                Self::start(Local::on_disk(&folder)?, most_bytes, resources, supervisor).await
+            }
             #[cfg(feature = "nats")]
             Location::Nats { url, bucket } => {
-                Self::start(super::nats::Nats::open(&url, &bucket, supervisor).await?, resources, supervisor)
-                    .await
+                let nats =
+                    super::nats::Nats::open(&url, &bucket, options.nats_credentials.as_deref(), supervisor)
+                        .await?;
+                Self::start(nats, most_bytes, resources, supervisor).await
             }
         })
     }
 
     async fn start(
         (store, held): (impl Store, Vec<Event>),
+        most_bytes: usize,
         resources: Arc<Resources>,
         supervisor: &Supervisor,
     ) -> Self {
@@ -68,6 +79,7 @@ impl Publisher {
             store,
             waiting,
             unapplied: held.into(),
+            quota: Quota::new(most_bytes),
             resources: resources.clone(),
             supervisor: supervisor.clone(),
         };
@@ -125,6 +137,7 @@ struct Committer<S> {
     waiting: mpsc::Receiver<(Write, Writer)>,
     /// What is stored stays here until the registry has it, so that a panic loses none.
     unapplied: VecDeque<Event>,
+    quota: Quota,
     resources: Arc<Resources>,
     supervisor: Supervisor,
 }
@@ -160,21 +173,8 @@ impl<S: Store> Committer<S> {
 
     /// Answers the writes that are refused, and returns the others.
     fn admit(&self, group: Vec<(Write, Writer)>) -> (Vec<Write>, Vec<Writer>) {
-        let (resources, mut new_names) = (&self.resources, HashSet::new());
-        let mut refusal = |write: &Write| {
-            if resources.is_owned(&write.name) {
-                return Some(WriteError::Owned);
-            }
-            let is_known = resources.catalog.get(&write.name).is_some() || new_names.contains(&write.name);
-            if !is_known && matches!(write.change, Change::Put { .. }) {
-                if resources.catalog.len() + new_names.len() >= RESOURCES {
-                    return Some(WriteError::TooMany);
-                }
-                new_names.insert(write.name.clone());
-            }
-            None
-        };
-        let admitted = group.into_iter().filter_map(|(write, writer)| match refusal(&write) {
+        let mut admission = self.quota.admission(&self.resources);
+        let admitted = group.into_iter().filter_map(|(write, writer)| match admission.admit(&write).err() {
             Some(error) => writer.answer.send(Err(error)).ok().and(None),
             None => Some((write, writer)),
         });
@@ -192,6 +192,7 @@ impl<S: Store> Committer<S> {
                 Err(_) => has_failed = true,
             }
             attempts = 0;
+            self.quota.note(event);
             self.unapplied.pop_front();
         }
         (!has_failed).then_some(changes)

@@ -14,15 +14,15 @@ use super::{
 use crate::{
     access::Principal,
     delivery::{Audience, Listening},
-    limits::MIB,
+    json::escaped_length,
     roots::uri,
     supervise::{Kind, Supervisor},
     watch::{FileChange, Membership, Nudge},
 };
 
 const KEPT_CHANGES: usize = 200_000;
-/// A page over this size is cut down, whatever its limit, to fit an outbound message twice over.
-const PAGE_BYTES: usize = 6 * MIB;
+/// What a change takes in a page, beside its URI.
+const ITEM_BYTES: usize = 32;
 
 pub struct Keeper {
     log: Log,
@@ -44,6 +44,8 @@ pub struct Read {
     pub principal: Principal,
     pub since: Option<String>,
     pub limit: usize,
+    /// A larger page is cut down, whatever its limit.
+    pub most_bytes: usize,
 }
 
 impl Keeper {
@@ -88,7 +90,13 @@ impl Keeper {
         ChangesPage { cursor, changes: Vec::new(), resources: Vec::new(), more, reset: false }
     }
 
-    fn page(&self, principal: &Principal, cursor: &str, limit: usize) -> Option<ChangesPage> {
+    fn page(
+        &self,
+        principal: &Principal,
+        cursor: &str,
+        limit: usize,
+        most_bytes: usize,
+    ) -> Option<ChangesPage> {
         let position = cursor.strip_prefix(&self.epoch)?.strip_prefix('-')?.parse().ok()?;
         let (stretch, end) = self.log.page(position, limit)?;
         let items = stretch.len();
@@ -109,8 +117,9 @@ impl Keeper {
         };
         let texts =
             page.changes.iter().map(|change| &*change.uri).chain(page.resources.iter().map(|name| &**name));
-        if items > 1 && texts.map(|text| text.len() + 40).sum::<usize>() > PAGE_BYTES {
-            return self.page(principal, cursor, items / 2);
+        let bytes: usize = texts.map(|text| escaped_length(text.as_bytes()) + ITEM_BYTES).sum();
+        if items > 1 && bytes > most_bytes {
+            return self.page(principal, cursor, (items * most_bytes / bytes * 9 / 10).max(1), most_bytes);
         }
         Some(page)
     }
@@ -148,7 +157,7 @@ impl Handler<Read> for Keeper {
 
     fn handle(
         &mut self,
-        Read { principal, since, limit }: Read,
+        Read { principal, since, limit, most_bytes }: Read,
         ctx: &mut Context<Self>,
     ) -> Option<ChangesPage> {
         if self.has_failed() {
@@ -158,9 +167,9 @@ impl Handler<Read> for Keeper {
         self.collect();
         let now = self.empty_page(self.log.end());
         Some(match since {
-            Some(cursor) => {
-                self.page(&principal, &cursor, limit).unwrap_or(ChangesPage { reset: true, ..now })
-            }
+            Some(cursor) => self
+                .page(&principal, &cursor, limit, most_bytes)
+                .unwrap_or(ChangesPage { reset: true, ..now }),
             None => now,
         })
     }

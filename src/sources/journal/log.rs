@@ -1,6 +1,9 @@
 //! The last so many changes, in order, and how a stretch of them folds into a page.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
 
 use indexmap::IndexSet;
 
@@ -17,10 +20,21 @@ pub enum Entry {
     Resource(Arc<str>),
 }
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Subject {
+    File(Place),
+    Resource(Arc<str>),
+}
+
 pub struct Log {
-    entries: VecDeque<Entry>,
-    /// The position of the oldest entry that is kept.
+    /// By position, in order. An entry that a later one has made needless leaves a hole.
+    entries: VecDeque<(u64, Option<Entry>)>,
+    holes: usize,
+    /// The position of each subject's last entry, if that is an update.
+    updates: HashMap<Subject, u64>,
+    /// Nothing is missing from this position on.
     start: u64,
+    end: u64,
     capacity: usize,
 }
 
@@ -43,49 +57,84 @@ impl Stretch {
     }
 }
 
+impl Entry {
+    fn subject(&self) -> Subject {
+        match self {
+            Self::File(change) => Subject::File(change.path.clone()),
+            Self::Resource(name) => Subject::Resource(name.clone()),
+        }
+    }
+}
+
 impl Log {
     pub fn new(capacity: usize) -> Self {
-        Self { entries: VecDeque::new(), start: 0, capacity }
+        Self { entries: VecDeque::new(), holes: 0, updates: HashMap::new(), start: 0, end: 0, capacity }
     }
 
     pub fn end(&self) -> u64 {
-        self.start + self.entries.len() as u64
+        self.end
     }
 
+    fn index_of(&self, position: u64) -> usize {
+        self.entries.partition_point(|(at, _)| *at < position)
+    }
+
+    /// An update replaces the one before it, so that a busy file cannot push all else out.
     pub fn push(&mut self, entry: Entry) {
-        if self.entries.len() == self.capacity {
-            self.entries.pop_front();
-            self.start += 1;
+        let is_update = !matches!(&entry, Entry::File(change) if change.kind != ChangeKind::Updated);
+        let earlier = match is_update {
+            true => self.updates.insert(entry.subject(), self.end),
+            false => self.updates.remove(&entry.subject()).and(None),
+        };
+        if let Some(index) = earlier.map(|earlier| self.index_of(earlier)) {
+            self.entries[index].1 = None;
+            self.holes += 1;
         }
-        self.entries.push_back(entry);
+        while self.entries.len() - self.holes >= self.capacity
+            && let Some((position, oldest)) = self.entries.pop_front()
+        {
+            self.start = position + 1;
+            match oldest.map(|oldest| oldest.subject()) {
+                Some(subject) if self.updates.get(&subject) == Some(&position) => {
+                    _ = self.updates.remove(&subject)
+                }
+                Some(_) => {}
+                None => self.holes -= 1,
+            }
+        }
+        if self.holes > 64 + self.entries.len() / 8 {
+            self.entries.retain(|(_, entry)| entry.is_some());
+            self.holes = 0;
+        }
+        self.entries.push_back((self.end, Some(entry)));
+        self.end += 1;
     }
 
-    /// The longest stretch from `position` that folds to at most `limit` items, and where it ends.
-    /// `None` if the position is not in the log.
+    /// A stretch from `position` that folds to at most `limit` items, and where it ends. `None` if
+    /// the position is not in the log.
     pub fn page(&self, position: u64, limit: usize) -> Option<(Stretch, u64)> {
-        let skip = usize::try_from(position.checked_sub(self.start)?)
-            .ok()
-            .filter(|&skip| skip <= self.entries.len())?;
-        let is_delete =
-            |entry: &Entry| matches!(entry, Entry::File(change) if change.kind == ChangeKind::Deleted);
-        let mut deletes_left = self.entries.range(skip..).filter(|entry| is_delete(entry)).count();
-        let (mut stretch, mut taken, mut fitting) = (Stretch::default(), 0, 0);
-        for entry in self.entries.range(skip..) {
+        (self.start..=self.end).contains(&position).then_some(())?;
+        let entries = || {
+            self.entries
+                .range(self.index_of(position)..)
+                .filter_map(|(at, entry)| Some((*at, entry.as_ref()?)))
+        };
+        // What is added beyond the limit may be deleted again, but looking far for that would make
+        // paging quadratic.
+        let (mut stretch, mut end, mut beyond) = (Stretch::default(), position, 0);
+        for (at, entry) in entries() {
             stretch.add(entry);
-            taken += 1;
-            deletes_left -= usize::from(is_delete(entry));
-            if stretch.len() <= limit {
-                fitting = taken;
-            } else if stretch.len() - limit > deletes_left {
-                // Only a delete can make a fold smaller.
+            (end, beyond) = if stretch.len() <= limit { (at + 1, 0) } else { (end, beyond + 1) };
+            if beyond > limit.saturating_mul(2).saturating_add(8) {
                 break;
             }
         }
-        if fitting < taken {
-            stretch = Stretch::default();
-            self.entries.range(skip..skip + fitting).for_each(|entry| stretch.add(entry));
+        if beyond == 0 {
+            return Some((stretch, self.end));
         }
-        Some((stretch, position + fitting as u64))
+        stretch = Stretch::default();
+        entries().take_while(|(at, _)| *at < end).for_each(|(_, entry)| stretch.add(entry));
+        Some((stretch, end))
     }
 }
 
@@ -107,6 +156,20 @@ mod tests {
         );
         let (stretch, end) = log.page(0, 1).unwrap();
         assert_eq!((stretch.files.into_ordered(), end), (vec![Change::file((0, "a".into()), Added)], 5));
+    }
+
+    #[test]
+    fn updates_of_one_path_or_name_take_one_place() {
+        let mut log = log(4, &[(Added, "a"), (Added, "log")]);
+        for _ in 0..1000 {
+            log.push(Entry::File(Change::file((0, "log".into()), Updated)));
+            log.push(Entry::Resource("busy".into()));
+        }
+        let kinds = |position| {
+            log.page(position, 9).unwrap().0.files.into_ordered().into_iter().map(|change| change.kind)
+        };
+        assert!(kinds(0).eq([Added, Added]) && kinds(500).eq([Updated]) && kinds(log.end()).eq([]));
+        assert!(log.entries.len() < 100);
     }
 
     #[test]

@@ -12,6 +12,7 @@ pub use page::{ChangesPage, ChangesRequest};
 use tokio::sync::{Mutex, oneshot, watch};
 
 use self::keeper::{Keeper, Read};
+use super::file::FileResources;
 use crate::{
     access::Principal,
     resources::Resources,
@@ -21,6 +22,7 @@ use crate::{
 
 const LONGEST_WAIT_MS: u64 = 60_000;
 const DEFAULT_LIMIT: u64 = 1000;
+const PAGE_BYTES: usize = 6 * crate::limits::MIB;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {
@@ -38,6 +40,7 @@ pub struct Journal {
     arbiter: ArbiterHandle,
     watches: Arc<Watches>,
     resources: Arc<Resources>,
+    files: FileResources,
     supervisor: Supervisor,
 }
 
@@ -54,17 +57,18 @@ impl Journal {
         excludes: Vec<String>,
         watches: Arc<Watches>,
         resources: Arc<Resources>,
+        files: FileResources,
         supervisor: Supervisor,
     ) -> Arc<Self> {
         let arbiter = actix::Arbiter::current();
-        Arc::new(Self { running: Mutex::default(), excludes, arbiter, watches, resources, supervisor })
+        Arc::new(Self { running: Mutex::default(), excludes, arbiter, watches, resources, files, supervisor })
     }
 
     /// Every change made before the call is in the answer, or in the pages that follow it.
     pub async fn changes(
         self: &Arc<Self>,
         principal: &Principal,
-        ChangesRequest { mut since, wait_ms, limit }: ChangesRequest,
+        ChangesRequest { mut since, wait_ms, limit, most_bytes }: ChangesRequest,
     ) -> Result<ChangesPage, JournalError> {
         let wait_ms = Some(wait_ms.unwrap_or(0))
             .filter(|&wait| wait <= LONGEST_WAIT_MS)
@@ -76,8 +80,15 @@ impl Journal {
         let mut running = self.caught_up().await?;
         loop {
             running.end.mark_unchanged();
-            let Ok(Some(page)) =
-                running.keeper.send(Read { principal: principal.clone(), since: since.clone(), limit }).await
+            let Ok(Some(page)) = running
+                .keeper
+                .send(Read {
+                    principal: principal.clone(),
+                    since: since.clone(),
+                    limit,
+                    most_bytes: most_bytes.unwrap_or(PAGE_BYTES),
+                })
+                .await
             else {
                 // A new journal has another epoch, so the caller is told to start again.
                 running = self.caught_up().await?;
@@ -101,7 +112,7 @@ impl Journal {
             self.supervisor.contain(Kind::Task, async move { drop(answer.send(journal.running().await)) }),
         );
         let running = answered.await.map_err(|_| WatchError::Ended)??;
-        join_all(running.roots.iter().map(Watch::catch_up)).await;
+        tokio::join!(join_all(running.roots.iter().map(Watch::catch_up)), self.files.catch_up());
         Ok(running)
     }
 

@@ -13,6 +13,7 @@ pub struct ChangesRequest {
     pub(crate) since: Option<String>,
     pub(crate) wait_ms: Option<u64>,
     pub(crate) limit: Option<u64>,
+    pub(crate) most_bytes: Option<usize>,
 }
 
 impl ChangesRequest {

@@ -61,6 +61,14 @@ impl Endpoint {
         Answer::to(self.request(Method::DELETE, &format!("/resources/{name}"))).await
     }
 
+    pub async fn cursor(&self) -> String {
+        self.get("/changes").await.json()["cursor"].as_str().unwrap().into()
+    }
+
+    pub async fn page_since(&self, cursor: &str) -> Value {
+        self.get(&format!("/changes?since={cursor}")).await.json()
+    }
+
     pub async fn names(&self) -> Vec<String> {
         let list = self.get("/resources").await.json();
         list["resources"]

@@ -29,7 +29,7 @@ fn is_marker(path: &Path) -> bool {
 /// The empty path is the root itself.
 pub fn on_disk(root: &Path) -> Files {
     let (mut files, mut folders) = (Files::new(), vec![PathBuf::new()]);
-    files.extend(root.exists().then(|| (PathBuf::new(), content(root))));
+    files.extend(root.exists().then(|| (PathBuf::new(), fs::read(root).ok())));
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(root.join(&folder)).into_iter().flatten().map(Result::unwrap) {
             let path = folder.join(entry.file_name());
@@ -61,6 +61,8 @@ impl Replica {
         if !is_marker(&path) {
             let before = match letter {
                 'D' => self.files.remove(&path),
+                // What is watched may be a link, and is then followed.
+                _ if absolute == self.root => self.files.insert(path.clone(), fs::read(absolute).ok()),
                 _ => self.files.insert(path.clone(), content(absolute)),
             };
             assert_eq!(before.is_none(), letter == 'A', "impossible: {change}");

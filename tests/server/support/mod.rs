@@ -54,6 +54,11 @@ pub fn sh(folder: &Path, script: &str) {
     assert!(status.success(), "{script}");
 }
 
+/// A JSON string of this many bytes.
+pub fn string_of(bytes: usize) -> String {
+    format!("\"{}\"", "x".repeat(bytes - 2))
+}
+
 pub fn app() -> App {
     App::new("test", "Test").workers(2)
 }

@@ -8,7 +8,7 @@ use super::{Process, process::command};
 pub struct Nats {
     pub process: Process,
     pub url: String,
-    options: Vec<String>,
+    pub options: Vec<String>,
     _store: TempDir,
 }
 

@@ -159,6 +159,33 @@ impl Server {
         Self { endpoint: process.listening().await, process, root, outside, _scratch: scratch }
     }
 
+    /// In user and mount namespaces of its own, in which `script` runs first, in the scratch folder.
+    pub async fn start_unshared(options: &[&str], script: &str) -> Self {
+        Self::start_with(options, |_| {
+            let mut unshared = command("unshare");
+            unshared.args(["-Urm", "sh", "-ec", &format!(r#"{script}; exec "$0" "$@""#), BINARY]);
+            unshared
+        })
+        .await
+    }
+
+    /// Runs a script in the root, as a server from `start_unshared` sees it.
+    pub fn sh_unshared(&self, script: &str) {
+        let mut entering = command("nsenter");
+        entering.args(["-U", "-m", "--preserve-credentials", "-t", &self.process.child.id().to_string()]);
+        let status = entering.args(["sh", "-ec", &format!(r#"cd "$0"; {script}"#)]).arg(&self.root).status();
+        assert!(status.unwrap().success(), "{script}");
+    }
+
+    /// Serves `root` as a link to the folder `v1`.
+    pub async fn start_linked(options: &[&str]) -> Self {
+        Self::start_with(options, |scratch| {
+            super::sh(scratch, "mv root v1; ln -s v1 root");
+            command(BINARY)
+        })
+        .await
+    }
+
     /// Kills the server, and starts another on the same root and port.
     pub async fn restart(&mut self, options: &[&str]) {
         let _ = (self.process.child.kill(), self.process.child.wait());

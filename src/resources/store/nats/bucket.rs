@@ -12,7 +12,7 @@ use std::{
 use async_nats::{
     HeaderMap,
     header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE,
-    jetstream::{context::PublishErrorKind, kv},
+    jetstream::{self, ErrorCode, kv},
 };
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -81,9 +81,10 @@ impl Nats {
     pub async fn open(
         urls: &str,
         bucket: &str,
+        credentials: Option<&str>,
         supervisor: &Supervisor,
     ) -> Result<(Self, Vec<Event>), OpenError> {
-        let connection = Connection::connect(urls, bucket).await.map_err(|cause| {
+        let connection = Connection::connect(urls, bucket, credentials).await.map_err(|cause| {
             OpenError::caused(cause, |cause| {
                 format!("cannot connect to NATS: {cause}; check the URL and its credentials, and that it is running")
             })
@@ -168,7 +169,9 @@ impl Nats {
             match entry.as_ref().and_then(record::decode) {
                 Some(revision) if revision.number == known.revision => {}
                 Some(revision) => events.extend(known.advance(revision)),
-                None => *known = Known::default(),
+                // The key has vanished, which no watch reports. A deletion leaves a marker all the same,
+                // so that the other replicas let go of it too.
+                None => known.revision = 0,
             }
         }
         Err(WriteError::Unavailable("other replicas keep writing to this name".into()))
@@ -183,6 +186,7 @@ impl Nats {
         after: u64,
     ) -> Result<Option<(u64, Content)>, WriteError> {
         let (kept_description, place) = kept.unzip();
+        let place = place.filter(|_| after > 0);
         let description = description.clone().or(kept_description).unwrap_or_default();
         let newest = values.last().ok_or_else(|| WriteError::Failed("there is no value".into()))?;
         let payload = record::encode(description.clone(), place, newest)
@@ -213,9 +217,21 @@ impl Nats {
             self.connection.jetstream.publish_with_headers(subject, headers, payload.unwrap_or_default());
         match sent.await.map_err(unavailable)?.await {
             Ok(ack) => Ok(Some(ack.sequence)),
-            Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
-            Err(error) => Err(unavailable(error)),
+            Err(error) => {
+                let answer = std::error::Error::source(&error)
+                    .and_then(|source| source.downcast_ref::<jetstream::Error>());
+                refusal(answer.map(jetstream::Error::error_code), &error).map_or(Ok(None), Err)
+            }
         }
+    }
+}
+
+/// `None` for a lost race, which is tried again.
+fn refusal(code: Option<ErrorCode>, cause: impl std::fmt::Display) -> Option<WriteError> {
+    match code {
+        Some(ErrorCode::STREAM_WRONG_LAST_SEQUENCE | ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT) => None,
+        Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM) => Some(WriteError::TooLargeForBucket),
+        _ => Some(unavailable(cause)),
     }
 }
 
@@ -246,8 +262,8 @@ impl Store for Nats {
         });
         let (mut all_outcomes, mut all_events) = (Vec::new(), Vec::new());
         for (name, known, outcomes, events) in join_all(lanes).await {
-            match known.revision {
-                0 => self.known.remove(&name),
+            match (known.revision, &known.state) {
+                (0, State::Absent) => self.known.remove(&name),
                 _ => self.known.insert(name, known),
             };
             all_outcomes.extend(outcomes);
@@ -271,5 +287,17 @@ impl Store for Nats {
             }
             None => std::future::pending().await,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_of_nats_codes_for_a_lost_race_are_tried_again() {
+        let outcome = |code: u64| refusal(Some(serde_json::from_value(code.into()).unwrap()), "");
+        assert!(outcome(10071).is_none() && outcome(10164).is_none());
+        assert!(matches!(outcome(10039), Some(WriteError::Unavailable(_))));
     }
 }

@@ -73,7 +73,7 @@ async fn reach(options: ConnectOptions, servers: &[ServerAddr]) -> Result<Client
 
 impl Connection {
     /// Credentials are taken out of the URLs first, so that no error can repeat them.
-    pub async fn connect(urls: &str, bucket: &str) -> Result<Self, BoxError> {
+    pub async fn connect(urls: &str, bucket: &str, credentials: Option<&str>) -> Result<Self, BoxError> {
         let interrupted = Arc::new(Notify::new());
         let for_events = interrupted.clone();
         let mut options = ConnectOptions::new()
@@ -86,6 +86,15 @@ impl Connection {
                 }
                 std::future::ready(())
             });
+        options = match credentials.map(str::trim) {
+            Some(seed) if seed.starts_with("SU") && !seed.contains(char::is_whitespace) => {
+                options.nkey(seed.into())
+            }
+            Some(file) => {
+                options.credentials(&format!("{file}\n")).map_err(|cause| format!("--nats-creds: {cause}"))?
+            }
+            None => options,
+        };
         let mut servers = Vec::new();
         for text in urls.split(',') {
             let with_scheme = if text.contains("://") { text.into() } else { format!("nats://{text}") };
@@ -152,12 +161,23 @@ impl Connection {
             let (stopping, writes_stopped) = oneshot::channel();
             store.send(Seen::Outage(stopping)).await.ok()?;
             let _ = writes_stopped.await;
+            let mut last_cause = String::new();
             watch = loop {
-                if self.client.connection_state() == State::Connected
-                    && let Ok((_, revisions, watch)) = self.load().await
-                {
-                    store.send(Seen::Everything(revisions)).await.ok()?;
-                    break Some(watch);
+                if self.client.connection_state() == State::Connected {
+                    match self.load().await.map_err(|cause| cause.to_string()) {
+                        Ok((_, revisions, watch)) => {
+                            store.send(Seen::Everything(revisions)).await.ok()?;
+                            break Some(watch);
+                        }
+                        Err(cause) if cause == last_cause => {}
+                        Err(cause) => {
+                            tracing::warn!(
+                                ?cause,
+                                "NATS answers, but the bucket cannot be opened; check that JetStream is on"
+                            );
+                            last_cause = cause;
+                        }
+                    }
                 }
                 tokio::time::sleep(RETRY_DELAY).await;
             };

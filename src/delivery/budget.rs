@@ -1,0 +1,87 @@
+//! The total of large replies that wait for peers to take them.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use crate::limits::KIB;
+
+/// Up to this much, a connection's replies are its own affair.
+pub const SMALL_REPLY_BYTES: usize = 64 * KIB;
+/// While the total is used up, a peer that holds a share of it and takes nothing has this long.
+pub const PATIENCE_WHEN_FULL: Duration = Duration::from_secs(2);
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Clone)]
+pub struct ReplyBudget(Arc<Totals>);
+
+struct Totals {
+    limit: usize,
+    used: AtomicUsize,
+    waiting: AtomicUsize,
+}
+
+/// One connection's share, given back when it is dropped.
+pub struct Charge {
+    pub budget: ReplyBudget,
+    bytes: usize,
+}
+
+impl ReplyBudget {
+    pub fn new(limit: usize) -> Self {
+        Self(Arc::new(Totals { limit, used: AtomicUsize::new(0), waiting: AtomicUsize::new(0) }))
+    }
+
+    pub fn charge(&self) -> Charge {
+        Charge { budget: self.clone(), bytes: 0 }
+    }
+
+    /// One reply always fits, however low the limit is.
+    pub fn has_room(&self, bytes: usize) -> bool {
+        let used = self.0.used.load(Ordering::Relaxed);
+        bytes <= SMALL_REPLY_BYTES || used == 0 || used + bytes <= self.0.limit
+    }
+
+    pub async fn room(&self, bytes: usize) {
+        struct Waiting<'a>(&'a AtomicUsize);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Ordering::Relaxed);
+            }
+        }
+        while !self.has_room(bytes) {
+            self.0.waiting.fetch_add(1, Ordering::Relaxed);
+            let _waiting = Waiting(&self.0.waiting);
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
+    }
+
+    /// Whether a reply waits for room.
+    pub fn is_wanted(&self) -> bool {
+        self.0.waiting.load(Ordering::Relaxed) > 0
+    }
+}
+
+impl Charge {
+    pub fn set(&mut self, held_bytes: usize) {
+        let bytes = if held_bytes > SMALL_REPLY_BYTES { held_bytes } else { 0 };
+        if bytes != self.bytes {
+            self.budget.0.used.fetch_add(bytes.wrapping_sub(self.bytes), Ordering::Relaxed);
+            self.bytes = bytes;
+        }
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.bytes > 0
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

@@ -1,0 +1,6 @@
+//! `/mcp`: Streamable HTTP.
+
+mod endpoint;
+mod negotiation;
+
+pub use endpoint::Endpoint;

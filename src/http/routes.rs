@@ -1,0 +1,36 @@
+//! The table of routes.
+
+use actix_web::{
+    FromRequest, Handler, Resource, Responder, ResponseError,
+    http::StatusCode,
+    web::{self, ServiceConfig},
+};
+
+use super::{Refusal, changes, operations, resources};
+
+pub fn routes(config: &mut ServiceConfig) {
+    fn get<F: Handler<A, Output: Responder>, A: FromRequest + 'static>(path: &str, handler: F) -> Resource {
+        let other_method = async || {
+            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method").error_response()
+        };
+        web::resource(path).get(handler.clone()).head(handler).default_service(web::to(other_method))
+    }
+    let not_upgraded = async || {
+        Refusal::new(StatusCode::UPGRADE_REQUIRED, "this is the WebSocket endpoint").error_response()
+    };
+    config
+        .service(get("/", not_upgraded))
+        .service(get("/healthz", operations::health))
+        .service(get("/readyz", operations::readiness))
+        .service(get("/metrics", operations::metrics))
+        .service(get("/changes", changes::get))
+        .service(get("/resources", resources::list))
+        .service(
+            get("/resources/{name:.+}", resources::get)
+                .put(resources::put)
+                .post(resources::post)
+                .delete(resources::delete),
+        );
+    #[cfg(all(feature = "fault-injection", debug_assertions))]
+    super::faults::routes(config);
+}

@@ -1,0 +1,99 @@
+//! One served folder.
+
+use std::{
+    ffi::OsStr,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use parking_lot::{Mutex, RwLock};
+use rustix::{fs::Mode, io::Errno};
+
+use super::{
+    mounts::{MountTable, Mounts},
+    open::{FOLDER, PASS_THROUGH},
+    uri,
+};
+
+/// Files that agents must never be able to read.
+pub type Secrets = Arc<Mutex<Vec<PathBuf>>>;
+
+pub struct Root {
+    /// As the operator spelled it, made absolute.
+    pub(super) spelled: PathBuf,
+    place: RwLock<Place>,
+    /// Present if the root goes wherever the links in its spelling are pointed.
+    movable: Option<Secrets>,
+    mount_table: Mutex<MountTable>,
+}
+
+struct Place {
+    /// Absolute, and free of links when it was last looked at.
+    path: Arc<Path>,
+    /// False while the links lead nowhere, or to a folder that must not be served.
+    is_served: bool,
+}
+
+pub fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}
+
+impl Root {
+    pub(super) fn new(spelled: PathBuf, real: &Path, movable: Option<Secrets>) -> Self {
+        let place = Place { path: real.into(), is_served: true }.into();
+        Self { spelled, place, movable, mount_table: MountTable::open().into() }
+    }
+
+    pub fn path(&self) -> Arc<Path> {
+        self.place.read().path.clone()
+    }
+
+    pub fn absolute(&self, path: &[u8]) -> PathBuf {
+        match path {
+            [] => self.path().to_path_buf(),
+            _ => self.path().join(OsStr::from_bytes(path)),
+        }
+    }
+
+    /// As the operator spelled it.
+    pub fn uri(&self) -> String {
+        uri::from_path(bytes(&self.spelled))
+    }
+
+    /// The absolute paths by which `path` is known.
+    pub fn spellings(&self, path: &[u8]) -> Vec<Vec<u8>> {
+        let join =
+            |root: &Path| if path.is_empty() { bytes(root).into() } else { [bytes(root), path].join(&b'/') };
+        vec![join(&self.spelled), join(&self.path())]
+    }
+
+    /// Follows the links in its spelling again. Blocks on the disk.
+    pub fn refresh(&self) {
+        let Some(secrets) = &self.movable else { return };
+        // Held throughout, so that an older look cannot overwrite a newer one.
+        let secrets = secrets.lock();
+        let real = self.spelled.canonicalize().ok();
+        let is_safe = |real: &PathBuf| {
+            real.parent().is_some() && !secrets.iter().any(|secret| secret.starts_with(real))
+        };
+        let mut place = self.place.write();
+        if place.is_served && real.as_ref().is_some_and(|real| !is_safe(real)) {
+            tracing::warn!(root = ?self.spelled, "a root is not served while it leads to / or to the server's own files");
+        }
+        match real.filter(is_safe) {
+            Some(real) => *place = Place { path: real.into(), is_served: true },
+            None => place.is_served = false,
+        }
+    }
+
+    pub fn mounts(&self) -> Mounts {
+        self.mount_table.lock().below(bytes(&self.path()))
+    }
+
+    /// Opens whatever folder is at the root's path now. A kept handle would follow a moved one.
+    pub fn open(&self) -> rustix::io::Result<OwnedFd> {
+        let path = Some(&*self.place.read()).filter(|place| place.is_served).map(|place| place.path.clone());
+        rustix::fs::open(&*path.ok_or(Errno::NOENT)?, PASS_THROUGH | FOLDER, Mode::empty())
+    }
+}

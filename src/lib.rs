@@ -37,17 +37,21 @@
 //! An [`App`] collects [`Resource`]s, [`Action`]s, [roots](App::root) and options. Listening turns
 //! it into a [`Host`], which serves on threads of its own and logs through `tracing`.
 //!
-//! The default features `cli`, `mcp` and `nats` can each be left out.
+//! The default features `cli`, `mcp`, `nats` and `news` can be left out. The first two need `news`.
 
 mod access;
 mod actions;
 mod delivery;
 mod failure;
+#[cfg(feature = "news")]
+mod git;
 mod host;
 mod http;
 mod json;
 mod limits;
 mod metrics;
+#[cfg(feature = "news")]
+mod news;
 mod protocol;
 mod resources;
 mod roots;
@@ -58,7 +62,11 @@ mod watch;
 
 pub use actions::{Action, ActionContext};
 pub use failure::{ActionError, BoxError};
+#[cfg(feature = "news")]
+pub use git::GitHead;
 pub use host::{App, Error, ErrorKind, Host, HostWatch};
+#[cfg(feature = "news")]
+pub use news::{BranchNews, FileNews, News, NewsKind, NewsRequest, ResourceNews};
 pub use protocol::ahp::client::{Client, ClientError, ClientWatch, Clients};
 pub use resources::{Emitter, Resource, ResourceHandle, ValueError};
 pub use sources::journal::{ChangesPage, ChangesRequest};

@@ -53,4 +53,23 @@ pub const UNSENT_REPLY_BYTES: usize = 32 * MIB;
 pub const STORED_BYTES: usize = 512 * MIB;
 pub const ALL_UNSENT_BYTES: usize = 256 * MIB;
 
+#[cfg(feature = "news")]
+pub use news::*;
+
+#[cfg(feature = "news")]
+mod news {
+    use super::{Duration, KIB, MIB};
+
+    pub const READERS: usize = 10_000;
+    pub const READERS_A_SUBJECT: usize = 1000;
+    pub const READER_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+    pub const SEEN_FILES: usize = 10_000;
+    /// Old versions, and paths that readers know differently, over all readers.
+    pub const KEPT_VERSIONS: usize = 2_000_000;
+    pub const KEPT_TEXT_BYTES: usize = 256 * MIB;
+    /// A larger file is compared by its stamp.
+    pub const HASHED_FILE_BYTES: u64 = 16 * MIB as u64;
+    pub const DIFFED_FILE_BYTES: u64 = 256 * KIB as u64;
+}
+
 pub const READER_TIMEOUT: Duration = Duration::from_secs(60);

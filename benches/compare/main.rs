@@ -11,6 +11,7 @@ mod support;
 
 mod brokers;
 mod fanout;
+mod news;
 mod report;
 mod stores;
 mod watchers;
@@ -45,6 +46,8 @@ async fn main() {
         watching::files,
         watching::idle,
         watching::journal,
+        news::answers,
+        news::readers,
         stores::stores
     );
     report.finish(std::env::args().find_map(|argument| Some(argument.strip_prefix("--chart=")?.to_owned())));

@@ -12,7 +12,8 @@ pub enum Principal {
 }
 
 /// Whose a watch channel, a client id or a resume key is. To another owner they do not exist.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// The order of the variants is part of the news file's format.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Owner {
     Nobody,
     /// The agents' token, the publishers' token, and local callers where none is needed.

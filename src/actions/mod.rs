@@ -60,6 +60,11 @@ impl Actions {
         self.listed.lock().changed_at >= Some(moment)
     }
 
+    #[cfg(feature = "mcp")]
+    pub fn contains(&self, principal: &Principal, name: &str) -> bool {
+        principal.may_invoke(name) && self.listed.lock().actions.contains_key(name)
+    }
+
     /// Invocations of the action that this replaces run to their end.
     pub fn upsert(&self, action: Compiled) {
         let (mut listed, name) = (self.listed.lock(), action.descriptor.name.clone());

@@ -39,7 +39,9 @@ pub enum Command {
     Publish(Publish),
     /// Remove a published resource
     Remove(Named),
-    /// Print what changed since a cursor
+    /// Print what has really changed since a reader was last told
+    News(News),
+    /// Print every change since a cursor
     Changes(Changes),
     /// Exit 0 if the server is ready
     Health(Remote),
@@ -174,12 +176,50 @@ pub struct Watch {
     /// Watch all that is below the folder
     #[arg(short, long)]
     pub recursive: bool,
+    #[command(flatten)]
+    pub patterns: Patterns,
+    /// End after the first batch of changes
+    #[arg(long)]
+    pub once: bool,
+    /// Exit 124 after this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Wait for a path that does not exist yet
+    #[arg(long)]
+    pub allow_missing: bool,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Patterns {
     /// Report only what matches; repeatable
     #[arg(long, value_name = "GLOB")]
     pub include: Vec<String>,
     /// Leave out what matches; repeatable
     #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct News {
+    /// Whose news; an unknown reader is made, with now as its baseline
+    #[arg(long, value_name = "NAME", default_value = "cli")]
+    pub reader: String,
+    /// A file whose present content the reader knows; its changes then come as diffs; repeatable
+    #[arg(long, value_name = "PATH")]
+    pub seen: Vec<PathBuf>,
+    #[command(flatten)]
+    pub patterns: Patterns,
+    /// Wait this long for news, and exit 124 if none comes
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub wait: Option<Duration>,
+    /// Tell the same again next time
+    #[arg(long)]
+    pub peek: bool,
+    /// The size of the text, from 200 to 100000 [default: 4000]
+    #[arg(long, value_name = "N")]
+    pub max_bytes: Option<usize>,
     #[command(flatten)]
     pub remote: Remote,
 }
@@ -192,6 +232,8 @@ pub struct Changes {
     /// Wait this long for a first change, at most 60s
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
     pub wait: Duration,
+    #[command(flatten)]
+    pub patterns: Patterns,
     #[command(flatten)]
     pub remote: Remote,
 }

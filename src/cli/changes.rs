@@ -19,11 +19,16 @@ struct Page {
     reset: bool,
 }
 
-pub fn changes(Changes { mut since, wait, remote }: Changes) -> Outcome {
+pub fn changes(Changes { mut since, wait, patterns, remote }: Changes) -> Outcome {
     let (server, mut wait_ms) = (Server::new(&remote)?, wait.as_millis());
+    let parameter = |name: &str, patterns: &[String]| {
+        String::from_iter(patterns.iter().map(|pattern| format!("&{name}={}", encode(pattern))))
+    };
+    let filters = parameter("include", &patterns.include) + &parameter("exclude", &patterns.exclude);
     loop {
         let cursor = since.map(|cursor| format!("&since={}", encode(&cursor))).unwrap_or_default();
-        let answer = server.get(&format!("/changes?waitMs={}{cursor}", std::mem::take(&mut wait_ms)))?;
+        let answer =
+            server.get(&format!("/changes?waitMs={}{cursor}{filters}", std::mem::take(&mut wait_ms)))?;
         let page: Page = serde_json::from_str(&answer)?;
         if remote.json {
             output::line(&answer);

@@ -4,6 +4,7 @@ mod args;
 mod changes;
 mod follow;
 mod http;
+mod news;
 mod output;
 mod resources;
 mod serve;
@@ -17,6 +18,9 @@ use clap::error::ErrorKind;
 
 type Outcome<T = ()> = Result<T, tidings::BoxError>;
 
+/// As timeout(1) exits.
+const TIMED_OUT: i32 = 124;
+
 fn run(command: Command) -> Outcome {
     match command {
         Command::Serve(options) => serve::serve(options),
@@ -28,6 +32,7 @@ fn run(command: Command) -> Outcome {
         Command::Follow(resource) => follow::follow(&resource),
         Command::Publish(options) => resources::publish(&options),
         Command::Remove(resource) => resources::remove(&resource),
+        Command::News(options) => news::news(&options),
         Command::Changes(options) => changes::changes(options),
         Command::Health(remote) => {
             http::Server::new(&remote)?.get("/readyz").map(|_| output::status(&remote, "ready"))

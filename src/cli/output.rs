@@ -21,7 +21,19 @@ fn tame(text: &str) -> String {
 
 /// Prints a result. When nobody reads them any more, the command is over.
 pub fn line(text: &str) {
-    match std::io::stdout().write_all(tame(text).as_bytes()) {
+    write(&tame(text));
+}
+
+/// Prints a text of many lines, in which tabs stay as they are.
+pub fn lines(text: &str) {
+    let tame_line = |line: &str| {
+        Vec::from_iter(line.split('\t').map(|piece| tame(piece).replace('\n', ""))).join("\t") + "\n"
+    };
+    write(&String::from_iter(text.split_terminator('\n').map(tame_line)));
+}
+
+fn write(text: &str) {
+    match std::io::stdout().write_all(text.as_bytes()) {
         Ok(()) => {}
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
         Err(error) => {

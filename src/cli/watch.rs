@@ -8,7 +8,7 @@ use tidings::FileChange;
 
 use crate::{
     Outcome,
-    args::Watch,
+    args::{Patterns, Watch},
     http::ESCAPED,
     output,
     socket::{Failure, ROOT_CHANNEL, Socket, stay_connected},
@@ -29,6 +29,13 @@ struct Create<'a> {
     recursive: bool,
     includes: Items<&'a [String]>,
     excludes: Items<&'a [String]>,
+    _meta: Meta,
+}
+
+#[derive(Serialize)]
+struct Meta {
+    #[serde(rename = "tidings/pending")]
+    pending: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +93,14 @@ struct Watcher<'a> {
 pub fn watch(options: &Watch) -> Outcome {
     let client_id = format!("tidings-watch-{}", uuid::Uuid::new_v4());
     let mut watcher = Watcher { options, client_id, uri: String::new(), channel: None, last_seen: 0 };
+    if let Some(timeout) = options.timeout {
+        std::thread::spawn(move || {
+            std::thread::sleep(timeout);
+            // Under the lock, so that no line is cut off.
+            let _stdout = std::io::stdout().lock();
+            std::process::exit(crate::TIMED_OUT);
+        });
+    }
     stay_connected(&options.remote, |socket, started| watcher.session(socket, started))
 }
 
@@ -143,10 +158,16 @@ impl Watcher<'_> {
     }
 
     fn create(&mut self, socket: &mut Socket) -> Result<(), Failure> {
-        let Watch { recursive, include, exclude, .. } = self.options;
+        let Watch { recursive, patterns: Patterns { include, exclude }, .. } = self.options;
         let (includes, excludes) = (Items { items: &include[..] }, Items { items: &exclude[..] });
-        let create =
-            Create { channel: ROOT_CHANNEL, uri: &self.uri, recursive: *recursive, includes, excludes };
+        let create = Create {
+            channel: ROOT_CHANNEL,
+            uri: &self.uri,
+            recursive: *recursive,
+            includes,
+            excludes,
+            _meta: Meta { pending: self.options.allow_missing },
+        };
         let channel: Channel = socket.call("createResourceWatch", &create)?;
         self.last_seen = socket.call::<Subscribed>("subscribe", &channel)?.snapshot.from_seq;
         self.channel = Some(channel.channel);
@@ -186,6 +207,9 @@ impl Watcher<'_> {
             );
             let path = format!("{}{below}", self.options.target.to_string_lossy().trim_end_matches('/'));
             output::line(&format!("{:8} {}", change.kind, path.strip_prefix("./").unwrap_or(&path)));
+        }
+        if self.options.once {
+            std::process::exit(0);
         }
         Ok(())
     }

@@ -63,6 +63,18 @@ impl Error {
         Self::new(kind, format!("cannot watch {uri}: {cause}")).caused_by(cause)
     }
 
+    #[cfg(feature = "news")]
+    pub(super) fn of_news(cause: crate::news::NewsError) -> Self {
+        let kind = match cause {
+            crate::news::NewsError::Seen(_, AccessError::Outside | AccessError::Unreadable) => {
+                ErrorKind::Denied
+            }
+            crate::news::NewsError::Unavailable(_) => ErrorKind::Io,
+            _ => ErrorKind::Invalid,
+        };
+        Self::new(kind, &cause).caused_by(cause)
+    }
+
     pub(super) fn of_journal(cause: JournalError) -> Self {
         let kind = if matches!(cause, JournalError::Watch(_)) { ErrorKind::Io } else { ErrorKind::Invalid };
         Self::new(kind, &cause).caused_by(cause)

@@ -98,6 +98,24 @@ impl Host {
         .await
     }
 
+    /// What has really changed since a reader was last told, as `POST /news` gives it. If the future
+    /// is dropped, the reader stays where it was.
+    #[cfg(feature = "news")]
+    pub async fn news(&self, request: crate::NewsRequest) -> Result<crate::News, Error> {
+        let (news, receipt) = self
+            .unless_stopped(async { self.services().news.ask(OWN, request).await.map_err(Error::of_news) })
+            .await?;
+        receipt.confirm();
+        Ok(news)
+    }
+
+    /// Forgets a reader of news. False if there was none of that name.
+    #[cfg(feature = "news")]
+    pub async fn forget_reader(&self, name: &str) -> Result<bool, Error> {
+        self.unless_stopped(async { self.services().news.forget(OWN, name).await.map_err(Error::of_news) })
+            .await
+    }
+
     /// Also speaks MCP on stdin and stdout, until stdin closes.
     #[cfg(feature = "mcp")]
     pub async fn serve_mcp_on_stdio(&self) -> Result<(), Error> {

@@ -167,6 +167,8 @@ impl Plan {
     async fn assemble(self) -> Result<(Parts, Arc<Sessions>, Option<ServerHandle>), Error> {
         let Self { options, roots, store, access, listener, origin, followers, application, stopping } = self;
         let supervisor = Supervisor::default();
+        #[cfg(feature = "news")]
+        let data = store.location.folder();
         let resources = Resources::start(application.clone(), supervisor.clone());
         for resource in options.resources.into_values() {
             resources.upsert(resource).await.map_err(|_| Error::stopped())?;
@@ -181,6 +183,17 @@ impl Plan {
             Watches::start(roots.clone(), options.polling, &supervisor).await.ok_or_else(Error::stopped)?,
         );
         let services = Arc::new(Services {
+            #[cfg(feature = "news")]
+            news: crate::news::NewsService::new(
+                crate::news::Sources {
+                    watches: watches.clone(),
+                    resources: resources.clone(),
+                    files: files.clone(),
+                    data,
+                },
+                stopping.clone(),
+                supervisor.clone(),
+            ),
             tesseron: tesseron::Shared::new(
                 tesseron::Identity { id: options.id, name: options.name, origin },
                 resources.clone(),

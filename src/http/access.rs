@@ -27,12 +27,6 @@ pub struct Access {
     pub origins: Vec<String>,
 }
 
-pub fn query_value<'a>(head: &'a RequestHead, name: &str) -> Option<Cow<'a, str>> {
-    url::form_urlencoded::parse(head.uri.query()?.as_bytes())
-        .find(|(key, _)| key == name)
-        .map(|(_, value)| value)
-}
-
 /// Scheme, host and port. `Url::origin` knows only the web's own schemes, and editors have others.
 pub fn origin_text(url: &Url) -> Option<String> {
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();

@@ -2,7 +2,10 @@
 
 use actix_web::{HttpRequest, HttpResponse, web::Data};
 
-use super::{Refusal, Site, access::query_value};
+use super::{
+    Refusal, Site,
+    query::{query_value, query_values},
+};
 use crate::{
     access::Principal,
     sources::journal::{ChangesRequest, JournalError},
@@ -22,16 +25,19 @@ pub async fn get(
         .iter()
         .find_map(|name| query_value(request.head(), name).filter(|text| !text.is_empty()));
     let since = since.map(Into::into);
+    let patterns = |name| query_values(request.head(), name).map(Into::into).collect();
     let changes = site.services().journal.changes(
         &principal,
         ChangesRequest {
             since,
             wait_ms: number("waitMs")?,
             limit: number("limit")?,
-            ..ChangesRequest::default()
+            include: patterns("include"),
+            exclude: patterns("exclude"),
+            most_bytes: None,
         },
     );
-    match site.sessions.stopping.run_until_cancelled(changes).await.ok_or_else(Refusal::shutting_down)? {
+    match site.unless_stopping(changes).await? {
         Ok(page) => Ok(HttpResponse::Ok().insert_header(("cache-control", "no-store")).json(page)),
         Err(error @ JournalError::Watch(_)) => Err(Refusal::unavailable(error)),
         Err(error) => Err(Refusal::bad_request(error)),

@@ -21,6 +21,8 @@ fn need(request: &ServiceRequest) -> Need {
     match (request.method(), request.path()) {
         (&Method::OPTIONS, _) | (_, "/healthz" | "/readyz") => Need::Nothing,
         (&Method::GET | &Method::HEAD, _) | (_, "/mcp" | "/mcp/") => Need::Read,
+        (_, "/news") => Need::Read,
+        (&Method::DELETE, path) if path.starts_with("/news/") => Need::Read,
         _ => Need::Publish,
     }
 }

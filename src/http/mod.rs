@@ -10,7 +10,10 @@ mod guard;
 mod lines;
 #[cfg(feature = "mcp")]
 pub mod mcp;
+#[cfg(feature = "news")]
+mod news;
 mod operations;
+mod query;
 mod refusal;
 mod resources;
 mod routes;

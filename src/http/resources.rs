@@ -8,10 +8,13 @@ use actix_web::{
     web::{Data, Payload},
 };
 use futures_util::{FutureExt, StreamExt};
-use percent_encoding::percent_decode_str;
 use serde::Serialize;
 
-use super::{Refusal, Site, access::query_value, body, lines::Lines};
+use super::{
+    Refusal, Site, body,
+    lines::Lines,
+    query::{name_in_path, query_value},
+};
 use crate::{
     access::Principal,
     failure::{ActionError, code},
@@ -27,15 +30,6 @@ use crate::{
 const GROUP_BYTES: usize = 256 * KIB;
 
 type Answer = Result<HttpResponse, Refusal>;
-
-/// From the raw path, because the router leaves some escapes in place and resolves others.
-fn name(request: &HttpRequest) -> Result<Arc<str>, Refusal> {
-    let encoded = request.uri().path().splitn(3, '/').nth(2).unwrap_or_default();
-    let name = percent_decode_str(encoded)
-        .decode_utf8()
-        .map_err(|_| Refusal::bad_request("the name is not UTF-8"))?;
-    Ok(name.into())
-}
 
 fn description(request: &HttpRequest) -> Option<Arc<str>> {
     query_value(request.head(), "description").map(Into::into)
@@ -54,7 +48,7 @@ pub async fn list(site: Data<Site>, principal: Principal) -> HttpResponse {
 }
 
 pub async fn get(site: Data<Site>, principal: Principal, request: HttpRequest) -> Answer {
-    let name = name(&request)?;
+    let name = name_in_path(&request)?;
     let refusal = |error: ActionError| match error.code {
         code::UNKNOWN_NAME => unknown(&name),
         code::TIMEOUT => Refusal::new(StatusCode::GATEWAY_TIMEOUT, error),
@@ -78,7 +72,7 @@ pub async fn put(
     request: HttpRequest,
     mut payload: Payload,
 ) -> Answer {
-    let (name, most, mut body) = (name(&request)?, site.publisher.most_value_bytes(), Vec::new());
+    let (name, most, mut body) = (name_in_path(&request)?, site.publisher.most_value_bytes(), Vec::new());
     let mut upload = site.publisher.begin(&principal, &name)?;
     while let Some(chunk) = body::next_chunk(&mut payload, site.sessions.stall_timeout).await? {
         if body.len() + chunk.len() > most {
@@ -101,7 +95,7 @@ pub async fn post(
     request: HttpRequest,
     mut payload: Payload,
 ) -> Answer {
-    let (name, mut description) = (name(&request)?, description(&request));
+    let (name, mut description) = (name_in_path(&request)?, description(&request));
     let mut upload = site.publisher.begin(&principal, &name)?;
     let mut lines = Lines::new(site.publisher.most_value_bytes());
     loop {
@@ -134,7 +128,7 @@ pub async fn post(
 }
 
 pub async fn delete(site: Data<Site>, principal: Principal, request: HttpRequest) -> Answer {
-    let name = name(&request)?;
+    let name = name_in_path(&request)?;
     let upload = site.publisher.begin(&principal, &name)?;
     match site.publisher.write(&principal, &name, Change::Delete, Some(upload)).await? {
         Existed::Yes => Ok(HttpResponse::NoContent().finish()),

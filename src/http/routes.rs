@@ -8,13 +8,22 @@ use actix_web::{
 
 use super::{Refusal, changes, operations, resources};
 
+fn at(path: &str) -> Resource {
+    let other_method = async || {
+        Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method").error_response()
+    };
+    web::resource(path).default_service(web::to(other_method))
+}
+
+fn get<F: Handler<A, Output: Responder>, A: FromRequest + 'static>(path: &str, handler: F) -> Resource {
+    at(path).get(handler.clone()).head(handler)
+}
+
 pub fn routes(config: &mut ServiceConfig) {
-    fn get<F: Handler<A, Output: Responder>, A: FromRequest + 'static>(path: &str, handler: F) -> Resource {
-        let other_method = async || {
-            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method").error_response()
-        };
-        web::resource(path).get(handler.clone()).head(handler).default_service(web::to(other_method))
-    }
+    #[cfg(feature = "news")]
+    config
+        .service(at("/news").post(super::news::post))
+        .service(at("/news/{reader:.+}").delete(super::news::delete));
     let not_upgraded = async || {
         Refusal::new(StatusCode::UPGRADE_REQUIRED, "this is the WebSocket endpoint").error_response()
     };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Access, Connections};
+use super::{Access, Connections, Refusal};
 use crate::{protocol::Services, resources::store::Publisher, session::Sessions};
 
 pub struct Site {
@@ -16,6 +16,10 @@ pub struct Site {
 }
 
 impl Site {
+    pub async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Result<T, Refusal> {
+        self.sessions.stopping.run_until_cancelled(work).await.ok_or_else(Refusal::shutting_down)
+    }
+
     pub fn services(&self) -> &Services {
         &self.sessions.services
     }

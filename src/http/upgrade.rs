@@ -21,11 +21,7 @@ use actix_web::{
 use bytes::Bytes;
 use futures_util::SinkExt;
 
-use super::{
-    Refusal, Site,
-    access::{Need, query_value},
-    socket::Socket,
-};
+use super::{Refusal, Site, access::Need, query::query_value, socket::Socket};
 use crate::{
     json::Json,
     limits::NAME_BYTES,

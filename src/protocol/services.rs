@@ -11,5 +11,7 @@ pub struct Services {
     pub resources: Arc<Resources>,
     pub actions: Arc<Actions>,
     pub journal: Arc<Journal>,
+    #[cfg(feature = "news")]
+    pub news: Arc<crate::news::NewsService>,
     pub supervisor: Supervisor,
 }

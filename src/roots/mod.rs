@@ -15,6 +15,8 @@ mod stamp;
 pub mod uri;
 
 pub use error::{AccessError, RootError};
+#[cfg(feature = "news")]
+pub use files::open_file;
 pub use path::RelPath;
 pub use resolve::{Follow, Located};
 pub use root::Root;

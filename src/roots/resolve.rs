@@ -39,6 +39,12 @@ pub struct Located {
 }
 
 impl Located {
+    /// The place, whether or not anything is there yet.
+    pub fn or_missing(mut self) -> Result<Self, AccessError> {
+        self.obstacle.take_if(|obstacle| matches!(obstacle, AccessError::Missing));
+        self.existing()
+    }
+
     pub fn existing(mut self) -> Result<Self, AccessError> {
         self.obstacle.take().map_or(Ok(self), Err)
     }

@@ -68,6 +68,11 @@ impl Roots {
         &self.outermost
     }
 
+    #[cfg(feature = "news")]
+    pub fn first(&self) -> Option<&Path> {
+        self.spellings.first().map(|root| &**root)
+    }
+
     /// The roots' URIs, in the order given.
     pub fn uris(&self, principal: &Principal) -> Vec<String> {
         self.spellings

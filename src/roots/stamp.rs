@@ -56,6 +56,19 @@ impl FileStamp {
         jiff::Timestamp::new(self.modified.0, self.modified.1 as i32).ok()
     }
 
+    #[cfg(feature = "news")]
+    pub fn is_file(&self) -> bool {
+        rustix::fs::FileType::from_raw_mode(self.mode as _).is_file()
+    }
+
+    /// Whether the file changed so recently that a write now could get the same times.
+    #[cfg(feature = "news")]
+    pub fn is_racy(&self) -> bool {
+        let tick_ms = if self.changed.1 == 0 { 2000 } else { 50 };
+        // A time far in the future says nothing of now, and would stay racy for ever.
+        self.changed().elapsed().unwrap_or_else(|ahead| ahead.duration()).as_millis() < tick_ms
+    }
+
     /// The ctime, which no program can set.
     pub fn changed(&self) -> std::time::SystemTime {
         jiff::Timestamp::new(self.changed.0, self.changed.1 as i32).unwrap_or_default().into()

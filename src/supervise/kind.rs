@@ -16,6 +16,12 @@ pub enum Kind {
     Relay,
     Journal,
     Store,
+    /// Keeps the ledger of news current.
+    Ledger,
+    /// Passes calls for news on to their readers.
+    Desk,
+    Reader,
+    Archive,
     /// Follows a file that is a resource.
     File,
     /// Short work that nobody awaits, such as a timer.
@@ -36,6 +42,10 @@ impl Kind {
             Self::Relay => "relay",
             Self::Journal => "journal",
             Self::Store => "store",
+            Self::Ledger => "ledger",
+            Self::Desk => "desk",
+            Self::Reader => "reader",
+            Self::Archive => "archive",
             Self::File => "file",
             Self::Task => "task",
         }

@@ -84,6 +84,11 @@ impl Supervisor {
         Tracked { _counted: counted, _token: self.0.tracker.token() }
     }
 
+    #[cfg(feature = "news")]
+    pub fn hold_shutdown(&self) -> TaskTrackerToken {
+        self.0.tracker.token()
+    }
+
     /// Resolves once nothing is tracked any more.
     pub async fn drained(&self) {
         self.0.tracker.close();

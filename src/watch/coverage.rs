@@ -13,7 +13,7 @@ use notify::{
     Config, ErrorKind, EventKindMask, PathOp, RecommendedWatcher, RecursiveMode, WatchPathConfig, Watcher,
 };
 
-use super::hints::Hints;
+use super::hints::{Hints, Streak};
 use crate::{
     roots::{RelPath, Root, mounts::Mounts},
     supervise::Supervisor,
@@ -164,7 +164,8 @@ impl Coverage {
         // The default mask has opens in it, so that mere reads could overflow the queue.
         let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
         let config = Config::default().with_follow_symlinks(false).with_event_kinds(kinds);
-        RecommendedWatcher::new(move |event| hints.note(&root, event), config)
+        let mut streak = Streak::default();
+        RecommendedWatcher::new(move |event| streak.extend(hints.note(&root, event)), config)
     }
 
     fn watch_op(&self, folder: &RelPath) -> PathOp {

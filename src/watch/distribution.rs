@@ -123,6 +123,10 @@ impl Distribution {
         Some(scope)
     }
 
+    pub fn scope_of(&self, watcher: u64) -> Option<Arc<Scope>> {
+        Some(self.groups.get(self.group_of_watcher.get(&watcher)?)?.scope.clone())
+    }
+
     fn unlist(&mut self, base: &RelPath, group: u64) {
         let Some(at_base) = self.by_base.get_mut(base) else { return };
         at_base.retain(|other| *other != group);
@@ -142,8 +146,7 @@ impl Distribution {
         let id = *self.group_of_watcher.get(&watcher)?;
         let group = self.groups.get_mut(&id)?;
         self.at_risk = AtRisk::Group(id);
-        let new =
-            Arc::new(Scope { base, recursive: group.scope.recursive, filter: group.scope.filter.clone() });
+        let new = Arc::new(Scope { base, ..Scope::clone(&group.scope) });
         let old = std::mem::replace(&mut group.scope, new.clone());
         // In one report with the end of the old place, so that the two fold into an update.
         let last = group.backlog.pop_back_if(|owed| owed.unstarted_report().is_some());

@@ -45,6 +45,18 @@ impl Watch {
         self.watcher.connected()
     }
 
+    /// The files at and below a path, once the folders there are those that the selection wants.
+    /// `None` if the watch is gone.
+    #[cfg(feature = "news")]
+    pub fn inventory(
+        &self,
+        path: crate::roots::RelPath,
+    ) -> impl Future<Output = Option<super::messages::Inventory>> + use<> {
+        let (answer, answered) = oneshot::channel();
+        self.watcher.do_send(ToWatcher::Inventory(path, answer));
+        answered.map(Result::ok)
+    }
+
     /// Resolves once every change made before the call is in the seats, or the watch is gone.
     pub fn catch_up(&self) -> impl Future<Output = ()> + use<> {
         let (done, caught_up) = oneshot::channel();

@@ -175,6 +175,19 @@ impl Index {
         }
     }
 
+    /// The files at and below `base`, each with the digest of its stamp.
+    pub fn files_within(&self, base: &RelPath) -> Vec<(RelPath, u64)> {
+        let mut files = Vec::new();
+        self.for_each_within(base, |inside, stamp| match stamp {
+            Stamp::File(digest) if base.is_empty() => files.push((inside, digest)),
+            Stamp::File(digest) => {
+                files.push((if inside.is_empty() { base.clone() } else { base.join(&inside) }, digest))
+            }
+            Stamp::Folder { .. } => {}
+        });
+        files
+    }
+
     /// The subfolders of a folder that is open.
     pub fn subfolders<'a>(&'a self, folder: &'a RelPath) -> impl Iterator<Item = RelPath> {
         let entries = self.folders.get(folder).into_iter().flatten();

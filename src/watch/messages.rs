@@ -6,7 +6,7 @@ use actix::{Message, Recipient};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::{FilterError, Seat, links::Resolver, scope::Scope, view::View};
-use crate::roots::AccessError;
+use crate::roots::{AccessError, RelPath};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WatchError {
@@ -32,8 +32,13 @@ pub enum ToTree {
     Arm(Arm),
     /// Asks for every change made so far to be reported, and then for this to be sent back.
     Settle(u64, Settled),
+    /// Opens and closes folders at and below a path, as the watcher's selection now says, and lists it.
+    Inventory(u64, RelPath, oneshot::Sender<Inventory>),
     Release(u64),
 }
+
+/// Files, each with the digest of its stamp.
+pub type Inventory = Vec<(RelPath, u64)>;
 
 pub struct Arm {
     pub id: u64,
@@ -68,6 +73,8 @@ pub enum ToWatcher {
     },
     /// Asks for every change made so far to be in the seats.
     CatchUp(Done),
+    #[cfg_attr(not(feature = "news"), expect(dead_code))]
+    Inventory(RelPath, oneshot::Sender<Inventory>),
     Leave(u64),
     /// The watch is armed, and from now on waits a limited time for a subscriber.
     Offered,

@@ -11,6 +11,7 @@ pub struct Descriptor {
     pub recursive: bool,
     pub includes: Option<Vec<String>>,
     pub excludes: Option<Vec<String>>,
+    pub may_be_missing: bool,
 }
 
 /// What to watch: on the [host](crate::Host::watch), or on a [client](crate::Client::watch).
@@ -21,7 +22,13 @@ pub struct WatchRequest(pub(crate) Descriptor);
 impl WatchRequest {
     /// Watches a file, or a folder and its direct children, named by a `file:` URI.
     pub fn new(uri: impl Into<String>) -> Self {
-        Self(Descriptor { uri: uri.into(), recursive: false, includes: None, excludes: None })
+        Self(Descriptor {
+            uri: uri.into(),
+            recursive: false,
+            includes: None,
+            excludes: None,
+            may_be_missing: false,
+        })
     }
 
     /// The same for a path. A relative one is taken from the current folder.
@@ -33,6 +40,12 @@ impl WatchRequest {
     /// Watches all that is below the folder.
     pub fn recursive(mut self) -> Self {
         self.0.recursive = true;
+        self
+    }
+
+    /// Takes a path that does not exist yet, and reports it when it does.
+    pub fn allow_missing(mut self) -> Self {
+        self.0.may_be_missing = true;
         self
     }
 

@@ -165,8 +165,8 @@ impl Scanner {
     }
 
     /// The folders that a new scope adds, to be opened by [`advance`](Self::advance).
-    pub fn plan(&self, scope: &Scope) -> Extension {
-        let unopened = self.index.unopened_around(&scope.base).into_iter();
+    pub fn plan(&self, scope: &Scope, around: &RelPath) -> Extension {
+        let unopened = self.index.unopened_around(around).into_iter();
         Extension { queue: unopened.filter(|folder| scope.enters(folder)).collect(), pace: FIRST_PACE }
     }
 
@@ -209,7 +209,7 @@ impl Scanner {
 
     /// All steps at once.
     pub fn extend(&mut self, scope: &Scope) -> std::io::Result<()> {
-        let mut extension = self.plan(scope);
+        let mut extension = self.plan(scope, &scope.base);
         while !self.advance(&mut extension, scope)? {}
         Ok(())
     }
@@ -310,6 +310,7 @@ mod tests {
             base: RelPath::default(),
             recursive: true,
             filter: Filter::new(&[], &[]).unwrap().into(),
+            selection: Default::default(),
         };
         let (everything, only_the_top) = (|_: &RelPath| true, |folder: &RelPath| folder.is_empty());
         scanner.follow(Pending::default(), &everything);

@@ -5,11 +5,24 @@ use std::sync::Arc;
 use super::{Filter, filter::EFFORT_A_FOLDER, glob::Effort};
 use crate::roots::{RelPath, path::below};
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Scope {
     pub base: RelPath,
     pub recursive: bool,
     pub filter: Arc<Filter>,
+    pub selection: Selection,
+}
+
+/// The folders that are entered at all, for rules that patterns cannot express.
+#[derive(Clone, Default)]
+pub struct Selection(pub Option<Arc<Enters>>);
+
+type Enters = dyn Fn(&[u8]) -> bool + Send + Sync;
+
+impl PartialEq for Selection {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.is_none() && other.0.is_none()
+    }
 }
 
 impl Scope {
@@ -21,8 +34,11 @@ impl Scope {
 
     pub fn enters_within(&self, folder: &[u8], effort: &mut Effort) -> bool {
         match below(folder, &self.base) {
+            Some([]) => true,
             Some(inside) => {
-                inside.is_empty() || (self.recursive && self.filter.enters_within(inside, effort))
+                self.recursive
+                    && self.filter.enters_within(inside, effort)
+                    && self.selection.0.as_ref().is_none_or(|enters| enters(folder))
             }
             None => below(&self.base, folder).is_some(),
         }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actix::{Message, Recipient};
+use actix::Message;
 use parking_lot::Mutex;
 
 use super::{Account, Change, Fold, account::Held, view::View};
@@ -45,7 +45,7 @@ struct State {
     span: Option<(Instant, Instant)>,
     charged: Held,
     failure: Option<Failure>,
-    attendant: Option<Recipient<Nudge>>,
+    attendant: Option<Box<dyn Fn() + Send>>,
 }
 
 impl Seat {
@@ -53,9 +53,9 @@ impl Seat {
         Self { state: Mutex::default(), account: account.clone() }
     }
 
-    pub fn attend(&self, attendant: Recipient<Nudge>) {
-        attendant.do_send(Nudge);
-        self.state.lock().attendant = Some(attendant);
+    /// `nudge` is called now, and whenever there is something new to look at.
+    pub fn attend(&self, nudge: impl Fn() + Send + 'static) {
+        self.state.lock().attendant.insert(Box::new(nudge))();
     }
 
     pub(super) fn push(&self, view: &View, now: Instant) {
@@ -157,8 +157,6 @@ impl State {
     }
 
     fn nudge(&self) {
-        if let Some(attendant) = &self.attendant {
-            attendant.do_send(Nudge);
-        }
+        self.attendant.iter().for_each(|nudge| nudge());
     }
 }

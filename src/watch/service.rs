@@ -13,7 +13,7 @@ use super::{
     hints::Hints,
     links::Resolver,
     messages::{Arm, ToTree, ToWatcher},
-    scope::Scope,
+    scope::{Scope, Selection},
     tree::Tree,
     watcher::Watcher,
 };
@@ -45,7 +45,7 @@ fn scope(descriptor: &Descriptor, root: &Root, base: RelPath) -> Result<Scope, F
     bases.extend(uri::to_path(descriptor.uri.trim_end_matches('/')));
     let filter =
         Filter::at(&bases, includes.as_deref().unwrap_or_default(), excludes.as_deref().unwrap_or_default())?;
-    Ok(Scope { base, recursive: *recursive, filter: filter.into() })
+    Ok(Scope { base, recursive: *recursive, filter: filter.into(), selection: Selection::default() })
 }
 
 /// Blocks on the disk.
@@ -54,8 +54,9 @@ fn target(
     principal: Principal,
     descriptor: Arc<Descriptor>,
 ) -> Result<Target, WatchError> {
+    let located = roots.locate(&principal, &descriptor.uri, Follow::Link)?;
     let Located { root_index, root, path, through_link, .. } =
-        roots.locate(&principal, &descriptor.uri, Follow::Link)?.existing()?;
+        if descriptor.may_be_missing { located.or_missing()? } else { located.existing()? };
     let scope = scope(&descriptor, &root, path)?;
     let resolve = move || {
         let found = roots.locate(&principal, &descriptor.uri, Follow::Link).ok()?;
@@ -77,6 +78,10 @@ impl Watches {
             trees.push((address.await.ok()?, hints));
         }
         Some(Self { roots, trees, channels: Channels::default(), supervisor: supervisor.clone() })
+    }
+
+    pub fn roots(&self) -> &Arc<Roots> {
+        &self.roots
     }
 
     pub fn find(&self, principal: &Principal, channel: &Arc<str>) -> Option<Watch> {
@@ -104,13 +109,29 @@ impl Watches {
     }
 
     /// Subscribes to the whole of every root, for the server's own use.
-    pub async fn follow_roots(&self, excludes: &[String]) -> Result<Vec<Membership>, WatchError> {
+    pub async fn follow_roots(
+        &self,
+        excludes: &[String],
+        selection: impl Fn(usize) -> Selection,
+    ) -> Result<Vec<Membership>, WatchError> {
         let (mut memberships, account) = (Vec::new(), Account::default());
         for (root_index, root) in self.roots.outermost().iter().enumerate() {
             let excludes = Some(excludes.to_vec());
-            let descriptor = Descriptor { uri: root.uri(), recursive: true, includes: None, excludes };
-            let target =
-                Target { root_index, scope: scope(&descriptor, root, RelPath::default())?, resolver: None };
+            let descriptor = Descriptor {
+                uri: root.uri(),
+                recursive: true,
+                includes: None,
+                excludes,
+                may_be_missing: false,
+            };
+            let target = Target {
+                root_index,
+                scope: Scope {
+                    selection: selection(root_index),
+                    ..scope(&descriptor, root, RelPath::default())?
+                },
+                resolver: None,
+            };
             let membership =
                 self.arm(target, descriptor.into(), &account, None).await?.0.join(&Account::default());
             if !membership.joined().await {

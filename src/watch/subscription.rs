@@ -35,7 +35,8 @@ impl<S: ChangeSink> Subscribed<S> {
             supervisor: supervisor.clone(),
         };
         let address = supervisor.start(Kind::Subscription, subscription);
-        seat.attend(address.clone().recipient());
+        let attendant = address.clone();
+        seat.attend(move || attendant.do_send(Nudge));
         Self(address)
     }
 }

@@ -21,7 +21,7 @@ use super::{
     hints::Hints,
     index::Stamp,
     links::Links,
-    messages::{Arm, Settled, ToTree},
+    messages::{Arm, Inventory, Settled, ToTree},
     scanner::{Extension, Scanner},
     scope::Scope,
 };
@@ -59,6 +59,8 @@ pub struct Tree {
 struct Arming {
     scope: Arc<Scope>,
     account: u64,
+    around: RelPath,
+    inventory: Option<oneshot::Sender<Inventory>>,
     extension: Option<Extension>,
     waiting: Vec<oneshot::Sender<Result<(), WatchError>>>,
 }
@@ -159,18 +161,23 @@ impl Tree {
         resolver.into_iter().for_each(|resolver| self.links.insert(id, resolver, scope.base.clone()));
         match self.arming.iter_mut().find(|arming| Arc::ptr_eq(&arming.scope, &scope)) {
             Some(arming) => arming.waiting.push(armed),
-            None if is_new => {
-                self.arming.push_back(Arming { scope, account, extension: None, waiting: vec![armed] })
-            }
+            None if is_new => self.arming.push_back(Arming {
+                around: scope.base.clone(),
+                scope,
+                account,
+                inventory: None,
+                extension: None,
+                waiting: vec![armed],
+            }),
             None => drop(armed.send(Ok(()))),
         }
     }
 
     /// Takes one step for the first scope in line. The next turn is another account's.
     fn arm(&mut self) {
-        let Some(Arming { scope, account, extension, .. }) = self.arming.front_mut() else { return };
+        let Some(Arming { scope, account, around, extension, .. }) = self.arming.front_mut() else { return };
         self.scanner.coverage.gap = None;
-        let extension = extension.get_or_insert_with(|| self.scanner.plan(scope));
+        let extension = extension.get_or_insert_with(|| self.scanner.plan(scope, around));
         let (advanced, served) = (self.scanner.advance(extension, scope), *account);
         let gap = self.scanner.coverage.gap.take();
         self.scanner.coverage.publish_gauges();
@@ -181,8 +188,10 @@ impl Tree {
         };
         let is_over = outcome().is_err() || matches!(advanced, Ok(true));
         // After a refusal the watchers stop, and release what was opened for them.
-        let waiting = self.arming.pop_front_if(|_| is_over).into_iter().flat_map(|arming| arming.waiting);
-        waiting.for_each(|armed| drop(armed.send(outcome())));
+        if let Some(Arming { around, inventory, waiting, .. }) = self.arming.pop_front_if(|_| is_over) {
+            waiting.into_iter().for_each(|armed| drop(armed.send(outcome())));
+            inventory.map(|answer| answer.send(self.scanner.index.files_within(&around)));
+        }
         self.arming.make_contiguous().sort_by_key(|arming| arming.account == served);
     }
 }
@@ -233,6 +242,18 @@ impl Handler<ToTree> for Tree {
         match message {
             ToTree::Arm(arm) => self.begin_arming(arm),
             ToTree::Settle(watcher, settled) => self.settling.push((watcher, settled)),
+            ToTree::Inventory(watcher, around, answer) => {
+                let Some(scope) = self.distribution.scope_of(watcher) else { return };
+                self.released.insert(around.clone());
+                self.arming.push_back(Arming {
+                    scope,
+                    account: watcher,
+                    around,
+                    inventory: Some(answer),
+                    extension: None,
+                    waiting: Vec::new(),
+                });
+            }
             ToTree::Release(watcher) => {
                 self.links.remove(watcher);
                 let Some(scope) = self.distribution.remove(watcher) else { return };

@@ -85,6 +85,7 @@ impl Handler<ToWatcher> for Watcher {
             ToWatcher::CatchUp(done) => {
                 self.tree.do_send(ToTree::Settle(self.id, Settled { joining: None, done }))
             }
+            ToWatcher::Inventory(path, answer) => self.tree.do_send(ToTree::Inventory(self.id, path, answer)),
             ToWatcher::Leave(member) => {
                 self.members.remove(&member);
                 self.stop_if_unused(ctx);

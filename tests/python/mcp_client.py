@@ -25,6 +25,15 @@ async def tour(server: str | StdioServerParameters, mode: str, root: Path, new_f
         (root / new_folder).mkdir()
         page = (await client.call_tool("changes_since", {"cursor": cursor, "waitMs": 30000})).structured_content
         assert page["changes"] == [{"uri": (root / new_folder).as_uri(), "type": "added"}], page
+
+        # On stdio the process has a reader of its own.
+        reader = {"reader": new_folder} if isinstance(server, str) else {}
+        [first] = (await client.call_tool("what_changed", reader)).content
+        assert ("is fresh" if reader else "Nothing has changed.") in first.text, first
+        (root / new_folder / "a.txt").write_text("a")
+        answer = await client.call_tool("what_changed", reader)
+        assert answer.structured_content is None, answer
+        assert answer.content[0].text.endswith(f"\nadded {new_folder}/a.txt\n"), answer
     print(f"ok: {new_folder}")
 
 

@@ -237,3 +237,33 @@ async fn a_path_that_the_root_lacks_is_taken_from_the_current_folder() {
     outside.current_dir(&server.outside);
     assert_fails(outside, "root/src").await;
 }
+
+#[tokio::test]
+async fn news_prints_its_text_and_a_wait_in_vain_exits_124() {
+    let server = Server::start(&[]).await;
+    server.sh("mkdir d; echo 1 >d/a");
+    let mut seeing = client(&server, &["news", "--seen", "a"]);
+    seeing.current_dir(server.root.join("d"));
+    let first = run(seeing).await;
+    assert!(first.stdout.is_empty() && String::from_utf8_lossy(&first.stderr).contains("fresh"), "{first:?}");
+    server.sh("echo 2 >d/a");
+    assert!(
+        stdout(&server, &["news", "--peek", "--json"]).await.starts_with(r#"{"reader":"cli","fresh":false"#)
+    );
+    assert!(stdout(&server, &["news", "--wait", "1h"]).await.ends_with("-1\n+2\n"));
+    assert_eq!(run(client(&server, &["news", "--wait", "50ms"])).await.status.code(), Some(124));
+}
+
+#[tokio::test]
+async fn watch_can_wait_once_for_a_path_that_does_not_exist_yet() {
+    let server = Server::start(&[]).await;
+    let path = format!("{}/later/out.txt", server.root.display());
+    assert_eq!(
+        run(client(&server, &["watch", &path, "--allow-missing", "--timeout", "200ms"])).await.status.code(),
+        Some(124)
+    );
+    let mut watch = Process::spawn(&mut client(&server, &["watch", &path, "--allow-missing", "--once"]));
+    watch.logs("watching").await;
+    server.sh("mkdir later; echo 1 >later/out.txt");
+    assert!(watch.line().await.ends_with("later/out.txt") && watch.exit().await.success());
+}

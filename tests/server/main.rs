@@ -18,6 +18,8 @@ mod mcp;
 mod mcp_clients;
 mod mounts;
 mod neighbours;
+mod news;
+mod news_git;
 #[cfg(debug_assertions)]
 mod panics;
 mod publishing;

@@ -128,7 +128,12 @@ async fn tour(mut client: Client, endpoint: &Endpoint, root: &std::path::Path) {
     let listed = client.service.list_all_resources().await.unwrap();
     assert_eq!((listed.len(), &*listed[0].uri, &*listed[0].name), (1, URI, "a://b"));
     let tools = client.service.list_all_tools().await.unwrap();
-    assert!(tools.iter().map(|tool| &tool.name).eq(["changes_since", "list_resources", "read_resource"]));
+    assert!(tools.iter().map(|tool| &tool.name).eq([
+        "what_changed",
+        "changes_since",
+        "list_resources",
+        "read_resource"
+    ]));
     let cursor = client.call("changes_since", json!({})).await.unwrap()["cursor"].take();
 
     client.subscribe(URI).await;

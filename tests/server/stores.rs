@@ -135,6 +135,7 @@ async fn a_data_folder_of_format_1_opens_whole() {
         process::command(process::BINARY)
     })
     .await;
+    server.news(json!({})).await;
     assert_eq!(contents(&server).await, filled());
 }
 

@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::{
     client::{Asker, Batch, ClientError, ClientEvent, ClientWatch},
-    wire::{Action, Channel, CreateWatch, ROOT_CHANNEL, wrapped},
+    wire::{Action, Channel, CreateWatch, ROOT_CHANNEL, WatchMeta, wrapped},
 };
 use crate::{
     delivery::Mail,
@@ -74,13 +74,18 @@ impl ReverseWatches {
         }
     }
 
-    fn watch(&mut self, Descriptor { uri, recursive, includes, excludes, .. }: Descriptor, asker: Asker) {
+    fn watch(
+        &mut self,
+        Descriptor { uri, recursive, includes, excludes, may_be_missing }: Descriptor,
+        asker: Asker,
+    ) {
         let params = CreateWatch {
             channel: Some(ROOT_CHANNEL.into()),
             uri,
             recursive: Some(recursive),
             includes: wrapped(includes),
             excludes: wrapped(excludes),
+            meta: may_be_missing.then_some(WatchMeta { pending: true }),
         };
         self.asked.insert(self.peer.ask("createResourceWatch", &params), Asked::ToCreate(asker));
     }

@@ -157,6 +157,7 @@ impl WatchMethods {
             recursive: params.recursive.unwrap_or(false),
             includes: params.includes.map(|list| list.items),
             excludes: params.excludes.map(|list| list.items),
+            may_be_missing: params.meta.is_some_and(|meta| meta.pending),
         };
         let channel: Arc<str> = format!("ahp-resource-watch:/{}", uuid::Uuid::new_v4()).into();
         self.reserve(&channel, &descriptor)?;

@@ -30,6 +30,15 @@ pub struct CreateWatch {
     pub includes: Option<Items<Vec<String>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub excludes: Option<Items<Vec<String>>>,
+    #[serde(rename = "_meta", skip_serializing_if = "Option::is_none")]
+    pub meta: Option<WatchMeta>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WatchMeta {
+    /// The path need not exist yet.
+    #[serde(rename = "tidings/pending", default)]
+    pub pending: bool,
 }
 
 #[derive(Serialize, Deserialize)]

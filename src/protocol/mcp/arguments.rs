@@ -77,3 +77,13 @@ pub fn loose<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Re
             .map_err(|cause| D::Error::custom(format!("{text:.40} cannot be used: {cause}"))),
     }
 }
+
+/// A list of texts, which may also come as its one item, or as JSON in a string.
+pub fn loose_list<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
+    let written = <&RawValue>::deserialize(from)?.get();
+    match serde_json::from_str::<String>(written) {
+        Ok(one) if one.is_empty() => Ok(None),
+        Ok(one) => Ok(Some(serde_json::from_str(&one).unwrap_or_else(|_| vec![one]))),
+        Err(_) => serde_json::from_str(written).map_err(|_| D::Error::custom("it must be a list of strings")),
+    }
+}

@@ -23,6 +23,7 @@ use super::{
     remembered::Remembered,
     schema, tools,
     uris::{name_in, uri_of},
+    what_changed,
 };
 use crate::{
     access::Principal,
@@ -58,7 +59,7 @@ impl From<ActionError> for ErrorData {
 /// What all of a host's MCP clients share.
 #[derive(Clone)]
 pub struct Mcp {
-    services: Arc<Services>,
+    pub(super) services: Arc<Services>,
     /// Where their subscriptions run, and so the application's cleanups, which may be slow.
     arbiter: ArbiterHandle,
     suspended: invoke::Suspended,
@@ -79,6 +80,7 @@ impl Mcp {
     pub fn handler(&self, principal: Principal, most: usize) -> Option<Handler> {
         Some(Handler {
             principal,
+            own_reader: None,
             mcp: self.clone(),
             session: OnceLock::new(),
             listens_asked: Mutex::default(),
@@ -96,6 +98,8 @@ impl Mcp {
 pub struct Handler {
     mcp: Mcp,
     principal: Principal,
+    /// On stdio, the reader of `what_changed` unless a call names another.
+    pub(super) own_reader: Option<String>,
     session: OnceLock<(Arc<Follower>, AbortOnDropHandle<()>)>,
     /// `rmcp` acknowledges a listen before it runs. These tell what happened in between.
     listens_asked: Mutex<VecDeque<Instant>>,
@@ -174,6 +178,11 @@ impl Handler {
     ) -> Result<CallToolResponse, ErrorData> {
         let (Mcp { services, suspended, .. }, arguments) = (&self.mcp, Arguments::new(request.arguments)?);
         let principal = self.principal(context);
+        if request.name == what_changed::NAME && !services.actions.contains(&principal, what_changed::NAME) {
+            return Ok(what_changed::call(services, &principal, self.own_reader.as_deref(), &arguments)
+                .await
+                .into());
+        }
         if let Some(outcome) = tools::call(services, &principal, &request.name, &arguments).await {
             return Ok(tools::result(outcome).into());
         }
@@ -197,7 +206,7 @@ impl ServerHandler for Handler {
         let identity = &self.mcp.services.tesseron.identity;
         ServerConfig::new(capabilities.build())
             .with_server_info(Implementation::new(&identity.id, env!("CARGO_PKG_VERSION")).with_title(&identity.name))
-            .with_instructions("Call changes_since when you start, and again each turn, to learn which files and resources are stale.")
+            .with_instructions("Call what_changed at the start of each turn, to learn which files and resources others have changed.")
     }
 
     async fn initialize(
@@ -308,7 +317,10 @@ impl ServerHandler for Handler {
                 schema::plain(&action.input_schema),
             )
         });
-        let tools = tools::built_in().into_iter().chain(actions).collect();
+        let (replacement, actions): (Vec<_>, Vec<_>) =
+            actions.partition(|action| action.name == what_changed::NAME);
+        let first = replacement.into_iter().next().unwrap_or_else(what_changed::tool);
+        let tools = [first].into_iter().chain(tools::built_in()).chain(actions).collect();
         Ok(ListToolsResult::with_all_items(tools).with_ttl_ms(0).with_cache_scope(CacheScope::Private))
     }
 

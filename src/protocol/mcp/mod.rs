@@ -9,6 +9,7 @@ mod schema;
 mod stdio;
 mod tools;
 mod uris;
+mod what_changed;
 
 pub use arguments::bound_message;
 pub use handler::{Mcp, SESSION_HEADER};

@@ -13,13 +13,18 @@ use tokio_util::sync::CancellationToken;
 use super::Mcp;
 use crate::{access::Principal, failure::BoxError};
 
+const LISTING_TIME: std::time::Duration = std::time::Duration::from_secs(2);
+
 impl Mcp {
     /// Returns when stdin closes, or the host stops.
     pub async fn serve_stdio(&self) -> Result<(), BoxError> {
         let closed = self.stopping.child_token();
         let mut own = self.clone();
         own.stopping = closed.clone();
-        let handler = own.handler(Principal::Agent, usize::MAX).ok_or("too many sessions")?;
+        let mut handler = own.handler(Principal::Agent, usize::MAX).ok_or("too many sessions")?;
+        let reader = handler.own_reader.insert(format!("stdio-{}", uuid::Uuid::new_v4().simple()));
+        // It goes on by itself if a large root takes longer, and a failure shows in the first call.
+        let _ = tokio::time::timeout(LISTING_TIME, self.services.news.begin(&Principal::Agent, reader)).await;
         let transport = (Input { stdin: tokio::io::stdin(), closed }, tokio::io::stdout());
         match serve_server_with_ct(handler, transport, self.stopping.child_token()).await {
             Ok(running) => Ok(running.waiting().await.map(drop)?),

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    arguments::{Arguments, loose},
+    arguments::{Arguments, loose, loose_list},
     schema,
 };
 use crate::{
@@ -44,6 +44,12 @@ struct ChangesSince {
     #[schemars(range(min = 1))]
     #[serde(default, deserialize_with = "loose")]
     limit: Option<u64>,
+    /// Give only what matches these globs or paths, and no resources.
+    #[serde(default, deserialize_with = "loose_list")]
+    include: Option<Vec<String>>,
+    /// Leave out what matches these globs or paths.
+    #[serde(default, deserialize_with = "loose_list")]
+    exclude: Option<Vec<String>>,
 }
 
 #[derive(JsonSchema)]
@@ -67,12 +73,10 @@ pub fn built_in() -> [Tool; 3] {
     [
         tool(
             "changes_since",
-            "Tells which files were added, updated or deleted, and which resources changed, since your last call. \
-             Call it once without a cursor when you start work, and keep the cursor that it returns. Call it with \
-             that cursor at the start of each turn, and before you edit a file that you read earlier: a file in \
-             `changes` is stale, so read it again. To sleep until something changes, such as the output of a build, \
-             set waitMs. If `more` is true, call again at once with the new cursor. If `reset` is true, the history \
-             is lost: treat everything that you have read as stale.",
+            "Lists every file and folder that was added, updated or deleted since a cursor, and the resources that \
+             changed, for keeping an exact copy. To learn what you need to know, use what_changed instead. Call it once \
+             without a cursor, and then with the one that it returns. If `more` is true, call again at once with the new \
+             cursor. If `reset` is true, the history is lost: treat everything as changed.",
         )
         .with_input_schema::<ChangesSince>()
         .with_output_schema::<ChangesPage>(),
@@ -119,11 +123,13 @@ async fn changes_since(
     principal: &Principal,
     arguments: &Arguments,
 ) -> Result<Json, ActionError> {
-    let ChangesSince { cursor, since, wait_ms, limit } = arguments.parse()?;
+    let ChangesSince { cursor, since, wait_ms, limit, include, exclude } = arguments.parse()?;
     let request = ChangesRequest {
         since: [cursor, since].into_iter().flatten().find(|cursor| !cursor.is_empty()),
         wait_ms: wait_ms.map(|wait_ms| wait_ms.min(LONGEST_WAIT_MS)),
         limit,
+        include: include.unwrap_or_default(),
+        exclude: exclude.unwrap_or_default(),
         most_bytes: Some(PAGE_BYTES),
     };
     let page = services.journal.changes(principal, request).await;

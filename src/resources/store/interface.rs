@@ -20,6 +20,13 @@ pub enum Location {
     },
 }
 
+impl Location {
+    #[cfg(feature = "news")]
+    pub fn folder(&self) -> Option<PathBuf> {
+        if let Self::Disk(folder) = self { Some(folder.clone()) } else { None }
+    }
+}
+
 pub struct StoreOptions {
     pub location: Location,
     #[cfg(feature = "nats")]

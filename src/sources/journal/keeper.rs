@@ -1,6 +1,9 @@
 //! The actor that keeps the log, from a watch on each root and the changes to resources.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use actix::{Actor, AsyncContext, Context, Handler, Message, Supervised};
 use indexmap::IndexSet;
@@ -17,12 +20,14 @@ use crate::{
     json::escaped_length,
     roots::uri,
     supervise::{Kind, Supervisor},
-    watch::{FileChange, Membership, Nudge},
+    watch::{FileChange, Membership, Nudge, RootFilter},
 };
 
 const KEPT_CHANGES: usize = 200_000;
 /// What a change takes in a page, beside its URI.
 const ITEM_BYTES: usize = 32;
+/// Costly filters make pages shorter, and keep nobody else waiting.
+const TIME_A_PAGE: Duration = Duration::from_millis(200);
 
 pub struct Keeper {
     log: Log,
@@ -37,11 +42,29 @@ pub struct Keeper {
     supervisor: Supervisor,
 }
 
+/// What one caller may see, and has asked for.
+pub struct Wanted {
+    pub principal: Principal,
+    pub filter: RootFilter,
+    pub has_resources: bool,
+}
+
+impl Wanted {
+    fn takes(&self, entry: &Entry) -> bool {
+        match entry {
+            Entry::File(change) => {
+                self.principal.is_admitted() && self.filter.passes(change.path.0, &change.path.1)
+            }
+            Entry::Resource(name) => self.has_resources && self.principal.may_follow(name),
+        }
+    }
+}
+
 /// Answers `None` once a watch has failed, after which the log is incomplete.
 #[derive(Message)]
 #[rtype("Option<ChangesPage>")]
 pub struct Read {
-    pub principal: Principal,
+    pub wanted: Arc<Wanted>,
     pub since: Option<String>,
     pub limit: usize,
     /// A larger page is cut down, whatever its limit.
@@ -90,36 +113,28 @@ impl Keeper {
         ChangesPage { cursor, changes: Vec::new(), resources: Vec::new(), more, reset: false }
     }
 
-    fn page(
-        &self,
-        principal: &Principal,
-        cursor: &str,
-        limit: usize,
-        most_bytes: usize,
-    ) -> Option<ChangesPage> {
+    fn page(&self, wanted: &Wanted, cursor: &str, limit: usize, most_bytes: usize) -> Option<ChangesPage> {
         let position = cursor.strip_prefix(&self.epoch)?.strip_prefix('-')?.parse().ok()?;
-        let (stretch, end) = self.log.page(position, limit)?;
+        let (started, mut looked) = (Instant::now(), 0);
+        let (stretch, end) = self.log.page_of(position, limit, |entry| {
+            looked += 1;
+            (looked % 16 != 0 || started.elapsed() < TIME_A_PAGE).then(|| wanted.takes(entry))
+        })?;
         let items = stretch.len();
-        let changes =
-            stretch.files.into_ordered().into_iter().filter(|_| principal.is_admitted()).map(|change| {
-                let (root, path) = &change.path;
-                FileChange::new(uri::join(&self.roots[*root].watch.descriptor.uri, path), &change)
-            });
+        let changes = stretch.files.into_ordered().into_iter().map(|change| {
+            let (root, path) = &change.path;
+            FileChange::new(uri::join(&self.roots[*root].watch.descriptor.uri, path), &change)
+        });
         let page = ChangesPage {
             changes: changes.collect(),
-            resources: stretch
-                .resources
-                .iter()
-                .filter(|name| principal.may_follow(name))
-                .map(|name| name.to_string())
-                .collect(),
+            resources: stretch.resources.iter().map(|name| name.to_string()).collect(),
             ..self.empty_page(end)
         };
         let texts =
             page.changes.iter().map(|change| &*change.uri).chain(page.resources.iter().map(|name| &**name));
         let bytes: usize = texts.map(|text| escaped_length(text.as_bytes()) + ITEM_BYTES).sum();
         if items > 1 && bytes > most_bytes {
-            return self.page(principal, cursor, (items * most_bytes / bytes * 9 / 10).max(1), most_bytes);
+            return self.page(wanted, cursor, (items * most_bytes / bytes * 9 / 10).max(1), most_bytes);
         }
         Some(page)
     }
@@ -129,7 +144,10 @@ impl Actor for Keeper {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.roots.iter().for_each(|membership| membership.seat.attend(ctx.address().recipient()));
+        for membership in &self.roots {
+            let keeper = ctx.address();
+            membership.seat.attend(move || keeper.do_send(Nudge));
+        }
         let (touched, keeper) = (self.touched.clone(), ctx.address());
         self.listening = Some(self.resource_changes.listen(move |name| {
             let mut touched = touched.lock();
@@ -157,7 +175,7 @@ impl Handler<Read> for Keeper {
 
     fn handle(
         &mut self,
-        Read { principal, since, limit, most_bytes }: Read,
+        Read { wanted, since, limit, most_bytes }: Read,
         ctx: &mut Context<Self>,
     ) -> Option<ChangesPage> {
         if self.has_failed() {
@@ -167,9 +185,9 @@ impl Handler<Read> for Keeper {
         self.collect();
         let now = self.empty_page(self.log.end());
         Some(match since {
-            Some(cursor) => self
-                .page(&principal, &cursor, limit, most_bytes)
-                .unwrap_or(ChangesPage { reset: true, ..now }),
+            Some(cursor) => {
+                self.page(&wanted, &cursor, limit, most_bytes).unwrap_or(ChangesPage { reset: true, ..now })
+            }
             None => now,
         })
     }

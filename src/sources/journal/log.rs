@@ -112,28 +112,43 @@ impl Log {
 
     /// A stretch from `position` that folds to at most `limit` items, and where it ends. `None` if
     /// the position is not in the log.
-    pub fn page(&self, position: u64, limit: usize) -> Option<(Stretch, u64)> {
+    #[cfg(test)]
+    fn page(&self, position: u64, limit: usize) -> Option<(Stretch, u64)> {
+        self.page_of(position, limit, |_| Some(true))
+    }
+
+    /// The same, of the entries that are wanted. The page ends early where `is_wanted` gives up.
+    pub fn page_of(
+        &self,
+        position: u64,
+        limit: usize,
+        mut is_wanted: impl FnMut(&Entry) -> Option<bool>,
+    ) -> Option<(Stretch, u64)> {
         (self.start..=self.end).contains(&position).then_some(())?;
-        let entries = || {
-            self.entries
-                .range(self.index_of(position)..)
-                .filter_map(|(at, entry)| Some((*at, entry.as_ref()?)))
-        };
         // What is added beyond the limit may be deleted again, but looking far for that would make
         // paging quadratic.
-        let (mut stretch, mut end, mut beyond) = (Stretch::default(), position, 0);
-        for (at, entry) in entries() {
+        let (mut stretch, mut taken, mut fitting, mut end) = (Stretch::default(), Vec::new(), 0, self.end);
+        for (at, entry) in self.entries.range(self.index_of(position)..) {
+            let Some(entry) = entry else { continue };
+            match is_wanted(entry)
+                .filter(|_| taken.len() - fitting <= limit.saturating_mul(2).saturating_add(8))
+            {
+                Some(true) => taken.push((*at, entry)),
+                Some(false) => continue,
+                None => {
+                    end = *at;
+                    break;
+                }
+            }
             stretch.add(entry);
-            (end, beyond) = if stretch.len() <= limit { (at + 1, 0) } else { (end, beyond + 1) };
-            if beyond > limit.saturating_mul(2).saturating_add(8) {
-                break;
+            if stretch.len() <= limit {
+                fitting = taken.len();
             }
         }
-        if beyond == 0 {
-            return Some((stretch, self.end));
+        if let Some((first_beyond, _)) = taken.get(fitting) {
+            (stretch, end) = (Stretch::default(), *first_beyond);
+            taken[..fitting].iter().for_each(|(_, entry)| stretch.add(entry));
         }
-        stretch = Stretch::default();
-        entries().take_while(|(at, _)| *at < end).for_each(|(_, entry)| stretch.add(entry));
         Some((stretch, end))
     }
 }

@@ -11,13 +11,13 @@ use futures_util::future::join_all;
 pub use page::{ChangesPage, ChangesRequest};
 use tokio::sync::{Mutex, oneshot, watch};
 
-use self::keeper::{Keeper, Read};
+use self::keeper::{Keeper, Read, Wanted};
 use super::file::FileResources;
 use crate::{
     access::Principal,
     resources::Resources,
     supervise::{Kind, Supervisor},
-    watch::{Watch, WatchError, Watches},
+    watch::{FilterError, RootFilter, Selection, Watch, WatchError, Watches},
 };
 
 const LONGEST_WAIT_MS: u64 = 60_000;
@@ -30,6 +30,8 @@ pub enum JournalError {
     LongWait,
     #[error("limit must be at least 1")]
     NoLimit,
+    #[error(transparent)]
+    Filter(#[from] FilterError),
     #[error("the journal cannot watch the roots: {0}")]
     Watch(#[from] WatchError),
 }
@@ -68,7 +70,7 @@ impl Journal {
     pub async fn changes(
         self: &Arc<Self>,
         principal: &Principal,
-        ChangesRequest { mut since, wait_ms, limit, most_bytes }: ChangesRequest,
+        ChangesRequest { mut since, wait_ms, limit, include, exclude, most_bytes }: ChangesRequest,
     ) -> Result<ChangesPage, JournalError> {
         let wait_ms = Some(wait_ms.unwrap_or(0))
             .filter(|&wait| wait <= LONGEST_WAIT_MS)
@@ -77,13 +79,19 @@ impl Journal {
             Some(limit.unwrap_or(DEFAULT_LIMIT)).filter(|&limit| limit > 0).ok_or(JournalError::NoLimit)?;
         let limit = limit.try_into().unwrap_or(usize::MAX);
         let deadline = tokio::time::Instant::now() + Duration::from_millis(wait_ms);
+        let filter = RootFilter::new(self.watches.roots(), &include, &exclude)?;
+        let wanted = Arc::new(Wanted {
+            principal: principal.clone(),
+            filter,
+            has_resources: include.iter().all(String::is_empty),
+        });
         let mut running = self.caught_up().await?;
         loop {
             running.end.mark_unchanged();
             let Ok(Some(page)) = running
                 .keeper
                 .send(Read {
-                    principal: principal.clone(),
+                    wanted: wanted.clone(),
                     since: since.clone(),
                     limit,
                     most_bytes: most_bytes.unwrap_or(PAGE_BYTES),
@@ -98,7 +106,9 @@ impl Journal {
                 return Ok(page);
             }
             let _waiting = self.supervisor.track(|metrics| &metrics.waiting_calls);
-            if wait_ms == 0 || tokio::time::timeout_at(deadline, running.end.changed()).await.is_err() {
+            if !page.more
+                && (wait_ms == 0 || tokio::time::timeout_at(deadline, running.end.changed()).await.is_err())
+            {
                 return Ok(page);
             }
             since = Some(page.cursor);
@@ -121,7 +131,7 @@ impl Journal {
         if let Some(running) = running.as_ref().filter(|running| running.keeper.connected()) {
             return Ok(running.clone());
         }
-        let memberships = self.watches.follow_roots(&self.excludes).await?;
+        let memberships = self.watches.follow_roots(&self.excludes, |_| Selection::default()).await?;
         let roots = memberships.iter().map(|membership| membership.watch.clone()).collect();
         let (moved, end) = watch::channel(0);
         let keeper =

@@ -13,6 +13,8 @@ pub struct ChangesRequest {
     pub(crate) since: Option<String>,
     pub(crate) wait_ms: Option<u64>,
     pub(crate) limit: Option<u64>,
+    pub(crate) include: Vec<String>,
+    pub(crate) exclude: Vec<String>,
     pub(crate) most_bytes: Option<usize>,
 }
 
@@ -30,6 +32,18 @@ impl ChangesRequest {
     /// Waits this long for a first change, at most 60 seconds.
     pub fn wait(self, wait: Duration) -> Self {
         Self { wait_ms: Some(wait.as_millis().try_into().unwrap_or(u64::MAX)), ..self }
+    }
+
+    /// Gives only what matches this pattern, or another that is included, and no resources.
+    pub fn include(mut self, pattern: impl Into<String>) -> Self {
+        self.include.push(pattern.into());
+        self
+    }
+
+    /// Leaves out what matches this pattern.
+    pub fn exclude(mut self, pattern: impl Into<String>) -> Self {
+        self.exclude.push(pattern.into());
+        self
     }
 
     /// Sets the most changes and names in a page. The default is 1,000.

@@ -2,6 +2,7 @@ pub mod agent;
 pub mod http;
 pub mod mirror;
 pub mod nats;
+pub mod news;
 pub mod operations;
 pub mod process;
 

@@ -190,6 +190,7 @@ impl Server {
     pub async fn restart(&mut self, options: &[&str]) {
         let _ = (self.process.child.kill(), self.process.child.wait());
         let mut command = tidings(&["serve", "root", "--listen", &self.endpoint.address]);
+        super::news::isolate(&mut command, &self.outside);
         self.process = Process::spawn(command.args(options).current_dir(self.root.parent().unwrap()));
         self.endpoint = self.process.listening().await;
     }

@@ -1,0 +1,152 @@
+//! How the book is written down. Rows are `postcard`, so the order of fields is the format.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    book::Book,
+    content::{Content, Hash, Key},
+    ledger::{Entry, Ledger, Sequence},
+    reader::{Reader, ReaderId},
+};
+
+/// A byte for the kind; then a resource's name, or two bytes for a root's number and a path.
+pub type StoredKey = Vec<u8>;
+
+/// Roots are numbered in the order in which they were first served, so the order of the arguments
+/// does not matter.
+pub struct RootNumbers {
+    /// Each root that was ever served, by its number.
+    pub all: Vec<Vec<u8>>,
+    of_served: Vec<u16>,
+}
+
+impl RootNumbers {
+    pub fn new(mut all: Vec<Vec<u8>>, served: Vec<Vec<u8>>) -> Self {
+        let mut number = |root: Vec<u8>| {
+            let known = all.iter().position(|known| *known == root);
+            all.extend(known.is_none().then_some(root));
+            known.unwrap_or(all.len() - 1) as u16
+        };
+        Self { of_served: served.into_iter().map(&mut number).collect(), all }
+    }
+
+    pub fn encode(&self, key: &Key) -> StoredKey {
+        match key {
+            Key::Head => vec![0],
+            Key::Resource(name) => [&[1], name.as_bytes()].concat(),
+            Key::File(root, path) => [&[2][..], &self.of_served[*root].to_be_bytes(), path].concat(),
+        }
+    }
+
+    /// `None` for a file of a root that is not served now.
+    pub fn decode(&self, key: &[u8]) -> Option<Key> {
+        match key {
+            [0] => Some(Key::Head),
+            [1, name @ ..] => Some(Key::Resource(str::from_utf8(name).ok()?.into())),
+            [2, high, low, path @ ..] => {
+                let root = self.of_served.iter().position(|number| number.to_be_bytes() == [*high, *low])?;
+                Some(Key::File(root, path.into()))
+            }
+            _ => None,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredReader {
+    baseline: Sequence,
+    last_call: SystemTime,
+    overrides: Vec<(StoredKey, Content)>,
+    seen: Vec<StoredKey>,
+}
+
+impl StoredReader {
+    fn of(reader: &Reader, numbers: &RootNumbers) -> Self {
+        Self {
+            baseline: reader.baseline,
+            last_call: reader.last_call,
+            overrides: reader
+                .overrides
+                .iter()
+                .map(|(key, content)| (numbers.encode(key), content.clone()))
+                .collect(),
+            seen: reader.seen.iter().map(|key| numbers.encode(key)).collect(),
+        }
+    }
+
+    fn restore(self, numbers: &RootNumbers) -> Reader {
+        Reader {
+            last_call: self.last_call,
+            overrides: self
+                .overrides
+                .into_iter()
+                .filter_map(|(key, content)| Some((numbers.decode(&key)?, content)))
+                .collect(),
+            seen: self.seen.iter().filter_map(|key| numbers.decode(key)).collect(),
+            ..Reader::new(self.baseline)
+        }
+    }
+}
+
+/// What has changed since the last commit. `None` is a removal.
+pub struct Unsaved {
+    pub sequence: Sequence,
+    pub entries: Vec<(StoredKey, Option<Entry>)>,
+    pub readers: Vec<(ReaderId, Option<StoredReader>)>,
+    pub texts: Vec<(Hash, Option<Arc<str>>)>,
+}
+
+#[derive(Default)]
+pub struct Loaded {
+    pub sequence: Sequence,
+    pub entries: BTreeMap<Key, Entry>,
+    pub readers: Vec<(ReaderId, StoredReader)>,
+    pub texts: Vec<(Hash, Arc<str>)>,
+}
+
+impl Book {
+    /// From here on it notes what has to be stored.
+    pub fn restore(loaded: Loaded, numbers: &RootNumbers) -> Self {
+        let mut book = Self::default();
+        book.ledger = Ledger::restore(loaded.sequence, loaded.entries);
+        loaded.readers.into_iter().for_each(|(id, reader)| book.insert(id, reader.restore(numbers)));
+        loaded.texts.iter().for_each(|(hash, text)| book.texts.keep(&Content::Hash(*hash), Some(text)));
+        (book.ledger.unsaved, book.unsaved_readers, book.texts.unsaved) =
+            (Some([].into()), Some([].into()), Some([].into()));
+        book
+    }
+
+    pub fn take_unsaved(&mut self, numbers: &RootNumbers) -> Option<Unsaved> {
+        fn take<T>(unsaved: &mut Option<HashSet<T>>) -> impl Iterator<Item = T> + use<T> {
+            unsaved.as_mut().map(std::mem::take).into_iter().flatten()
+        }
+        let entries =
+            take(&mut self.ledger.unsaved).map(|key| (numbers.encode(&key), self.ledger.get(&key).cloned()));
+        let readers = take(&mut self.unsaved_readers);
+        let unsaved = Unsaved {
+            sequence: self.ledger.sequence(),
+            entries: entries.collect(),
+            readers: readers
+                .map(|id| (id.clone(), self.readers.get(&id).map(|reader| StoredReader::of(reader, numbers))))
+                .collect(),
+            texts: take(&mut self.texts.unsaved).map(|hash| (hash, self.texts.get(&hash))).collect(),
+        };
+        (unsaved.entries.len() + unsaved.readers.len() + unsaved.texts.len() > 0).then_some(unsaved)
+    }
+
+    /// After a commit has failed.
+    pub fn put_back(&mut self, unsaved: Unsaved, numbers: &RootNumbers) {
+        self.ledger
+            .unsaved
+            .get_or_insert_default()
+            .extend(unsaved.entries.iter().filter_map(|(key, _)| numbers.decode(key)));
+        self.unsaved_readers.get_or_insert_default().extend(unsaved.readers.into_iter().map(|(id, _)| id));
+        self.texts.unsaved.get_or_insert_default().extend(unsaved.texts.into_iter().map(|(hash, _)| hash));
+    }
+}

@@ -64,6 +64,10 @@ mod news {
     pub const READERS_A_SUBJECT: usize = 1000;
     pub const READER_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
     pub const SEEN_FILES: usize = 10_000;
+    /// What an agent has read or made, and what has blocked it, each.
+    pub const GUARDED_FILES: usize = 100_000;
+    pub const UNFINISHED_CALLS: usize = 32;
+    pub const FILES_A_CALL: usize = 1000;
     /// Old versions, and paths that readers know differently, over all readers.
     pub const KEPT_VERSIONS: usize = 2_000_000;
     pub const KEPT_TEXT_BYTES: usize = 256 * MIB;

@@ -11,6 +11,7 @@ mod support;
 
 mod brokers;
 mod fanout;
+mod hooks;
 mod news;
 mod report;
 mod stores;
@@ -48,6 +49,7 @@ async fn main() {
         watching::journal,
         news::answers,
         news::readers,
+        hooks::hooks,
         stores::stores
     );
     report.finish(std::env::args().find_map(|argument| Some(argument.strip_prefix("--chart=")?.to_owned())));

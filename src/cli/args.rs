@@ -9,6 +9,8 @@ use clap::{
 use humantime::parse_duration;
 use tidings::Polling;
 
+use crate::hooks::Agent;
+
 #[derive(Parser)]
 #[command(
     name = "tidings",
@@ -22,6 +24,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Have coding agents told what changes in this project, and stopped from overwriting it
+    Init(Init),
+    /// Answer one of an agent's events; `init` makes the agent run it
+    Hook(Hook),
+    /// End this project's server
+    Stop,
+    #[command(hide = true)]
+    ProjectServer(ProjectServer),
     /// Serve folders, read-only, and resources
     Serve(Serve),
     /// Serve, speaking MCP on stdin and stdout; listens only with --listen
@@ -45,6 +55,41 @@ pub enum Command {
     Changes(Changes),
     /// Exit 0 if the server is ready
     Health(Remote),
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// [default: those that are installed, or set up here]
+    #[arg(value_name = "AGENT")]
+    pub agents: Vec<Agent>,
+    /// Change the user's settings, for all projects
+    #[arg(long)]
+    pub user: bool,
+    /// Take the hooks out
+    #[arg(long)]
+    pub remove: bool,
+    /// Show the change, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Tell the news, but never block a call
+    #[arg(long)]
+    pub no_guard: bool,
+}
+
+#[derive(Args)]
+pub struct Hook {
+    pub agent: Agent,
+    /// Never block a call
+    #[arg(long)]
+    pub no_guard: bool,
+}
+
+#[derive(Args)]
+pub struct ProjectServer {
+    #[arg(long, default_value = "30min", value_parser = parse_duration)]
+    pub idle_limit: Duration,
+    #[command(flatten)]
+    pub serve: Serve,
 }
 
 #[derive(Args)]
@@ -140,6 +185,9 @@ pub struct Remote {
     /// The server
     #[arg(long, default_value = "http://127.0.0.1:7480")]
     pub url: String,
+    /// Use this project's server in place of --url, and start it if need be
+    #[arg(short, long)]
+    pub project: bool,
     /// The server's token
     #[arg(long)]
     pub token: Option<String>,

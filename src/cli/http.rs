@@ -30,6 +30,9 @@ pub struct Address {
 
 impl Address {
     pub fn new(remote: &Remote) -> Outcome<Self> {
+        if remote.project {
+            return crate::project::Project::current()?.address();
+        }
         let unusable = || "--url is not a server's URL; write it as http://HOST:PORT";
         let mut url = Url::parse(&remote.url).map_err(|_| unusable())?;
         let scheme = match url.scheme() {
@@ -70,6 +73,10 @@ pub struct Server {
 
 impl Server {
     pub fn new(remote: &Remote) -> Outcome<Self> {
+        Address::new(remote).map(Self::at)
+    }
+
+    pub fn at(address: Address) -> Self {
         #[allow(
             deprecated,
             reason = "async-nats brings ring, and tungstenite cannot choose between two providers"
@@ -79,7 +86,7 @@ impl Server {
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let config =
             Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(TIMEOUT));
-        Ok(Self { address: Address::new(remote)?, agent: config.tls_config(tls.build()).build().into() })
+        Self { address, agent: config.tls_config(tls.build()).build().into() }
     }
 
     pub fn get(&self, route: &str) -> Outcome<String> {

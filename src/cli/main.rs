@@ -3,9 +3,11 @@
 mod args;
 mod changes;
 mod follow;
+mod hooks;
 mod http;
 mod news;
 mod output;
+mod project;
 mod resources;
 mod serve;
 mod socket;
@@ -23,6 +25,13 @@ const TIMED_OUT: i32 = 124;
 
 fn run(command: Command) -> Outcome {
     match command {
+        Command::Init(options) => hooks::init(&options),
+        Command::Hook(options) => {
+            hooks::hook(&options);
+            Ok(())
+        }
+        Command::Stop => project::stop(),
+        Command::ProjectServer(options) => project::serve(options),
         Command::Serve(options) => serve::serve(options),
         #[cfg(feature = "mcp")]
         Command::Mcp(options) => serve::mcp(options),
@@ -56,7 +65,9 @@ fn main() -> ExitCode {
                 .map(str::trim)
                 .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
             let cause = lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
-            (format!("{}; see --help", cause.trim_start_matches("error: ")), 2)
+            // To an agent, exit 2 from a hook means "block", and its settings may be a later version's.
+            let is_hook = std::env::args_os().nth(1).is_some_and(|command| command == "hook");
+            (format!("{}; see --help", cause.trim_start_matches("error: ")), if is_hook { 0 } else { 2 })
         }
     };
     output::note(&format!("error: {cause}"));

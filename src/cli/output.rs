@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::args::Remote;
 
 /// The escape is JSON's, so a line of JSON keeps its meaning.
-fn tame(text: &str) -> String {
+pub fn tame(text: &str) -> String {
     let mut tamed = String::with_capacity(text.len() + 1);
     for character in text.chars() {
         if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {

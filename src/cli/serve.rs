@@ -54,7 +54,7 @@ pub fn mcp(mut options: Serve) -> Outcome {
 
 type Stop = std::pin::Pin<Box<dyn Future<Output = ()>>>;
 
-fn run(options: Serve, serve: impl AsyncFnOnce(App, Stop) -> Outcome) -> Outcome {
+pub fn run(options: Serve, serve: impl AsyncFnOnce(App, Stop) -> Outcome) -> Outcome {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         // Before the first line is printed, which a supervisor may answer with a signal at once.
@@ -78,7 +78,7 @@ fn run(options: Serve, serve: impl AsyncFnOnce(App, Stop) -> Outcome) -> Outcome
 }
 
 /// Only Tidings' own messages are logged: those of its libraries can hold a URL with a token in it.
-fn start_logging(options: &Serve) {
+pub fn start_logging(options: &Serve) {
     let layer = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
     let layer = match options.log_format {
         LogFormat::Text => layer.with_ansi(std::io::stderr().is_terminal()).with_target(false).boxed(),

@@ -175,10 +175,11 @@ pub fn stay_connected(
     remote: &Remote,
     mut session: impl FnMut(&mut Socket, &mut bool) -> Result<std::convert::Infallible, Failure>,
 ) -> Outcome {
-    let (address, mut ever_started) = (Address::new(remote)?, false);
+    let mut ever_started = false;
     output::exit_with_reader();
     loop {
-        let mut started = false;
+        // A project's next server has another address.
+        let (address, mut started) = (Address::new(remote)?, false);
         let Err(failure) = Socket::dial(&address).and_then(|mut socket| session(&mut socket, &mut started));
         ever_started |= started;
         if !ever_started || matches!(failure, Failure::Denied(_) | Failure::Unexpected(_)) {

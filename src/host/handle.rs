@@ -42,6 +42,12 @@ impl Host {
         self.address
     }
 
+    /// For how long nobody has called or been connected. The end of a session is known only as
+    /// precisely as this is asked.
+    pub fn idle_time(&self) -> std::time::Duration {
+        self.running.parts.connections.idle_time()
+    }
+
     /// Registers a resource, or replaces the one of that name. A replacement keeps its place in
     /// the list, and ends the old one's subscriptions.
     pub async fn resource(&self, resource: Resource) -> Result<ResourceHandle, Error> {

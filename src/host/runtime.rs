@@ -57,6 +57,7 @@ pub struct Running {
 pub struct Parts {
     pub services: Arc<Services>,
     pub publisher: Arc<Publisher>,
+    pub connections: Arc<http::Connections>,
     pub core: ArbiterHandle,
     #[cfg(feature = "mcp")]
     mcp: Mcp,
@@ -216,7 +217,12 @@ impl Plan {
             actions,
             supervisor,
         });
+        let (max_sessions, max_connections) = match listener {
+            Some(_) => checks::fit_sessions(options.max_sessions, options.workers),
+            None => (0, 0),
+        };
         let parts = Parts {
+            connections: http::Connections::new(max_connections, services.supervisor.clone()),
             #[cfg(feature = "mcp")]
             mcp: Mcp::new(services.clone(), Arbiter::new().handle(), stopping.clone()),
             core: Arbiter::current(),
@@ -231,14 +237,13 @@ impl Plan {
             closing: Audience::default(),
         });
         let Some(listener) = listener else { return Ok((parts, sessions, None)) };
-        let (max_sessions, max_connections) = checks::fit_sessions(options.max_sessions, options.workers);
         let site = Site {
             #[cfg(feature = "mcp")]
             mcp: http::mcp::Endpoint::new(parts.mcp.clone(), max_sessions, &sessions),
             sessions: sessions.clone(),
             publisher: parts.publisher.clone(),
             access,
-            connections: http::Connections::new(max_connections, parts.services.supervisor.clone()),
+            connections: parts.connections.clone(),
             max_sessions,
         };
         let cannot_serve = |cause| Error::io("cannot start the workers", cause);

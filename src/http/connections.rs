@@ -33,6 +33,7 @@ struct Idle {
     by_turn: BTreeMap<u64, Arc<Dismissal>>,
     last_turn: u64,
     warned_at: Option<Instant>,
+    last_used: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -47,6 +48,9 @@ pub struct Connection {
     dismissal: Arc<Dismissal>,
     /// Its key among the idle ones.
     turn: Mutex<Option<u64>>,
+    /// Dropped unsent if the connection closes first.
+    #[cfg(feature = "news")]
+    pub awaited_confirmation: Mutex<Option<tokio::sync::oneshot::Sender<()>>>,
     _counted: Counted,
 }
 
@@ -75,6 +79,8 @@ impl Connections {
             connections: self.clone(),
             dismissal: Arc::default(),
             turn: None.into(),
+            #[cfg(feature = "news")]
+            awaited_confirmation: None.into(),
             _counted: Counted::new(gauge),
         };
         connection.set_idle(true);
@@ -89,6 +95,13 @@ impl Connections {
             self.warn();
         }
         has_room
+    }
+
+    /// For how long there has been no session and no call, as far as earlier looks saw the sessions.
+    pub fn idle_time(&self) -> Duration {
+        let last_used = &mut self.idle.lock().last_used;
+        last_used.take_if(|_| self.sessions() + self.calls.load(Ordering::Relaxed) > 0);
+        last_used.get_or_insert_with(Instant::now).elapsed()
     }
 
     pub fn refusal(&self) -> String {
@@ -122,6 +135,7 @@ impl Connection {
 
     fn set_idle(&self, is_idle: bool) {
         let (idle, mut turn) = (&mut *self.connections.idle.lock(), self.turn.lock());
+        idle.last_used = Some(Instant::now());
         turn.take().and_then(|turn| idle.by_turn.remove(&turn));
         if is_idle {
             idle.last_turn += 1;

@@ -7,6 +7,8 @@ mod connections;
 #[cfg(all(feature = "fault-injection", debug_assertions))]
 mod faults;
 mod guard;
+#[cfg(feature = "news")]
+mod hooks;
 mod lines;
 #[cfg(feature = "mcp")]
 pub mod mcp;

@@ -22,6 +22,8 @@ fn get<F: Handler<A, Output: Responder>, A: FromRequest + 'static>(path: &str, h
 pub fn routes(config: &mut ServiceConfig) {
     #[cfg(feature = "news")]
     config
+        .service(at("/hooks").post(super::hooks::post))
+        .service(at("/hooks/confirm").post(super::hooks::confirm))
         .service(at("/news").post(super::news::post))
         .service(at("/news/{reader:.+}").delete(super::news::delete));
     let not_upgraded = async || {

@@ -61,6 +61,15 @@ impl Book {
         true
     }
 
+    /// As `greet`, for a reader that has a guard.
+    pub fn greet_agent(&mut self, id: &ReaderId) -> bool {
+        let is_fresh = self.greet(id);
+        if self.readers.get(id).is_some_and(|reader| reader.began.is_none()) {
+            self.edit(id, |reader, _, _| reader.began = Some(reader.baseline));
+        }
+        is_fresh
+    }
+
     pub fn forget(&mut self, id: &ReaderId) -> bool {
         self.note_unsaved(id);
         self.readers.remove(id).map(|reader| reader.pins().for_each(|pin| self.ledger.unpin(pin))).is_some()

@@ -4,7 +4,7 @@ use std::{
     io::Read,
     os::fd::OwnedFd,
     sync::{Arc, LazyLock},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
@@ -74,7 +74,15 @@ impl Look {
     /// For a file that cannot be looked at just now.
     pub fn unchanged(known: &Content) -> Self {
         let digest = if let Content::Stamp(digest) = known { *digest } else { 0 };
-        Self { observed: Observed { content: known.clone(), digest, size: 0 }, ..Self::NOTHING }
+        Self::of(Observed { content: known.clone(), digest, size: 0 })
+    }
+
+    pub fn of(observed: Observed) -> Self {
+        Self { observed, ..Self::NOTHING }
+    }
+
+    pub fn has_changed_since(&self, time: SystemTime) -> bool {
+        self.stamp.is_some_and(|stamp| stamp.changed() > time)
     }
 
     const NOTHING: Self = Self {

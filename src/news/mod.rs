@@ -3,6 +3,7 @@
 //! One ledger holds the versions of every file, resource and HEAD. A reader is a sequence number in
 //! it, and the few paths that it knows differently, so an answer costs the changes and never the tree.
 
+mod agents;
 mod answer;
 mod archive;
 mod book;
@@ -22,6 +23,8 @@ mod text;
 mod texts;
 mod told_log;
 
+pub use agents::Verdict;
 pub use answer::{BranchNews, FileNews, News, NewsKind, ResourceNews};
 pub use request::{NewsError, NewsRequest};
 pub use service::{NewsService, Sources};
+pub use telling::Receipt;

@@ -13,12 +13,13 @@ use tokio::sync::{Notify, oneshot, watch};
 
 use super::{
     NewsError,
+    agents::Activity,
     archive::{Archive, Opened},
     book::Book,
     content::{Content, Key},
     ledger::Sequence,
     look::{Outcome, Wanted, look_at_all},
-    reader::ReaderId,
+    reader::{Learnt, ReaderId},
     stored::RootNumbers,
     told_log::{Record, ToldLog},
 };
@@ -26,6 +27,8 @@ use crate::{git::ProjectRules, json::Json, roots::Roots, supervise::Supervisor};
 
 pub struct Newsroom {
     pub book: RefCell<Book>,
+    /// Of the readers that are agents.
+    pub activities: RefCell<HashMap<ReaderId, Activity>>,
     pub roots: Arc<Roots>,
     /// For each root. Its tree asks them too.
     pub rules: Arc<[Mutex<ProjectRules>]>,
@@ -78,6 +81,7 @@ impl Newsroom {
     pub fn new(roots: Arc<Roots>, supervisor: Supervisor) -> Rc<Self> {
         Rc::new(Self {
             book: RefCell::default(),
+            activities: RefCell::default(),
             rules: roots.outermost().iter().map(|root| ProjectRules::new(root.clone()).into()).collect(),
             roots,
             values: RefCell::default(),
@@ -104,6 +108,11 @@ impl Newsroom {
         let ledger = &mut self.book.borrow_mut().ledger;
         ledger.pin(ledger.sequence());
         Pin { room: self.clone(), sequence: ledger.sequence() }
+    }
+
+    /// Drops those of readers that have expired.
+    pub fn prune_activities(&self) {
+        self.activities.borrow_mut().retain(|id, _| self.book.borrow().readers.contains_key(id));
     }
 
     /// Of the first root that lies in a repository.
@@ -153,14 +162,15 @@ impl Newsroom {
     pub fn log<'a>(
         &self,
         reader: &ReaderId,
-        is_seen: bool,
+        how: Option<Learnt>,
         known: impl Iterator<Item = (&'a Key, &'a Content)>,
+        text: Option<Arc<str>>,
     ) {
         let Some(Storage { numbers, log, .. }) = &mut *self.storage.borrow_mut() else { return };
         let known: Vec<_> = known.map(|(key, content)| (numbers.encode(key), content.clone())).collect();
         if !known.is_empty() {
             self.note_outcome(
-                log.append(&Record { reader: reader.clone(), is_seen, known }).map_err(Into::into),
+                log.append(&Record { reader: reader.clone(), how, known, text }).map_err(Into::into),
             );
         }
     }

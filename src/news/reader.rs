@@ -2,15 +2,30 @@
 
 use std::{collections::HashMap, sync::Arc, time::SystemTime};
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
+use serde::{Deserialize, Serialize};
 
 use super::{
     content::{Content, Key, Observed},
     ledger::{Ledger, Sequence},
 };
-use crate::{access::Owner, limits::SEEN_FILES};
+use crate::{
+    access::Owner,
+    limits::{GUARDED_FILES, SEEN_FILES},
+};
 
 pub type ReaderId = (Owner, Arc<str>);
+
+/// How a reader came to know a file. The order of the variants is part of the stored format.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Learnt {
+    /// It is followed from now on.
+    Seen,
+    /// The reader has read or written it whole, so it is also fresh for the guard.
+    Own,
+    /// The reader's own work too, but not worth following: it deleted the file, or moved its folder.
+    Made,
+}
 
 pub struct Reader {
     pub baseline: Sequence,
@@ -20,6 +35,12 @@ pub struct Reader {
     /// The one that was seen longest ago comes first.
     pub seen: IndexSet<Key>,
     pub last_call: SystemTime,
+    /// When it became an agent's reader. A file that is not in `read` is stale if it differs from then.
+    pub began: Option<Sequence>,
+    /// What it last read or wrote whole, with its own edits since. Oldest first.
+    pub read: IndexMap<Key, Content>,
+    /// The content that has blocked a call, and so blocks no other.
+    pub blocked: IndexMap<Key, Content>,
     /// Seen files that the ledger does not hold, as they last were, to spare hashing them again.
     pub ignored: HashMap<Key, Observed>,
 }
@@ -31,13 +52,16 @@ impl Reader {
             overrides: HashMap::new(),
             seen: IndexSet::new(),
             last_call: SystemTime::now(),
+            began: None,
+            read: IndexMap::new(),
+            blocked: IndexMap::new(),
             ignored: HashMap::new(),
         }
     }
 
     /// The sequences whose versions the ledger has to keep for it.
     pub fn pins(&self) -> impl Iterator<Item = Sequence> + use<> {
-        [self.baseline].into_iter()
+        [self.baseline].into_iter().chain(self.began)
     }
 
     pub fn known(&self, ledger: &Ledger, key: &Key) -> Content {
@@ -50,8 +74,40 @@ impl Reader {
         self.overrides.keys().chain(changed).cloned().collect()
     }
 
+    pub fn last_read(&self, ledger: &Ledger, key: &Key) -> Content {
+        self.read.get(key).cloned().unwrap_or_else(|| ledger.at(key, self.began.unwrap_or(self.baseline)))
+    }
+
+    /// Whether someone else's change would be lost with the file, and the reader has not been stopped for it.
+    pub fn needs_block(&self, ledger: &Ledger, key: &Key, now: &Observed) -> bool {
+        !now.content.is_nothing()
+            && !self.last_read(ledger, key).is_same_as(now)
+            && !self.blocked.get(key).is_some_and(|blocked| blocked.is_same_as(now))
+    }
+
+    pub fn learn(&mut self, ledger: &Ledger, key: &Key, how: Learnt, content: Content) {
+        if how != Learnt::Seen {
+            self.note_read(key, content.clone());
+        }
+        if how != Learnt::Made {
+            return self.follow(ledger, key, content);
+        }
+        if content.is_nothing() {
+            self.seen.shift_remove(key);
+        }
+        self.overrides.insert(key.clone(), content);
+    }
+
+    pub fn note_read(&mut self, key: &Key, content: Content) {
+        insert_within_limit(&mut self.read, key, content);
+    }
+
+    pub fn note_blocked(&mut self, key: &Key, content: Content) {
+        insert_within_limit(&mut self.blocked, key, content);
+    }
+
     /// From now on the file is reported whatever the rules say, starting from `known`.
-    pub fn follow(&mut self, ledger: &Ledger, key: &Key, known: Content) {
+    fn follow(&mut self, ledger: &Ledger, key: &Key, known: Content) {
         self.seen.shift_remove(key);
         self.seen.insert(key.clone());
         self.overrides.insert(key.clone(), known);
@@ -78,10 +134,20 @@ impl Reader {
     }
 
     pub fn texts(&self, ledger: &Ledger) -> impl Iterator<Item = Content> {
-        self.seen.iter().map(|key| self.known(ledger, key))
+        self.seen
+            .iter()
+            .flat_map(|key| [Some(self.known(ledger, key)), self.read.get(key).cloned()])
+            .flatten()
     }
 
     pub fn size(&self) -> usize {
-        self.overrides.len() + self.seen.len()
+        self.overrides.len() + self.seen.len() + self.read.len() + self.blocked.len()
+    }
+}
+
+fn insert_within_limit(files: &mut IndexMap<Key, Content>, key: &Key, content: Content) {
+    files.insert(key.clone(), content);
+    if files.len() > GUARDED_FILES {
+        files.drain(..GUARDED_FILES / 10);
     }
 }

@@ -151,6 +151,7 @@ impl Desk {
             while stopping.run_until_cancelled(tokio::time::sleep(interval)).await.is_some() {
                 if tidied_at.elapsed() >= TIDY_INTERVAL {
                     room.book.borrow_mut().tidy(true);
+                    room.prune_activities();
                     *tidied_at = std::time::Instant::now();
                 }
                 room.save().await;
@@ -158,6 +159,8 @@ impl Desk {
             // Lets the answers that have just been delivered move their readers on.
             tokio::task::yield_now().await;
             room.save().await;
+            // Their pins would keep the newsroom, and its open archive, alive.
+            room.activities.take();
         });
         supervisor.keep_alive(Kind::Desk, Self { room, active: Active::default() })
     }

@@ -64,31 +64,34 @@ pub struct StoredReader {
     last_call: SystemTime,
     overrides: Vec<(StoredKey, Content)>,
     seen: Vec<StoredKey>,
+    began: Option<Sequence>,
+    read: Vec<(StoredKey, Content)>,
+    blocked: Vec<(StoredKey, Content)>,
 }
 
 impl StoredReader {
     fn of(reader: &Reader, numbers: &RootNumbers) -> Self {
+        let encode = |(key, content): (&Key, &Content)| (numbers.encode(key), content.clone());
         Self {
             baseline: reader.baseline,
             last_call: reader.last_call,
-            overrides: reader
-                .overrides
-                .iter()
-                .map(|(key, content)| (numbers.encode(key), content.clone()))
-                .collect(),
+            overrides: reader.overrides.iter().map(encode).collect(),
             seen: reader.seen.iter().map(|key| numbers.encode(key)).collect(),
+            began: reader.began,
+            read: reader.read.iter().map(encode).collect(),
+            blocked: reader.blocked.iter().map(encode).collect(),
         }
     }
 
     fn restore(self, numbers: &RootNumbers) -> Reader {
+        let decode = |(key, content): (StoredKey, Content)| Some((numbers.decode(&key)?, content));
         Reader {
             last_call: self.last_call,
-            overrides: self
-                .overrides
-                .into_iter()
-                .filter_map(|(key, content)| Some((numbers.decode(&key)?, content)))
-                .collect(),
+            overrides: self.overrides.into_iter().filter_map(decode).collect(),
             seen: self.seen.iter().filter_map(|key| numbers.decode(key)).collect(),
+            began: self.began,
+            read: self.read.into_iter().filter_map(decode).collect(),
+            blocked: self.blocked.into_iter().filter_map(decode).collect(),
             ..Reader::new(self.baseline)
         }
     }

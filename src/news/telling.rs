@@ -13,7 +13,7 @@ use super::{
     draft::{Candidate, Draft},
     look::{Depth, Look, Outcome, Wanted},
     newsroom::{Newsroom, Pin, blocking},
-    reader::{Reader, ReaderId},
+    reader::{Learnt, Reader, ReaderId},
     text,
 };
 use crate::{
@@ -63,21 +63,19 @@ pub fn may_know(principal: &Principal, key: &Key) -> bool {
     }
 }
 
-/// Blocks on the disk. A relative path is taken from the first root.
+/// The key of a path, and whether it is a folder. It blocks on the disk. A relative path is taken from the first root.
 pub fn locate(
     roots: &Roots,
     principal: &Principal,
     path: &std::path::Path,
     follow: Follow,
-) -> Result<Key, AccessError> {
+) -> Result<(Key, bool), AccessError> {
     use std::os::unix::ffi::OsStrExt;
     let absolute = roots.first().unwrap_or("/".as_ref()).join(path);
     let found =
         roots.locate(principal, &uri::from_path(absolute.as_os_str().as_bytes()), follow)?.or_missing()?;
-    match found.stat().map(|stat| file_type(&stat).is_dir()) {
-        Ok(true) => Err(AccessError::NotAFile),
-        _ => Ok(Key::File(found.root_index, found.path)),
-    }
+    let is_folder = found.stat().is_ok_and(|stat| file_type(&stat).is_dir());
+    Ok((Key::File(found.root_index, found.path), is_folder))
 }
 
 impl Teller {
@@ -128,7 +126,7 @@ impl Teller {
         }
         let fresh = self.greet().await;
         for (key, look) in self.look(seen).await {
-            self.learn(&key, &look.observed.content, look.text.as_ref());
+            self.learn(&key, Learnt::Seen, &look.observed.content, look.text.as_ref());
         }
         let mut is_settled = Instant::now() >= deadline;
         loop {
@@ -165,8 +163,11 @@ impl Teller {
         let (roots, principal) = (self.room.roots.clone(), principal.clone());
         let locate = move |path: PathBuf| {
             // Whoever has read through a link knows where it leads, and what is there.
-            let link = locate(&roots, &principal, &path, Follow::NoLink);
-            match (locate(&roots, &principal, &path, Follow::Link), link) {
+            let file = |follow| match locate(&roots, &principal, &path, follow)? {
+                (_, true) => Err(AccessError::NotAFile),
+                (key, false) => Ok(key),
+            };
+            match (file(Follow::Link), file(Follow::NoLink)) {
                 (Err(cause), Err(_)) => Err(NewsError::Seen(path, cause)),
                 (target, link) => Ok(target.into_iter().chain(link)),
             }
@@ -215,12 +216,14 @@ impl Teller {
     }
 
     /// The reader knows this to be the file's content.
-    pub fn learn(&self, key: &Key, content: &Content, text: Option<&Arc<str>>) {
-        self.room.book.borrow_mut().edit(&self.id, |reader, ledger, texts| {
-            reader.follow(ledger, key, content.clone());
+    pub fn learn(&self, key: &Key, how: Learnt, content: &Content, text: Option<&Arc<str>>) {
+        let new_text = self.room.book.borrow_mut().edit(&self.id, |reader, ledger, texts| {
+            reader.learn(ledger, key, how, content.clone());
+            let new_text = text.filter(|_| texts.of(content).is_none()).cloned();
             texts.keep(content, text);
+            new_text
         });
-        self.room.log(&self.id, true, [(key, content)].into_iter());
+        self.room.log(&self.id, Some(how), [(key, content)].into_iter(), new_text.flatten());
     }
 
     /// The reader's news as of the last catching up. It must be this call's turn.
@@ -295,8 +298,9 @@ impl Teller {
             let gone = draft.items.iter().filter_map(|item| Some((item.from.as_ref()?, &Content::Absent)));
             self.room.log(
                 &self.id,
-                false,
+                None,
                 draft.items.iter().map(|item| (&item.key, &item.now.content)).chain(gone),
+                None,
             );
         }
         // So that no commit takes the log's place before the reader has moved on.
@@ -308,7 +312,7 @@ impl Teller {
             let mut book = self.room.book.borrow_mut();
             for moved in draft.items.iter().filter(|item| item.kind == NewsKind::Moved && item.is_seen) {
                 book.edit(&self.id, |reader, ledger, _| {
-                    reader.follow(ledger, &moved.key, moved.now.content.clone())
+                    reader.learn(ledger, &moved.key, Learnt::Seen, moved.now.content.clone())
                 });
             }
             book.advance(&self.id, pin.sequence, &draft.known);

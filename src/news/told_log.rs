@@ -8,6 +8,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
@@ -15,16 +16,18 @@ use serde::{Deserialize, Serialize};
 use super::{
     book::Book,
     content::Content,
-    reader::ReaderId,
+    reader::{Learnt, ReaderId},
     stored::{RootNumbers, StoredKey},
 };
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     pub reader: ReaderId,
-    /// The reader said so itself. Otherwise it was about to be told, and may not have been.
-    pub is_seen: bool,
+    /// `None` if it was about to be told, and may not have been.
+    pub how: Option<Learnt>,
     pub known: Vec<(StoredKey, Content)>,
+    /// Of the only file.
+    pub text: Option<Arc<str>>,
 }
 
 /// A numbered file for each stretch between two commits.
@@ -102,16 +105,22 @@ impl ToldLog {
     }
 }
 
-fn apply(Record { reader, is_seen, known }: Record, book: &mut Book, numbers: &RootNumbers, head: &Content) {
-    book.edit(&reader, |reader, ledger, _| {
+fn apply(
+    Record { reader, how, known, text }: Record,
+    book: &mut Book,
+    numbers: &RootNumbers,
+    head: &Content,
+) {
+    book.edit(&reader, |reader, ledger, texts| {
         for (key, logged) in
             known.into_iter().filter_map(|(key, content)| Some((numbers.decode(&key)?, content)))
         {
+            if let Some(how) = how {
+                texts.keep(&logged, text.as_ref());
+                reader.learn(ledger, &key, how, logged);
+                continue;
+            }
             let doubt = match reader.known(ledger, &key) {
-                _ if is_seen => {
-                    reader.follow(ledger, &key, logged);
-                    continue;
-                }
                 stored if stored == logged => continue,
                 // News of HEAD names where it was, so this keeps the one of the two that is news.
                 Content::Head(_) if logged == *head => continue,

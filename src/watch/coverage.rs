@@ -19,6 +19,7 @@ use crate::{
     supervise::Supervisor,
 };
 
+const PATH_MAX: usize = 4096;
 const WATCH_LIMIT: &str = "the kernel's limit on watches is reached; raise fs.inotify.max_user_watches";
 /// Elsewhere one recursive watch on the root is far cheaper than a watch a folder.
 const WATCH_EACH_FOLDER: bool = cfg!(target_os = "linux");
@@ -113,6 +114,8 @@ impl Coverage {
             mounts
                 .remote_above(folder)
                 .is_some_and(|mount| self.polling != Polling::Never || mount.check().is_err())
+                // The kernel refuses so long a path, and each refusal costs a round trip.
+                || self.place.as_os_str().len() + 1 + folder.len() >= PATH_MAX
         };
         let (risky, folders): (Vec<_>, Vec<_>) = folders.iter().partition(is_risky);
         risky.into_iter().for_each(|folder| self.retry(folder));

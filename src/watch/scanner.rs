@@ -171,11 +171,7 @@ impl Scanner {
     }
 
     /// Takes one step of a few milliseconds. Hints may be followed between steps. True once done.
-    pub fn advance(
-        &mut self,
-        Extension { queue, pace }: &mut Extension,
-        scope: &Scope,
-    ) -> std::io::Result<bool> {
+    pub fn advance(&mut self, extension: &mut Extension, scope: &Scope) -> std::io::Result<bool> {
         let root = match self.root.open() {
             // The scope is opened when the root is back.
             Err(errno) if is_gone(errno) => {
@@ -184,6 +180,18 @@ impl Scanner {
             }
             root => root?,
         };
+        let (started, mounts) = (Instant::now(), self.mounts.clone());
+        // It goes on from the last folder, so a deep path is not opened from the root for each level.
+        let mut disk = Disk::new(&root, &mounts);
+        loop {
+            self.open_next(&mut disk, extension, scope);
+            if extension.queue.is_empty() || started.elapsed() > STEP_TIME / 2 {
+                return Ok(extension.queue.is_empty());
+            }
+        }
+    }
+
+    fn open_next(&mut self, disk: &mut Disk<'_>, Extension { queue, pace }: &mut Extension, scope: &Scope) {
         let (started, taken) = (Instant::now(), queue.len().min(*pace));
         // A hint or another extension may have opened one meanwhile. Listing that again, quietly,
         // would swallow its changes.
@@ -192,7 +200,7 @@ impl Scanner {
         let mut found: Vec<_> = open.iter().flat_map(|folder| self.index.subfolders(folder)).collect();
         self.index.quiet = true;
         found.extend(self.step(
-            &mut Disk::new(&root, &self.mounts.clone()),
+            disk,
             unopened.into_iter().map(|folder| (folder, Depth::Deep)),
         ));
         self.index.quiet = false;
@@ -204,7 +212,6 @@ impl Scanner {
             slow if slow > STEP_TIME * 2 => *pace = (taken / 2).max(1),
             _ => {}
         }
-        Ok(queue.is_empty())
     }
 
     /// All steps at once.

@@ -10,6 +10,8 @@ mod endpoint;
 mod file_resources;
 mod fixtures;
 mod flow;
+mod hooks;
+mod init;
 mod interleaving;
 mod library;
 mod limits;
@@ -22,6 +24,7 @@ mod news;
 mod news_git;
 #[cfg(debug_assertions)]
 mod panics;
+mod projects;
 mod publishing;
 mod reconnect;
 mod release_0_1;

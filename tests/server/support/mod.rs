@@ -5,6 +5,7 @@ pub mod nats;
 pub mod news;
 pub mod operations;
 pub mod process;
+pub mod project;
 
 use std::{
     path::Path,

@@ -1,0 +1,84 @@
+//! The folder `$XDG_STATE_HOME/tidings`, which only the user can read.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{DirBuilderExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use crate::{Outcome, output};
+
+/// A longer log starts again, and the last one is kept beside it.
+const LOG_BYTES: u64 = 1024 * 1024;
+/// Longer than a reader lasts.
+const SESSION_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+
+fn folder() -> Outcome<PathBuf> {
+    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let base = given.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    Ok(base.ok_or("there is no place for the project's server; set HOME or XDG_STATE_HOME")?.join("tidings"))
+}
+
+fn digest(bytes: &[u8]) -> String {
+    blake3::hash(bytes).to_hex()[..16].into()
+}
+
+pub fn of_project(root: &Path) -> Outcome<PathBuf> {
+    let name = root
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .replace(|character: char| !character.is_ascii_alphanumeric(), "-");
+    Ok(folder()?.join(format!("{name:.40}-{}", digest(root.as_os_str().as_bytes()))))
+}
+
+/// Makes the file and its folders if need be.
+pub fn open_to_append(file: &Path) -> io::Result<File> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(file.parent().unwrap_or(file))?;
+    File::options().read(true).append(true).create(true).mode(0o600).open(file)
+}
+
+pub fn shorten_log(file: &Path) -> io::Result<()> {
+    if file.metadata()?.len() > LOG_BYTES {
+        fs::copy(file, file.with_extension("log.old"))?;
+        open_to_append(file)?.set_len(0)?;
+    }
+    Ok(())
+}
+
+pub fn log_hook_failure(cause: &str) {
+    let Ok(file) = folder().map(|folder| folder.join("hooks.log")) else { return };
+    let line =
+        output::tame(&format!("{} {cause:.2000}", humantime::format_rfc3339_seconds(SystemTime::now())));
+    let _ = (shorten_log(&file), open_to_append(&file).and_then(|mut log| log.write_all(line.as_bytes())));
+}
+
+/// The folder that a session started in, for an agent that says only where its shell is now.
+pub fn session_start(session: &str, folder_now: &Path, is_starting: bool) -> Outcome<PathBuf> {
+    let sessions = folder()?.join("sessions");
+    let file = sessions.join(digest(session.as_bytes()));
+    if let Some(start) = fs::read_link(&file).ok().filter(|_| !is_starting) {
+        return Ok(start);
+    }
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&sessions)?;
+    let is_old = |entry: &fs::DirEntry| {
+        entry
+            .metadata()
+            .and_then(|link| link.modified())
+            .is_ok_and(|made| made.elapsed().is_ok_and(|age| age > SESSION_LIFETIME))
+    };
+    fs::read_dir(&sessions)?
+        .flatten()
+        .filter(is_old)
+        .map(|entry| entry.path())
+        .chain([file.clone()])
+        .for_each(|old| _ = fs::remove_file(old));
+    // A link is written whole or not at all. Of racing hooks, one makes it.
+    let _ = std::os::unix::fs::symlink(folder_now, file);
+    Ok(folder_now.into())
+}

@@ -1,0 +1,49 @@
+//! `/hooks`, which `tidings hook` calls.
+//!
+//! A verdict counts only once the hook has printed it, and has said so on the same connection.
+
+use std::{sync::Arc, time::Duration};
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::StatusCode,
+    web::{Data, Payload},
+};
+
+use super::{Refusal, Site, connections::Connection, news::parse};
+use crate::{access::Principal, news::Verdict, supervise::Kind};
+
+/// A hook has given up by then, and the reader's next call is waiting.
+const TIME_TO_CONFIRM: Duration = Duration::from_secs(2);
+
+pub async fn post(
+    site: Data<Site>,
+    principal: Principal,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, Refusal> {
+    let answering = site.services().news.hook(&principal, parse(&site, &request, payload).await?);
+    let (verdict, receipt) = site.unless_stopping(answering).await??;
+    if verdict == Verdict::Silence {
+        receipt.confirm();
+    } else if let Some(connection) = request.conn_data::<Arc<Connection>>() {
+        let (confirmed, confirmation) = tokio::sync::oneshot::channel();
+        *connection.awaited_confirmation.lock() = Some(confirmed);
+        site.services().supervisor.spawn(Kind::Task, async move {
+            if let Ok(Ok(())) = tokio::time::timeout(TIME_TO_CONFIRM, confirmation).await {
+                receipt.confirm();
+            }
+        });
+    }
+    Ok(HttpResponse::Ok().json(verdict))
+}
+
+pub async fn confirm(request: HttpRequest) -> Result<HttpResponse, Refusal> {
+    let awaited = request
+        .conn_data::<Arc<Connection>>()
+        .and_then(|connection| connection.awaited_confirmation.lock().take());
+    match awaited.is_some_and(|confirmed| confirmed.send(()).is_ok()) {
+        true => Ok(HttpResponse::NoContent().finish()),
+        false => Err(Refusal::new(StatusCode::CONFLICT, "no verdict awaits confirmation on this connection")),
+    }
+}

@@ -1,0 +1,145 @@
+//! The server that a project gets by itself.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use rustix::process::{Signal, kill_process};
+
+use crate::support::{project::Project, *};
+
+#[tokio::test]
+async fn racing_first_hooks_start_one_server_that_only_the_user_can_reach() {
+    let project = Project::new("");
+    let start = project.unbegun("claude", "s").input("SessionStart", json!({}));
+    std::thread::scope(|threads| {
+        (0..12).for_each(|_| {
+            drop(threads.spawn(|| assert!(project.hook(&["claude"], &start).stdout.is_empty())))
+        })
+    });
+    project.tidings(&["health", "-p"]);
+    let [log] = &project.state_files("server.log")[..] else { panic!() };
+    assert_eq!(fs::read_to_string(log).unwrap().matches("listening").count(), 1);
+    assert_eq!(fs::metadata(log.parent().unwrap()).unwrap().permissions().mode() & 0o777, 0o700);
+    assert_eq!(fs::read_dir(&project.root).unwrap().count(), 0);
+    let record: Value =
+        serde_json::from_slice(&fs::read(log.with_file_name("server.json")).unwrap()).unwrap();
+    assert_eq!(Endpoint::new(record["address"].as_str().unwrap().into()).get("/resources").await.status, 401);
+}
+
+#[tokio::test]
+async fn a_killed_or_frozen_server_costs_no_news() {
+    let project = Project::new("echo a >a");
+    let agent = project.session("codex", "s");
+    assert_eq!([agent.read("a", None), agent.write("own", "1")], ["", ""]);
+    kill_process(project.servers()[0], Signal::KILL).unwrap();
+    until("the server to end", async || project.servers().is_empty()).await;
+    project.sh("echo b >a");
+    // A hook that gives up while the next server starts leaves the news to the one after it.
+    let mut told = String::new();
+    until("news", async || {
+        told = agent.prompt();
+        !told.is_empty()
+    })
+    .await;
+    assert_eq!([told, agent.write("own", "2")], ["updated a (you had seen it)\n@@ -1 +1 @@\n-a\n+b\n", ""]);
+
+    let server = project.servers()[0];
+    kill_process(server, Signal::STOP).unwrap();
+    project.sh("echo c >c");
+    assert_eq!(agent.prompt(), "");
+    assert!(fs::read_to_string(project.state().join("hooks.log")).unwrap().contains("no answer"));
+    kill_process(server, Signal::CONT).unwrap();
+    assert_eq!(agent.prompt(), "added c\n");
+
+    kill_process(server, Signal::STOP).unwrap();
+    assert!(project.tidings(&["stop"]).starts_with("stopped") && project.servers().is_empty());
+}
+
+#[test]
+fn news_that_could_not_be_printed_is_told_again() {
+    let project = Project::new("");
+    let agent = project.session("codex", "s");
+    project.sh("echo a >a");
+    fs::write(project.home.join("event"), agent.input("UserPromptSubmit", json!({}))).unwrap();
+    project.sh(&format!("'{}' hook codex <../event >/dev/full", process::BINARY));
+    assert_eq!(agent.prompt(), "added a\n");
+}
+
+#[test]
+fn junk_and_a_folder_that_is_no_project_get_silence() {
+    let project = Project::new("");
+    let mut at_home = project.unbegun("claude", "s");
+    at_home.cwd = project.home.clone();
+    let unknown = project.unbegun("claude", "s").input("Notification", json!({}));
+    for input in [
+        &b""[..],
+        b"\xff\x00",
+        b"[]",
+        b"{\"hook_event_name\": 1}",
+        &unknown,
+        &at_home.input("SessionStart", json!({})),
+    ] {
+        let output = project.hook(&["claude"], input);
+        assert!(output.stdout.is_empty() && output.stderr.is_empty(), "{output:?}");
+    }
+    assert!(project.hook(&["claude", "--later"], b"").stdout.is_empty() && project.servers().is_empty());
+    assert!(fs::read_to_string(project.state().join("hooks.log")).unwrap().contains("home folder"));
+}
+
+#[test]
+fn a_session_keeps_its_project_when_its_shell_moves() {
+    let project = Project::new("mkdir sub; echo a >sub/a");
+    let mut agent = project.session("codex", "s");
+    agent.cwd.push("sub");
+    assert!(agent.shell_while("cat a", "echo b >sub/a").starts_with("updated sub/a (you had seen it)"));
+    assert!(
+        project.command(&["publish", "-p", "n", "1"]).current_dir(&agent.cwd).status().unwrap().success()
+    );
+    assert_eq!((agent.prompt().as_str(), project.servers().len()), ("added resource n: 1\n", 1));
+}
+
+#[test]
+#[ignore = "needs git"]
+fn the_project_is_the_enclosing_work_tree_and_a_worktree_is_its_own() {
+    let project =
+        Project::new("git init -q; git commit -qm 1 --allow-empty; git worktree add -q tree; mkdir sub");
+    let [mut inside, mut linked] = ["s", "t"].map(|id| project.unbegun("claude", id));
+    for (session, folder) in [(&mut inside, "sub"), (&mut linked, "tree")] {
+        session.cwd.push(folder);
+        assert!(
+            project.command(&["news", "-p"]).current_dir(&session.cwd).output().unwrap().status.success()
+        );
+        assert_eq!(session.prompt(), "");
+    }
+    project.sh("echo 1 | tee a tree/b");
+    assert_eq!([inside.prompt(), linked.prompt()], ["added a\n", "added b\n"]);
+}
+
+#[test]
+fn a_newer_program_replaces_the_server_and_the_users_own_options_are_not_its() {
+    let project = Project::new(&format!("cp '{}' ../newer", process::BINARY));
+    let starting = project
+        .command(&["publish", "-p", "kept", "1"])
+        .env("TIDINGS_MAX_STORED", "nonsense")
+        .env("TIDINGS_URL", "nonsense")
+        .status();
+    assert!(starting.unwrap().success());
+    let older = project.servers();
+    assert_eq!(project.sh("../newer read -p kept"), "1\n");
+    let newer = project.servers();
+    project.tidings(&["health", "-p"]);
+    assert!(older != newer && newer == project.servers());
+}
+
+#[tokio::test]
+async fn the_server_ends_when_it_is_idle_or_its_project_is_gone() {
+    let project = Project::new("");
+    project.tidings(&["health", "-p"]);
+    project.tidings(&["stop"]);
+    let mut idle =
+        Process::spawn(project.command(&["project-server", "--idle-limit", "1s"]).arg(&project.root));
+    idle.logs("it has been idle").await;
+    assert!(idle.exit().await.success());
+    project.tidings(&["health", "-p"]);
+    fs::remove_dir(&project.root).unwrap();
+    until("the server to end", async || project.servers().is_empty()).await;
+}

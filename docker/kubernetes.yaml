@@ -1,7 +1,8 @@
-# Serves the volume claim "workspace". Push the image to your registry, and name it below.
+# A sidecar for the volume claim "workspace", which keeps its data in the claim "tidings-data".
+# Push the image to your registry, name it below, and put your own container beside it.
 #
 #   kubectl create secret generic tidings \
-#     --from-literal=token=$(openssl rand -hex 32) --from-literal=publish-token=$(openssl rand -hex 32)
+#     --from-literal=signing-key=$(openssl rand -hex 32) --from-literal=publish-token=$(openssl rand -hex 32)
 #   kubectl apply -f docker/kubernetes.yaml
 apiVersion: apps/v1
 kind: Deployment
@@ -9,6 +10,8 @@ metadata:
   name: tidings
 spec:
   replicas: 1
+  # Two servers cannot share the data volume, so the old one has to end first.
+  strategy: { type: Recreate }
   selector:
     matchLabels: { app: tidings }
   template:
@@ -22,18 +25,23 @@ spec:
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
+        fsGroup: 65532
         seccompProfile: { type: RuntimeDefault }
       containers:
+        # Yours mounts "workspace" too, but not "tokens": whoever has the key can grant anything.
         - name: tidings
           image: tidings:0.1.0
           ports:
             - { name: http, containerPort: 7480 }
           env:
-            - { name: TIDINGS_TOKEN_FILE, value: /secrets/token }
+            - { name: TIDINGS_SIGNING_KEY_FILE, value: /secrets/signing-key }
             - { name: TIDINGS_PUBLISH_TOKEN_FILE, value: /secrets/publish-token }
+            - { name: TIDINGS_WRITABLE, value: "true" }
+            - { name: TIDINGS_DATA, value: /data }
             - { name: TIDINGS_LOG_FORMAT, value: json }
           volumeMounts:
-            - { name: workspace, mountPath: /workspace, readOnly: true }
+            - { name: workspace, mountPath: /workspace }
+            - { name: data, mountPath: /data }
             - { name: tokens, mountPath: /secrets, readOnly: true }
           livenessProbe:
             httpGet: { path: /healthz, port: http }
@@ -49,7 +57,9 @@ spec:
             capabilities: { drop: [ALL] }
       volumes:
         - name: workspace
-          persistentVolumeClaim: { claimName: workspace, readOnly: true }
+          persistentVolumeClaim: { claimName: workspace }
+        - name: data
+          persistentVolumeClaim: { claimName: tidings-data }
         - name: tokens
           secret: { secretName: tidings }
 ---

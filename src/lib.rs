@@ -43,6 +43,7 @@ mod access;
 mod actions;
 mod delivery;
 mod failure;
+mod files;
 #[cfg(feature = "news")]
 mod git;
 mod host;
@@ -60,6 +61,7 @@ mod sources;
 mod supervise;
 mod watch;
 
+pub use access::ScopedToken;
 pub use actions::{Action, ActionContext};
 pub use failure::{ActionError, BoxError};
 #[cfg(feature = "news")]

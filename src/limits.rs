@@ -51,6 +51,7 @@ pub const UNSENT_REPLY_BYTES: usize = 32 * MIB;
 
 /// The defaults of `--max-stored` and `--max-unsent`.
 pub const STORED_BYTES: usize = 512 * MIB;
+pub const WRITTEN_FILE_BYTES: u64 = 1024 * MIB as u64;
 pub const ALL_UNSENT_BYTES: usize = 256 * MIB;
 
 #[cfg(feature = "news")]

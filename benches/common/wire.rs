@@ -36,12 +36,14 @@ pub fn value(bytes: usize) -> String {
 }
 
 impl Wire {
+    /// `address` may end in a query, as `/?tkn=T`.
     pub async fn connect(address: &str) -> Self {
+        let (address, query) = address.split_once('/').unwrap_or((address, ""));
         let stream = TcpStream::connect(address).await.unwrap();
         stream.set_nodelay(true).unwrap();
         let mut wire = Self { stream, buffer: BytesMut::new(), received_bytes: 0 };
         let upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
-        wire.send(format!("GET / HTTP/1.1\r\nHost: {address}\r\n{upgrade}\r\n\r\n").as_bytes()).await;
+        wire.send(format!("GET /{query} HTTP/1.1\r\nHost: {address}\r\n{upgrade}\r\n\r\n").as_bytes()).await;
         loop {
             if let Some(end) = memchr::memmem::find(&wire.buffer, b"\r\n\r\n") {
                 assert!(wire.buffer.split_to(end + 4).starts_with(b"HTTP/1.1 101"));

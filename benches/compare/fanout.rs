@@ -44,7 +44,7 @@ async fn beside_nats(
 }
 
 /// Has each subscriber take exactly `count` values. Each gives back when they came, if asked to.
-fn receive(subscribers: Vec<Wire>, count: usize, timed: bool) -> JoinSet<(Wire, Vec<Instant>)> {
+pub fn receive(subscribers: Vec<Wire>, count: usize, timed: bool) -> JoinSet<(Wire, Vec<Instant>)> {
     let receive = async move |mut wire: Wire| {
         let (mut received, mut times) = (0, Vec::new());
         while received < count {

@@ -14,6 +14,7 @@ mod fanout;
 mod hooks;
 mod news;
 mod report;
+mod sidecar;
 mod stores;
 mod watchers;
 mod watching;
@@ -50,6 +51,10 @@ async fn main() {
         news::answers,
         news::readers,
         hooks::hooks,
+        sidecar::download,
+        sidecar::listing,
+        sidecar::streams,
+        sidecar::scoped,
         stores::stores
     );
     report.finish(std::env::args().find_map(|argument| Some(argument.strip_prefix("--chart=")?.to_owned())));

@@ -32,11 +32,13 @@ pub enum Command {
     Stop,
     #[command(hide = true)]
     ProjectServer(ProjectServer),
-    /// Serve folders, read-only, and resources
+    /// Serve folders and resources
     Serve(Serve),
     /// Serve, speaking MCP on stdin and stdout; listens only with --listen
     #[cfg(feature = "mcp")]
     Mcp(Serve),
+    /// Print a token that expires, and grants only what it names
+    Token(Token),
     /// Print file changes as they happen
     Watch(Watch),
     /// List the resources
@@ -112,6 +114,15 @@ pub struct Serve {
     /// Read --publish-token from a file
     #[arg(long, value_name = "FILE", value_parser = path())]
     pub publish_token_file: Option<PathBuf>,
+    /// Also take scoped tokens that are signed with the key in this file; repeatable
+    #[arg(long, value_name = "FILE", value_parser = path())]
+    pub signing_key_file: Vec<PathBuf>,
+    /// Let publishers, and scoped tokens that grant it, change files
+    #[arg(long)]
+    pub writable: bool,
+    /// Refuse to write a file, or to make a copy, that is larger
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
+    pub max_upload: usize,
     /// A browser origin that may connect; repeatable
     #[arg(long, value_name = "URL")]
     pub allow_origin: Vec<String>,
@@ -178,6 +189,34 @@ pub struct Serve {
 pub enum LogFormat {
     Text,
     Json,
+}
+
+#[derive(Args)]
+pub struct Token {
+    /// The file that holds one of the server's signing keys
+    #[arg(long, value_name = "FILE", value_parser = path())]
+    pub signing_key_file: PathBuf,
+    /// Whose it is
+    #[arg(long, value_name = "NAME")]
+    pub sub: String,
+    /// How long it lasts
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub ttl: Duration,
+    /// A path that it may read, as the server spells it; repeatable
+    #[arg(long, value_name = "PATH")]
+    pub read: Vec<PathBuf>,
+    /// A path that it may read and write; repeatable
+    #[arg(long, value_name = "PATH")]
+    pub write: Vec<PathBuf>,
+    /// Resources that it may read and follow, where * stands for any text; repeatable
+    #[arg(long, value_name = "NAME")]
+    pub follow: Vec<String>,
+    /// Resources that it may publish; repeatable
+    #[arg(long, value_name = "NAME")]
+    pub publish: Vec<String>,
+    /// Actions that it may invoke; repeatable
+    #[arg(long, value_name = "NAME")]
+    pub invoke: Vec<String>,
 }
 
 #[derive(Args)]

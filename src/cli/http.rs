@@ -61,7 +61,9 @@ pub fn refusal(status: u16, body: &[u8]) -> String {
     let cause =
         serde_json::from_slice(body).map_or_else(|_| "the server refused".into(), |Refusal { error }| error);
     match status {
-        401 => "the token is missing or wrong; set --token or TIDINGS_TOKEN (HTTP 401)".into(),
+        401 if !cause.starts_with("the token is refused") => {
+            "the token is missing or wrong; set --token or TIDINGS_TOKEN (HTTP 401)".into()
+        }
         _ => format!("{cause} (HTTP {status})"),
     }
 }

@@ -11,6 +11,7 @@ mod project;
 mod resources;
 mod serve;
 mod socket;
+mod token;
 mod watch;
 
 use std::process::ExitCode;
@@ -35,6 +36,7 @@ fn run(command: Command) -> Outcome {
         Command::Serve(options) => serve::serve(options),
         #[cfg(feature = "mcp")]
         Command::Mcp(options) => serve::mcp(options),
+        Command::Token(options) => token::token(options),
         Command::Watch(options) => watch::watch(&options),
         Command::List(remote) => resources::list(&remote),
         Command::Read(resource) => resources::read(&resource),

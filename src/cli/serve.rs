@@ -101,6 +101,8 @@ fn app(options: Serve) -> App {
         .reconnect_grace(options.reconnect_grace)
         .stall_timeout(options.stall_timeout)
         .max_sessions(options.max_sessions)
+        .writable(options.writable)
+        .max_upload(options.max_upload as u64)
         .max_stored(options.max_stored)
         .max_unsent(options.max_unsent);
     app = each(app, options.root, App::root);
@@ -108,6 +110,7 @@ fn app(options: Serve) -> App {
     app = each(app, options.token_file, App::token_file);
     app = each(app, options.publish_token, App::publish_token);
     app = each(app, options.publish_token_file, App::publish_token_file);
+    app = each(app, options.signing_key_file, App::signing_key_file);
     app = each(app, options.allow_origin.into_iter().filter(|origin| !origin.is_empty()), App::allow_origin);
     app = each(app, options.file, |app, (name, path)| app.file(name, path));
     app = each(app, options.workers, App::workers);

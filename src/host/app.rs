@@ -4,7 +4,7 @@ use std::{fmt, net::ToSocketAddrs, path::PathBuf, time::Duration};
 
 use super::{
     Error, Host, checks,
-    options::{Options, Secret},
+    options::{Key, Options, Secret},
     runtime,
 };
 use crate::{Action, Polling, Resource, ResourceHandle, resources::store::Location};
@@ -66,6 +66,27 @@ impl App {
     /// Reads the [publishers' token](Self::publish_token) from a file, which must lie outside the roots.
     pub fn publish_token_file(self, file: impl Into<PathBuf>) -> Self {
         self.with(|options| options.publish_token = Some(Secret::InFile(file.into())))
+    }
+
+    /// Also takes [scoped tokens](crate::ScopedToken) that are signed with this key, of at least 32
+    /// bytes. Give several to rotate them. Every caller then needs some token.
+    pub fn signing_key(self, key: impl Into<Vec<u8>>) -> Self {
+        self.with(|options| options.signing_keys.push(Key::Given(key.into())))
+    }
+
+    /// The same with a file's bytes, less a final newline. It must lie outside the roots.
+    pub fn signing_key_file(self, file: impl Into<PathBuf>) -> Self {
+        self.with(|options| options.signing_keys.push(Key::InFile(file.into())))
+    }
+
+    /// Lets whoever may publish everything, and scoped tokens that grant it, change the files in the roots.
+    pub fn writable(self, is_writable: bool) -> Self {
+        self.with(|options| options.is_writable = is_writable)
+    }
+
+    /// Refuses to write a file, or to make a copy, of more bytes. The default is 1 GiB.
+    pub fn max_upload(self, bytes: u64) -> Self {
+        self.with(|options| options.max_upload = bytes)
     }
 
     /// Lets pages of a browser origin connect, such as `https://app.example.com`.
@@ -142,7 +163,7 @@ impl App {
     ///
     /// It must be called within a Tokio runtime, on which readers and handlers will run.
     pub async fn listen(self, address: impl ToSocketAddrs) -> Result<Host, Error> {
-        let address = checks::address(address, self.0.token.is_some())?;
+        let address = checks::address(address, self.0.token.is_some() || !self.0.signing_keys.is_empty())?;
         let running = runtime::start(self.0, Some(address)).await?;
         Ok(Host::new(running.address.unwrap_or(address), running))
     }

@@ -11,11 +11,11 @@ use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
 
 use super::{
     Error, ErrorKind,
-    options::{Options, Secret},
+    options::{Key, Options, Secret},
 };
 use crate::{
     Action, Polling, Resource,
-    access::Tokens,
+    access::{SigningKey, Tokens},
     actions::Compiled,
     http::{Access, origin_text},
     json::decode_text,
@@ -91,7 +91,7 @@ pub fn address(address: impl ToSocketAddrs, has_token: bool) -> Result<SocketAdd
     let address = resolved.ok_or_else(|| unusable(&"it names nothing"))?;
     if !has_token && !address.ip().to_canonical().is_loopback() {
         return Err(Error::invalid(format!(
-            "cannot listen on {address} without a token, because it is not loopback; set --token or --token-file"
+            "cannot listen on {address} without a token, because it is not loopback; set --token, --token-file or --signing-key-file"
         )));
     }
     Ok(address)
@@ -143,7 +143,7 @@ fn outside_roots(what: &str, path: &Path, roots: &Roots) -> Result<(), Error> {
     })
 }
 
-pub fn access(options: &Options, roots: &Roots) -> Result<Access, Error> {
+pub fn access(options: &Options, roots: &std::sync::Arc<Roots>) -> Result<Access, Error> {
     let read = |secret: &Option<Secret>, option| {
         secret.as_ref().map(|secret| token(secret, option, roots)).transpose()
     };
@@ -162,8 +162,17 @@ pub fn access(options: &Options, roots: &Roots) -> Result<Access, Error> {
             ))
         })
     });
+    let keys = options.signing_keys.iter().map(|key| match key {
+        Key::Given(bytes) => SigningKey::new(bytes).map_err(Error::invalid),
+        Key::InFile(file) => {
+            let content = secret_file("signing key", file, "--signing-key-file", roots)?;
+            SigningKey::new(SigningKey::in_file(&content))
+                .map_err(|cause| Error::invalid(format!("{file:?}: {cause}")))
+        }
+    });
     Ok(Access {
-        tokens: Tokens { agents: token, publishers: publish_token },
+        tokens: Tokens { agents: token, publishers: publish_token, keys: keys.collect::<Result<_, _>>()? },
+        roots: roots.clone(),
         origins: origins.collect::<Result<_, _>>()?,
     })
 }

@@ -5,6 +5,7 @@ mod app;
 mod checks;
 mod error;
 mod handle;
+mod minting;
 mod options;
 mod runtime;
 mod watch;

@@ -7,12 +7,17 @@ use indexmap::IndexMap;
 use crate::{
     Polling, Resource,
     actions::Compiled,
-    limits::{ALL_UNSENT_BYTES, STORED_BYTES},
+    limits::{ALL_UNSENT_BYTES, STORED_BYTES, WRITTEN_FILE_BYTES},
     resources::store::Location,
 };
 
 pub enum Secret {
     Given(String),
+    InFile(PathBuf),
+}
+
+pub enum Key {
+    Given(Vec<u8>),
     InFile(PathBuf),
 }
 
@@ -27,6 +32,9 @@ pub struct Options {
     pub roots: Vec<PathBuf>,
     pub token: Option<Secret>,
     pub publish_token: Option<Secret>,
+    pub signing_keys: Vec<Key>,
+    pub is_writable: bool,
+    pub max_upload: u64,
     pub origins: Vec<String>,
     pub announce: bool,
     pub workers: usize,
@@ -54,6 +62,9 @@ impl Options {
             roots: Vec::new(),
             token: None,
             publish_token: None,
+            signing_keys: Vec::new(),
+            is_writable: false,
+            max_upload: WRITTEN_FILE_BYTES,
             origins: Vec::new(),
             announce: false,
             workers: std::thread::available_parallelism().map_or(1, usize::from),

@@ -209,6 +209,7 @@ impl Plan {
             ),
             ahp: Arc::new(ahp::Shared {
                 clients: ahp::KnownClients::new(options.reconnect_grace, supervisor.clone()),
+                files: crate::files::Files::new(roots.clone(), options.is_writable, options.max_upload),
                 roots,
                 watches,
                 supervisor: supervisor.clone(),

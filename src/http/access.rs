@@ -13,18 +13,27 @@ use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
 use super::Refusal;
-use crate::access::{Principal, Tokens};
+use crate::{
+    access::{Principal, Tokens},
+    roots::Roots,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
     Nothing,
-    Read,
+    /// Any token. The core decides what it may do.
+    Admission,
+    /// What tells of everything, and so is not for a scoped token.
+    WholeView,
+    /// The publishers' token, or a scoped one, whose grants the core checks.
     Publish,
+    PublishersToken,
 }
 
 pub struct Access {
     pub tokens: Tokens,
     pub origins: Vec<String>,
+    pub roots: std::sync::Arc<Roots>,
 }
 
 /// Scheme, host and port. `Url::origin` knows only the web's own schemes, and editors have others.
@@ -64,10 +73,20 @@ impl Access {
             return forbidden("without --token, the Host must be a loopback name");
         }
         let presented = presented_tokens(head);
-        let principal = self.tokens.identify(&presented);
+        let principal = match self.tokens.identify(&presented, |path| self.roots.places_of(path)) {
+            Ok(principal) => principal,
+            Err(_) if need == Need::Nothing => Principal::Stranger,
+            Err(cause) => {
+                return Err(Refusal::new(StatusCode::UNAUTHORIZED, format!("the token is refused: {cause}")));
+            }
+        };
         match (need, &principal) {
-            (Need::Nothing, _) | (_, Principal::Publisher) | (Need::Read, Principal::Agent) => Ok(principal),
-            (Need::Publish, Principal::Agent) if !self.tokens.are_optional() => {
+            (Need::Nothing, _)
+            | (_, Principal::Publisher)
+            | (Need::Admission | Need::WholeView, Principal::Agent)
+            | (Need::Admission | Need::Publish, Principal::Scoped(_)) => Ok(principal),
+            (_, Principal::Scoped(_)) => forbidden("this route is not for a scoped token"),
+            (_, Principal::Agent) if !self.tokens.are_optional() => {
                 forbidden("the agents' token cannot publish; use the one given with --publish-token")
             }
             _ => Err(Refusal::new(

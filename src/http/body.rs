@@ -54,17 +54,25 @@ pub async fn whole(
     Ok(whole)
 }
 
+/// When the caller's token runs out.
+pub struct Expiry {
+    pub at: Pin<Box<tokio::time::Sleep>>,
+    /// A stream of events just ends. Anything else is broken off, so that it cannot pass for whole.
+    pub is_endless: bool,
+}
+
 /// A response's body, in pieces, with what it holds in memory counted among the unsent replies.
 pub struct Metered {
     body: BoxBody,
     in_hand: Bytes,
     charge: Charge,
+    expiry: Option<Expiry>,
     _call: Option<CallInProgress>,
 }
 
 impl Metered {
-    pub fn new(body: BoxBody, charge: Charge, call: Option<CallInProgress>) -> Self {
-        Self { body, in_hand: Bytes::new(), charge, _call: call }
+    pub fn new(body: BoxBody, charge: Charge, call: Option<CallInProgress>, expiry: Option<Expiry>) -> Self {
+        Self { body, in_hand: Bytes::new(), charge, expiry, _call: call }
     }
 }
 
@@ -82,6 +90,11 @@ impl MessageBody for Metered {
         if self.in_hand.is_empty() {
             self.in_hand = Bytes::new();
             self.charge.set(0);
+            if let Some(Expiry { at, is_endless }) = &mut self.expiry
+                && at.as_mut().poll(task).is_ready()
+            {
+                return Poll::Ready((!*is_endless).then(|| Err(Refusal::expired().into())));
+            }
             let Some(chunk) = ready!(Pin::new(&mut self.body).poll_next(task)?) else {
                 return Poll::Ready(None);
             };

@@ -4,7 +4,7 @@ use actix_web::{HttpRequest, HttpResponse, web::Data};
 
 use super::{
     Refusal, Site,
-    query::{query_value, query_values},
+    query::{query_list, query_value, since},
 };
 use crate::{
     access::Principal,
@@ -21,25 +21,24 @@ pub async fn get(
             |_| Refusal::bad_request(format!("{name} must be a whole number, and not a negative one"));
         query_value(request.head(), name).map(|text| text.parse().map_err(not_a_number)).transpose()
     };
-    let since = ["since", "cursor"]
-        .iter()
-        .find_map(|name| query_value(request.head(), name).filter(|text| !text.is_empty()));
-    let since = since.map(Into::into);
-    let patterns = |name| query_values(request.head(), name).map(Into::into).collect();
-    let changes = site.services().journal.changes(
-        &principal,
-        ChangesRequest {
-            since,
-            wait_ms: number("waitMs")?,
-            limit: number("limit")?,
-            include: patterns("include"),
-            exclude: patterns("exclude"),
-            most_bytes: None,
-        },
-    );
-    match site.unless_stopping(changes).await? {
-        Ok(page) => Ok(HttpResponse::Ok().insert_header(("cache-control", "no-store")).json(page)),
-        Err(error @ JournalError::Watch(_)) => Err(Refusal::unavailable(error)),
-        Err(error) => Err(Refusal::bad_request(error)),
+    let asked = ChangesRequest {
+        since: since(request.head()),
+        wait_ms: number("waitMs")?,
+        limit: number("limit")?,
+        include: query_list(request.head(), "include"),
+        exclude: query_list(request.head(), "exclude"),
+        ..ChangesRequest::now()
+    };
+    let page = site.unless_stopping(site.services().journal.changes(&principal, asked)).await??;
+    Ok(HttpResponse::Ok().insert_header(("cache-control", "no-store")).json(page))
+}
+
+impl From<JournalError> for Refusal {
+    fn from(error: JournalError) -> Self {
+        if matches!(error, JournalError::Watch(_)) {
+            Self::unavailable(error)
+        } else {
+            Self::bad_request(error)
+        }
     }
 }

@@ -14,16 +14,23 @@ use actix_web::{
     web::Data,
 };
 
-use super::{Refusal, Site, access::Need, body::Metered, connections::Connection};
+use super::{
+    Refusal, Site,
+    access::Need,
+    body::{Expiry, Metered},
+    connections::Connection,
+};
 
 /// Whatever is not known to be harmless needs the publisher's token.
 fn need(request: &ServiceRequest) -> Need {
-    match (request.method(), request.path()) {
-        (&Method::OPTIONS, _) | (_, "/healthz" | "/readyz") => Need::Nothing,
-        (&Method::GET | &Method::HEAD, _) | (_, "/mcp" | "/mcp/") => Need::Read,
-        (_, "/news") => Need::Read,
-        (&Method::DELETE, path) if path.starts_with("/news/") => Need::Read,
-        _ => Need::Publish,
+    // The router's view of the path, in which `/%6detrics` is `/metrics` too.
+    match (request.method(), request.match_info().as_str().split('/').nth(1).unwrap_or_default()) {
+        (&Method::OPTIONS, _) | (_, "healthz" | "readyz") => Need::Nothing,
+        (_, "mcp" | "news" | "files") => Need::Admission,
+        (&Method::GET | &Method::HEAD, "" | "changes" | "events" | "resources") => Need::Admission,
+        (&Method::GET | &Method::HEAD, _) => Need::WholeView,
+        (_, "resources") => Need::Publish,
+        _ => Need::PublishersToken,
     }
 }
 
@@ -37,6 +44,7 @@ pub async fn guard(
     let asked_headers = request.headers().get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
     let call = request.conn_data::<Arc<Connection>>().map(Connection::begin_call);
     let is_probe = matches!(request.path(), "/healthz" | "/readyz" | "/metrics");
+    let mut expiry = None;
     let mut response = match site.access.check(request.head(), need(&request)) {
         Err(refusal) => request.into_response(refusal.error_response()),
         Ok(_) if request.method() == Method::OPTIONS => request.into_response(HttpResponse::NoContent()),
@@ -44,8 +52,15 @@ pub async fn guard(
             request.into_response(Refusal::unavailable(site.connections.refusal()).error_response())
         }
         Ok(principal) => {
+            expiry = principal.time_left().map(|left| Box::pin(tokio::time::sleep(left)));
             request.extensions_mut().insert(principal);
-            next.call(request).await?
+            match &mut expiry {
+                None => next.call(request).await?,
+                Some(expiry) => tokio::select! {
+                    response = next.call(request) => response?,
+                    () = expiry => return Err(Refusal::expired().into()),
+                },
+            }
         }
     };
     let headers = response.headers_mut();
@@ -54,9 +69,15 @@ pub async fn guard(
         headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
         headers
             .insert(header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, PUT, POST, DELETE"));
-        headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("mcp-session-id"));
+        headers.insert(
+            header::ACCESS_CONTROL_EXPOSE_HEADERS,
+            HeaderValue::from_static("mcp-session-id, etag, tidings-cursor, content-range, accept-ranges"),
+        );
         headers.insert(header::VARY, HeaderValue::from_static("origin"));
         asked_headers.map(|asked| headers.insert(header::ACCESS_CONTROL_ALLOW_HEADERS, asked));
     }
-    Ok(response.map_body(|_, body| Metered::new(body, site.sessions.reply_budget.charge(), call)))
+    let is_endless =
+        headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind == super::events::CONTENT_TYPE);
+    let expiry = expiry.map(|at| Expiry { at, is_endless });
+    Ok(response.map_body(|_, body| Metered::new(body, site.sessions.reply_budget.charge(), call, expiry)))
 }

@@ -4,8 +4,10 @@ mod access;
 mod body;
 mod changes;
 mod connections;
+mod events;
 #[cfg(all(feature = "fault-injection", debug_assertions))]
 mod faults;
+mod files;
 mod guard;
 #[cfg(feature = "news")]
 mod hooks;

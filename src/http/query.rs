@@ -33,3 +33,21 @@ pub fn check_query(head: &RequestHead, known: &[&str]) -> Result<(), Refusal> {
         Err(Refusal::bad_request(format!("unknown query parameter {name:?}; this route knows {known}")))
     })
 }
+
+pub fn query_list(head: &RequestHead, name: &str) -> Vec<String> {
+    query_values(head, name).map(Into::into).collect()
+}
+
+pub fn query_flag(head: &RequestHead, name: &str) -> Result<bool, Refusal> {
+    query_value(head, name).map_or(Ok(false), |text| {
+        text.parse().map_err(|_| Refusal::bad_request(format!("{name} must be true or false")))
+    })
+}
+
+/// A journal cursor, under either of its names.
+pub fn since(head: &RequestHead) -> Option<String> {
+    ["since", "cursor"]
+        .iter()
+        .find_map(|name| query_value(head, name).filter(|text| !text.is_empty()))
+        .map(Into::into)
+}

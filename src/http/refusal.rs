@@ -29,6 +29,10 @@ impl Refusal {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
     }
 
+    pub fn expired() -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "the token has expired")
+    }
+
     pub fn shutting_down() -> Self {
         Self::unavailable("the server is shutting down")
     }

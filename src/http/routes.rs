@@ -6,7 +6,7 @@ use actix_web::{
     web::{self, ServiceConfig},
 };
 
-use super::{Refusal, changes, operations, resources};
+use super::{Refusal, changes, events, files, operations, resources};
 
 fn at(path: &str) -> Resource {
     let other_method = async || {
@@ -35,6 +35,8 @@ pub fn routes(config: &mut ServiceConfig) {
         .service(get("/readyz", operations::readiness))
         .service(get("/metrics", operations::metrics))
         .service(get("/changes", changes::get))
+        .service(at("/events").get(events::get))
+        .service(get("/files/{path:.*}", files::get).put(files::put).delete(files::delete))
         .service(get("/resources", resources::list))
         .service(
             get("/resources/{name:.+}", resources::get)

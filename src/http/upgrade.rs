@@ -53,7 +53,7 @@ pub async fn upgrade(
 }
 
 fn admit(site: &Site, head: &RequestHead) -> Result<(Response<()>, Admitted), Refusal> {
-    let principal = site.access.check(head, Need::Read)?;
+    let principal = site.access.check(head, Need::Admission)?;
     if head.uri.path() != "/" {
         return Err(Refusal::new(StatusCode::NOT_FOUND, "the WebSocket endpoint is /"));
     }

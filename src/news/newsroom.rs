@@ -23,7 +23,7 @@ use super::{
     stored::RootNumbers,
     told_log::{Record, ToldLog},
 };
-use crate::{git::ProjectRules, json::Json, roots::Roots, supervise::Supervisor};
+use crate::{access::Principal, git::ProjectRules, json::Json, roots::Roots, supervise::Supervisor};
 
 pub struct Newsroom {
     pub book: RefCell<Book>,
@@ -118,6 +118,21 @@ impl Newsroom {
     /// Of the first root that lies in a repository.
     pub fn head(&self) -> Content {
         Content::of_head(self.rules.iter().find_map(|rules| rules.lock().head()))
+    }
+
+    /// Says what a caller may be told of. HEAD tells of a whole work tree, so it needs all of that.
+    pub fn knowledge_of(&self, principal: &Principal) -> impl Fn(&Key) -> bool + use<> {
+        let is_whole = |root: usize| {
+            principal.may_read(root, b"") && self.roots.outermost()[root].absolute(b".git").exists()
+        };
+        let has_head = principal.reads_everything()
+            || self.rules.iter().position(|rules| rules.lock().head().is_some()).is_some_and(is_whole);
+        let principal = principal.clone();
+        move |key| match key {
+            Key::Head => has_head,
+            Key::Resource(name) => principal.may_follow(name),
+            Key::File(root, path) => principal.may_read(*root, path),
+        }
     }
 
     pub fn covers(&self, key: &Key) -> bool {

@@ -56,13 +56,6 @@ pub struct Prepared {
     pin: Pin,
 }
 
-pub fn may_know(principal: &Principal, key: &Key) -> bool {
-    match key {
-        Key::Resource(name) => principal.may_follow(name),
-        Key::Head | Key::File(..) => principal.is_admitted(),
-    }
-}
-
 /// The key of a path, and whether it is a folder. It blocks on the disk. A relative path is taken from the first root.
 pub fn locate(
     roots: &Roots,
@@ -109,9 +102,10 @@ impl Teller {
         let (include, exclude) = (request.include.unwrap_or_default(), request.exclude.unwrap_or_default());
         let (filter, has_resources) =
             (RootFilter::new(&self.room.roots, &include, &exclude)?, include.iter().all(String::is_empty));
+        let may_know = self.room.knowledge_of(&principal);
         let seen = self.locate_seen(&principal, request.seen.unwrap_or_default()).await?;
         let wants: Wants = Arc::new(move |key| {
-            may_know(&principal, key)
+            may_know(key)
                 && match key {
                     Key::File(root, path) => filter.passes(*root, path),
                     Key::Resource(_) => has_resources,

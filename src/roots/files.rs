@@ -30,7 +30,12 @@ pub fn open_file(folder: impl AsFd, name: &[u8]) -> Result<(File, Stat), AccessE
 }
 
 impl Located {
-    fn folder_and_name(&self) -> Result<(OwnedFd, &[u8]), AccessError> {
+    /// The place itself, to look up names in.
+    pub fn folder(&self) -> Result<OwnedFd, AccessError> {
+        Ok(pass_to(self.root.open()?, &self.path)?)
+    }
+
+    pub fn folder_and_name(&self) -> Result<(OwnedFd, &[u8]), AccessError> {
         let (folder, name) = path::split(&self.path).unwrap_or((b"", b"."));
         Ok((pass_to(self.root.open()?, folder)?, name))
     }

@@ -15,7 +15,6 @@ mod stamp;
 pub mod uri;
 
 pub use error::{AccessError, RootError};
-#[cfg(feature = "news")]
 pub use files::open_file;
 pub use path::RelPath;
 pub use resolve::{Follow, Located};

@@ -38,7 +38,9 @@ pub fn for_each_entry(
     let mut listing = Dir::new(folder)?;
     while let Some(entry) = listing.read() {
         let entry = entry?;
-        if !matches!(entry.file_name().to_bytes(), b"." | b"..") {
+        if !matches!(entry.file_name().to_bytes(), b"." | b"..")
+            && !path::is_temporary(entry.file_name().to_bytes())
+        {
             each(listing.fd()?, entry.file_name(), entry.file_type())?;
         }
     }

@@ -48,6 +48,17 @@ pub fn below<'a>(path: &'a [u8], base: &[u8]) -> Option<&'a [u8]> {
     }
 }
 
+const TEMPORARY_PREFIX: &[u8] = b".tidings-tmp-";
+
+/// For what is being written. No listing or watch shows such a name.
+pub fn temporary_name() -> Vec<u8> {
+    [TEMPORARY_PREFIX, uuid::Uuid::new_v4().simple().to_string().as_bytes()].concat()
+}
+
+pub fn is_temporary(name: &[u8]) -> bool {
+    name.strip_prefix(TEMPORARY_PREFIX).is_some_and(|id| id.len() == uuid::fmt::Simple::LENGTH)
+}
+
 pub fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
 }

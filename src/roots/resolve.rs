@@ -59,7 +59,7 @@ enum Author {
 impl Roots {
     /// Blocks on the disk.
     pub fn locate(&self, principal: &Principal, uri: &str, follow: Follow) -> Result<Located, AccessError> {
-        if !principal.is_admitted() {
+        if !principal.reads_everything() && principal.grants().is_none() {
             return Err(AccessError::Outside);
         }
         if uri.len() > URI_BYTES {
@@ -67,10 +67,20 @@ impl Roots {
         }
         let requested = uri::to_path(uri).ok_or(AccessError::NotAFileUri)?;
         self.outermost.iter().for_each(|root| root.refresh());
-        let mut walk =
-            Walk { roots: self, at: Vec::new(), entered: None, links: 0, opens: 0, obstacle: None };
+        let mut walk = Walk {
+            roots: self,
+            principal,
+            at: Vec::new(),
+            entered: None,
+            links: 0,
+            opens: 0,
+            obstacle: None,
+        };
         walk.along(&requested, Author::Client, follow)?;
-        let (root_index, path) = self.containing(&walk.at).ok_or(AccessError::Outside)?;
+        let (root_index, path) = self
+            .containing(&walk.at)
+            .filter(|(root, path)| principal.may_read(*root, path))
+            .ok_or(AccessError::Outside)?;
         let root = self.outermost[root_index].clone();
         if path.is_empty() && walk.obstacle.is_none() {
             walk.obstacle = root.open().err().map(Into::into);
@@ -82,6 +92,7 @@ impl Roots {
 
 struct Walk<'a> {
     roots: &'a Roots,
+    principal: &'a Principal,
     /// Absolute; `/` is the empty path.
     at: Vec<u8>,
     /// The last folder that a name was looked up in.
@@ -134,6 +145,11 @@ impl Walk<'_> {
     /// The target of the link at the current place, if it is one.
     fn link_here(&mut self, author: Author) -> Result<Option<Vec<u8>>, AccessError> {
         if let Some((index, inside)) = self.roots.containing(&self.at) {
+            // Outside what the caller may read, the disk is not asked either.
+            if !self.principal.may_read(index, inside) {
+                let may_go_on = author == Author::Link || self.principal.may_pass(index, inside);
+                return may_go_on.then_some(None).ok_or(AccessError::Outside);
+            }
             if inside.is_empty() || self.obstacle.is_some() {
                 return Ok(None);
             }

@@ -7,11 +7,11 @@ use std::{
 };
 
 use super::{
-    Root, RootError, path,
+    Located, Root, RootError, path,
     root::{Secrets, bytes},
     uri,
 };
-use crate::access::Principal;
+use crate::access::{Place, Principal};
 
 #[derive(Default)]
 pub struct Roots {
@@ -73,13 +73,42 @@ impl Roots {
         self.spellings.first().map(|root| &**root)
     }
 
-    /// The roots' URIs, in the order given.
+    /// The URIs of what are roots to this caller, in the order given.
     pub fn uris(&self, principal: &Principal) -> Vec<String> {
-        self.spellings
-            .iter()
-            .filter(|_| principal.is_admitted())
-            .map(|root| uri::from_path(bytes(root)))
-            .collect()
+        match principal.grants() {
+            Some(grants) => grants
+                .readable
+                .iter()
+                .map(|(root, path)| uri::join(&self.outermost[*root].uri(), path))
+                .collect(),
+            None => self
+                .spellings
+                .iter()
+                .filter(|_| principal.reads_everything())
+                .map(|root| uri::from_path(bytes(root)))
+                .collect(),
+        }
+    }
+
+    /// What a granted path covers. It goes by names alone, so that no link can widen a grant.
+    pub fn places_of(&self, granted: &Path) -> Vec<Place> {
+        let place = |(index, root): (usize, &Arc<Root>)| {
+            let inside = |spelling: &Path| {
+                granted.strip_prefix(spelling).ok().or(spelling.starts_with(granted).then_some("".as_ref()))
+            };
+            let inside =
+                PathBuf::from_iter(inside(&root.spelled).or_else(|| inside(&root.path()))?.components());
+            Some((index, bytes(&inside).into()))
+        };
+        self.outermost.iter().enumerate().filter_map(place).collect()
+    }
+
+    /// Whether a root, even one that lies in another, is at or below the place. Blocks on the disk.
+    pub fn has_root_within(&self, place: &Located) -> bool {
+        let place = place.root.absolute(&place.path);
+        self.spellings.iter().any(|root| {
+            root.starts_with(&place) || root.canonicalize().is_ok_and(|real| real.starts_with(&place))
+        })
     }
 
     /// Makes sure that no root comes to hold `path`, which need not exist yet. The error is the root

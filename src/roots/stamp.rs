@@ -49,7 +49,7 @@ impl FileStamp {
     }
 
     pub fn etag(&self) -> String {
-        format!("{:x}-{:x}-{:x}.{:x}", self.inode, self.size, self.changed.0, self.changed.1)
+        format!("{:x}-{:x}-{:x}", self.inode, self.size, self.digest())
     }
 
     pub fn modified(&self) -> Option<jiff::Timestamp> {

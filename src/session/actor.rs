@@ -138,6 +138,9 @@ impl Actor for Session {
         if self.sessions.stopping.is_cancelled() {
             return self.close(Close::SHUTDOWN, ctx);
         }
+        if let Some(left) = principal.time_left() {
+            ctx.run_later(left, |session, ctx| session.close(Close(1008, "the token has expired"), ctx));
+        }
         self.conversation =
             Some(Conversation::start(dialect, principal, services, self.outbox.clone(), address));
         Self::start_pump(ctx);

@@ -15,7 +15,7 @@ use crate::roots::{
     FileStamp, digest,
     mounts::{MountKind, Mounts, silent_file_system},
     open::{file_type, for_each_entry, open_to_list, pass_to},
-    path::{below, split},
+    path::{below, is_temporary, split},
 };
 
 /// For a folder that has never said what it is.
@@ -85,6 +85,9 @@ impl<'a> Disk<'a> {
     }
 
     pub fn stamp(&mut self, path: &[u8]) -> Result<Option<Stamp>> {
+        if split(path).is_some_and(|(_, name)| is_temporary(name)) {
+            return Ok(None);
+        }
         if let Some(mount) = self.mounts.at(path).filter(|mount| matches!(mount.kind(), MountKind::Remote(_)))
         {
             return Ok(Some(mount.stat().as_ref().map_or(UNKNOWN_FOLDER, stamp_of)));

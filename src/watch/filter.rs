@@ -80,7 +80,6 @@ impl Filter {
     }
 
     /// Whether anything in this folder could pass.
-    #[cfg(test)]
     pub fn enters(&self, folder: &[u8]) -> bool {
         self.enters_within(folder, &mut Effort(EFFORT_A_FOLDER))
     }

@@ -199,10 +199,7 @@ impl Scanner {
             queue.range(..taken).cloned().partition(|folder| self.index.is_open(folder));
         let mut found: Vec<_> = open.iter().flat_map(|folder| self.index.subfolders(folder)).collect();
         self.index.quiet = true;
-        found.extend(self.step(
-            disk,
-            unopened.into_iter().map(|folder| (folder, Depth::Deep)),
-        ));
+        found.extend(self.step(disk, unopened.into_iter().map(|folder| (folder, Depth::Deep))));
         self.index.quiet = false;
         // Only now, so that a panic in the step leaves it to be taken again.
         queue.drain(..taken);

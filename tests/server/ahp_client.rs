@@ -16,7 +16,7 @@ pub async fn connect(endpoint: &Endpoint) -> Client {
     Client::connect(transport, ClientConfig::default()).await.unwrap()
 }
 
-fn params<T: serde::de::DeserializeOwned>(mut fields: Value) -> T {
+pub fn params<T: serde::de::DeserializeOwned>(mut fields: Value) -> T {
     fields["channel"] = json!("ahp-root://");
     from_value(fields).unwrap()
 }

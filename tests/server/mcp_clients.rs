@@ -8,7 +8,7 @@ use crate::support::{http::Answer, *};
 const BOTH: &str = "application/json, text/event-stream";
 
 pub struct Session {
-    endpoint: Endpoint,
+    pub endpoint: Endpoint,
     id: String,
     accept: &'static str,
 }
@@ -34,7 +34,7 @@ impl Session {
         session
     }
 
-    fn request(&self, method: Method) -> reqwest::RequestBuilder {
+    pub fn request(&self, method: Method) -> reqwest::RequestBuilder {
         self.endpoint.request(method, "/mcp").header("accept", self.accept).header("mcp-session-id", &self.id)
     }
 
@@ -55,7 +55,7 @@ impl Session {
         self.call_sized(method, params).await.0
     }
 
-    async fn tool(&self, name: &str, arguments: Value) -> Value {
+    pub async fn tool(&self, name: &str, arguments: Value) -> Value {
         self.call("tools/call", json!({"name": name, "arguments": arguments})).await["structuredContent"]
             .take()
     }

@@ -22,7 +22,10 @@ use rmcp::transport::streamable_http_server::session::{
 use rmcp_actix_web::transport::StreamableHttpService;
 use tokio_util::sync::CancellationToken;
 
-use super::negotiation;
+use super::{
+    negotiation,
+    ownership::{Marks, owner_of},
+};
 use crate::{
     access::Principal,
     delivery::{ReplyBudget, SMALL_REPLY_BYTES},
@@ -44,6 +47,7 @@ pub struct Endpoint {
     reply_budget: ReplyBudget,
     stopping: CancellationToken,
     sessions: Arc<LocalSessionManager>,
+    marks: Marks,
     listeners: Arc<Mutex<HashMap<SessionId, Weak<Listener>>>>,
 }
 
@@ -82,6 +86,7 @@ impl Endpoint {
             reply_budget: of.reply_budget.clone(),
             stopping: of.stopping.clone(),
             sessions: Arc::new(sessions),
+            marks: Marks::default(),
             listeners: Arc::default(),
         }
     }
@@ -115,11 +120,13 @@ impl Endpoint {
         mut request: ServiceRequest,
         next: Next<BoxBody>,
     ) -> actix_web::Result<ServiceResponse> {
-        let takes_streams = negotiation::takes_streams(&mut request);
+        let (takes_streams, owner) = (negotiation::takes_streams(&mut request), owner_of(&request));
+        self.marks.remove(&mut request, &owner);
         if let Err(refusal) = self.prepare(&mut request, takes_streams).await {
             return Ok(request.into_response(refusal.error_response()));
         }
-        let response = confirm_delete(next.call(request).await?);
+        let mut response = confirm_delete(next.call(request).await?);
+        self.marks.add(&mut response, &owner);
         Ok(match self.check_room() {
             Err(refusal) if response.status() == StatusCode::INTERNAL_SERVER_ERROR => {
                 response.into_response(refusal.error_response())

@@ -2,5 +2,6 @@
 
 mod endpoint;
 mod negotiation;
+mod ownership;
 
 pub use endpoint::Endpoint;

@@ -16,7 +16,7 @@ use crate::{
         content::Key,
         newsroom::blocking,
         request::check_reader,
-        telling::{Caller, Teller, Wants, locate, may_know},
+        telling::{Caller, Teller, Wants, locate},
     },
     roots::{Follow, path::ancestors},
 };
@@ -174,9 +174,10 @@ impl Teller {
             let muted = if occasion == Occasion::Prompt { HashSet::new() } else { activity.muted(is_seen) };
             (activity.withheld(), muted, activity.must_hear_of_expiry)
         });
+        let may_know = self.room.knowledge_of(&principal);
         let wants: Wants = Arc::new(move |key| {
             let is_withheld = matches!(key, Key::File(root, path) if !withheld.is_empty() && ancestors(path).any(|above| withheld.contains(&Key::File(*root, above.into()))));
-            may_know(&principal, key) && !is_withheld && !muted.contains(key)
+            may_know(key) && !is_withheld && !muted.contains(key)
         });
         let prepared = match self.prepare(wants, NewsRequest::fresh().text_bytes()).await {
             Ok(prepared) => prepared,

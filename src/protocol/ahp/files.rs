@@ -1,4 +1,4 @@
-//! The `resource*` commands, all of which only read.
+//! The `resource*` commands that only read.
 
 use std::sync::Arc;
 
@@ -47,14 +47,8 @@ struct Resolve {
     follow_symlinks: Option<bool>,
 }
 
-#[derive(Deserialize)]
-struct RequestAccess {
-    uri: String,
-    write: Option<bool>,
-}
-
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Encoding {
+pub enum Encoding {
     #[serde(rename = "utf-8")]
     Utf8,
     #[serde(rename = "base64")]
@@ -84,17 +78,6 @@ impl Family for FileMethods {
             let follow = if follow_symlinks == Some(false) { Follow::NoLink } else { Follow::Link };
             this.on_disk(call, uri, follow, move |found, uri| resolve(&found.existing()?, uri, follow))
         }),
-        Method::request("resourceRequest", |this, call| match call.params()? {
-            RequestAccess { write: Some(true), .. } => Err(read_only()),
-            RequestAccess { uri, .. } => {
-                this.on_disk(call, uri, Follow::Link, |_, _| Ok(Json::of_message(&Done {})))
-            }
-        }),
-        Method::request("resourceWrite", |_, _| Err(read_only())),
-        Method::request("resourceCopy", |_, _| Err(read_only())),
-        Method::request("resourceMove", |_, _| Err(read_only())),
-        Method::request("resourceDelete", |_, _| Err(read_only())),
-        Method::request("resourceMkdir", |_, _| Err(read_only())),
     ];
 
     fn in_flight(&mut self) -> &mut InFlight<Self> {
@@ -103,7 +86,7 @@ impl Family for FileMethods {
 }
 
 #[derive(Serialize)]
-struct Done {}
+pub struct Done {}
 
 impl FileMethods {
     pub fn new(roots: &Arc<Roots>) -> Self {
@@ -136,10 +119,6 @@ impl FileMethods {
         });
         Ok(())
     }
-}
-
-fn read_only() -> ActionError {
-    ActionError::coded(PERMISSION_DENIED, "Permission denied: the roots are read-only")
 }
 
 pub fn refusal(cause: AccessError, uri: &str, roots: &Roots, principal: &Principal) -> ActionError {

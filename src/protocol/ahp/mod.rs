@@ -10,6 +10,7 @@ mod session;
 mod shared;
 mod watches;
 mod wire;
+mod writes;
 
 pub use client::ClientEvent;
 pub use known_clients::KnownClients;

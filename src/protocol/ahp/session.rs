@@ -13,6 +13,7 @@ use super::{
     reverse::ReverseWatches,
     watches::{Snapshot, WatchMethods},
     wire::{Items, NOT_FOUND, UNSUPPORTED_VERSION},
+    writes::WriteMethods,
 };
 use crate::{
     delivery::{Close, Mail},
@@ -30,6 +31,7 @@ pub struct AhpSession {
     ticket: Ticket,
     watches: WatchMethods,
     files: FileMethods,
+    writes: WriteMethods,
     pub reverse: ReverseWatches,
     in_flight: InFlight<Self>,
 }
@@ -131,6 +133,7 @@ impl AhpSession {
                 ticket,
                 watches: WatchMethods::new(shared, call.peer),
                 files: FileMethods::new(&shared.roots),
+                writes: WriteMethods::new(shared),
                 reverse: ReverseWatches::new(call.peer, mail.clone()),
                 in_flight: InFlight::default(),
             })
@@ -178,7 +181,8 @@ impl AhpSession {
     }
 
     pub fn route(&mut self, call: &Call<'_>) -> Option<Handled> {
-        let handled = self.watches.call(call).or_else(|| self.files.call(call));
+        let handled =
+            self.watches.call(call).or_else(|| self.files.call(call)).or_else(|| self.writes.call(call));
         handled.or_else(|| self.reverse.call(call)).or_else(|| self.call(call))
     }
 
@@ -186,6 +190,7 @@ impl AhpSession {
         self.poll(task);
         self.watches.poll(task);
         self.files.poll(task);
+        self.writes.poll(task);
     }
 
     /// Leaves the watches, and what was sent on them, for the client's next connection.

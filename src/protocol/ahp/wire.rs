@@ -10,6 +10,8 @@ pub const ROOT_CHANNEL: &str = "ahp-root://";
 pub const UNSUPPORTED_VERSION: i32 = -32005;
 pub const NOT_FOUND: i32 = -32008;
 pub const PERMISSION_DENIED: i32 = -32009;
+pub const ALREADY_EXISTS: i32 = -32010;
+pub const CONFLICT: i32 = -32011;
 
 /// The wrapper that the protocol puts around its lists.
 #[derive(Serialize, Deserialize)]

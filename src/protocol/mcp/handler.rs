@@ -188,10 +188,18 @@ impl Handler {
         }
         let _running = self.invocations.try_acquire().map_err(|_| too_many_invocations())?;
         let invocation = match &request.request_state {
-            Some(state) => suspended.resume(state, request.input_responses),
-            None => services.actions.invoke(&principal, &request.name, Some(&arguments.0)),
+            Some(state) if services.actions.contains(&principal, &request.name) => {
+                suspended.resume(&principal.owner(), state, request.input_responses)
+            }
+            _ => services.actions.invoke(&principal, &request.name, Some(&arguments.0)),
         };
-        Ok(suspended.run(invocation.map_err(|unknown| unknown.code(code::INVALID_PARAMS))?, context).await)
+        Ok(suspended
+            .run(
+                principal.owner(),
+                invocation.map_err(|unknown| unknown.code(code::INVALID_PARAMS))?,
+                context,
+            )
+            .await)
     }
 }
 
@@ -269,6 +277,10 @@ impl ServerHandler for Handler {
         request: SubscribeRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<(), ErrorData> {
+        // The session may have begun with a wider token of the same subject.
+        if name_in(&request.uri).is_some_and(|name| !self.principal(&context).may_follow(&name)) {
+            return Err(not_subscribable(&request.uri).into());
+        }
         let follower = self.session(&context);
         if !follower.subscribe(request.uri.as_str().into()).await? {
             follower.unsubscribe(&request.uri);

@@ -16,6 +16,7 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::tools;
+use crate::access::Owner;
 use crate::{
     actions::{Invocation, Step},
     failure::ActionError,
@@ -36,7 +37,7 @@ pub fn attached<T: Send + Sync + 'static>(context: &RequestContext<RoleServer>) 
 /// Invocations that wait for an answer. From revision 2026-07-28 a question ends the call, and the
 /// client calls again with the answer.
 #[derive(Clone, Default)]
-pub struct Suspended(std::sync::Arc<Mutex<HashMap<String, Waiting>>>);
+pub struct Suspended(std::sync::Arc<Mutex<HashMap<(Owner, String), Waiting>>>);
 
 struct Waiting {
     invocation: Invocation,
@@ -46,8 +47,13 @@ struct Waiting {
 
 impl Suspended {
     /// Gives the answer to the invocation that waits for it.
-    pub fn resume(&self, state: &str, responses: Option<InputResponses>) -> Result<Invocation, ActionError> {
-        let waiting = self.0.lock().remove(state);
+    pub fn resume(
+        &self,
+        owner: &Owner,
+        state: &str,
+        responses: Option<InputResponses>,
+    ) -> Result<Invocation, ActionError> {
+        let waiting = self.0.lock().remove(&(owner.clone(), state.into()));
         let waiting = waiting.ok_or_else(|| {
             ActionError::invalid_params("requestState is unknown, or its invocation has timed out")
         })?;
@@ -59,6 +65,7 @@ impl Suspended {
 
     fn suspend(
         &self,
+        owner: Owner,
         invocation: Invocation,
         question: ElicitRequestParams,
         answer: oneshot::Sender<bool>,
@@ -68,19 +75,23 @@ impl Suspended {
             return tools::result(Err(crate::protocol::actions::too_many_invocations())).into();
         }
         let state = uuid::Uuid::new_v4().to_string();
-        let (suspended, expired, left) = (self.clone(), state.clone(), invocation.time_left());
+        let (suspended, expired, left) =
+            (self.clone(), (owner.clone(), state.clone()), invocation.time_left());
         let expiry = tokio::spawn(async move {
             tokio::time::sleep(left).await;
             suspended.0.lock().remove(&expired);
         });
-        waiting
-            .insert(state.clone(), Waiting { invocation, answer, _expiry: AbortOnDropHandle::new(expiry) });
+        waiting.insert(
+            (owner, state.clone()),
+            Waiting { invocation, answer, _expiry: AbortOnDropHandle::new(expiry) },
+        );
         let requests = [(QUESTION_KEY.into(), InputRequest::Elicitation(ElicitRequest::new(question)))];
         CallToolResponse::InputRequired(InputRequiredResult::new(Some(requests.into()), Some(state)))
     }
 
     pub async fn run(
         &self,
+        owner: Owner,
         mut invocation: Invocation,
         context: &RequestContext<RoleServer>,
     ) -> CallToolResponse {
@@ -111,7 +122,7 @@ impl Suspended {
                         requested_schema,
                     };
                     if !has_sessions {
-                        return self.suspend(invocation, question, answer);
+                        return self.suspend(owner, invocation, question, answer);
                     }
                     let peer = context.peer.clone();
                     questions.spawn(async move {

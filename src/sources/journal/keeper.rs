@@ -53,7 +53,8 @@ impl Wanted {
     fn takes(&self, entry: &Entry) -> bool {
         match entry {
             Entry::File(change) => {
-                self.principal.is_admitted() && self.filter.passes(change.path.0, &change.path.1)
+                self.principal.may_read(change.path.0, &change.path.1)
+                    && self.filter.passes(change.path.0, &change.path.1)
             }
             Entry::Resource(name) => self.has_resources && self.principal.may_follow(name),
         }

@@ -70,7 +70,7 @@ impl Journal {
     pub async fn changes(
         self: &Arc<Self>,
         principal: &Principal,
-        ChangesRequest { mut since, wait_ms, limit, include, exclude, most_bytes }: ChangesRequest,
+        ChangesRequest { mut since, wait_ms, limit, include, exclude, most_bytes, is_pushed }: ChangesRequest,
     ) -> Result<ChangesPage, JournalError> {
         let wait_ms = Some(wait_ms.unwrap_or(0))
             .filter(|&wait| wait <= LONGEST_WAIT_MS)
@@ -85,7 +85,11 @@ impl Journal {
             filter,
             has_resources: include.iter().all(String::is_empty),
         });
-        let mut running = self.caught_up().await?;
+        let live = self.running.try_lock().ok().and_then(|running| running.clone()).filter(|_| is_pushed);
+        let mut running = match live {
+            Some(running) => running,
+            None => self.caught_up().await?,
+        };
         loop {
             running.end.mark_unchanged();
             let Ok(Some(page)) = running
@@ -102,7 +106,7 @@ impl Journal {
                 running = self.caught_up().await?;
                 continue;
             };
-            if since.is_none() || page.reset || !page.changes.is_empty() || !page.resources.is_empty() {
+            if since.is_none() || page.has_news() {
                 return Ok(page);
             }
             let _waiting = self.supervisor.track(|metrics| &metrics.waiting_calls);

@@ -16,6 +16,8 @@ pub struct ChangesRequest {
     pub(crate) include: Vec<String>,
     pub(crate) exclude: Vec<String>,
     pub(crate) most_bytes: Option<usize>,
+    /// For a stream, which takes changes as they are found and has no scan made for it.
+    pub(crate) is_pushed: bool,
 }
 
 impl ChangesRequest {
@@ -66,4 +68,10 @@ pub struct ChangesPage {
     pub more: bool,
     /// The cursor was too old or not this server's. Anything may have changed.
     pub reset: bool,
+}
+
+impl ChangesPage {
+    pub(crate) fn has_news(&self) -> bool {
+        self.reset || !self.changes.is_empty() || !self.resources.is_empty()
+    }
 }

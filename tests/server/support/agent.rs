@@ -25,6 +25,9 @@ impl Endpoint {
         headers
             .iter()
             .for_each(|(name, value)| drop(request.headers_mut().insert(*name, value.parse().unwrap())));
+        request.headers_mut().extend(
+            self.authorization.iter().map(|value| (reqwest::header::AUTHORIZATION, value.parse().unwrap())),
+        );
         let stream = TcpStream::connect(&self.address).await.unwrap();
         stream.set_nodelay(true).unwrap();
         let config = WebSocketConfig::default().read_buffer_size(16 * 1024);

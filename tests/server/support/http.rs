@@ -6,6 +6,7 @@ use super::{PATIENCE, until};
 #[derive(Clone)]
 pub struct Endpoint {
     pub address: String,
+    pub authorization: Option<String>,
     client: reqwest::Client,
 }
 
@@ -34,7 +35,16 @@ impl Answer {
 
 impl Endpoint {
     pub fn new(address: String) -> Self {
-        Self { address, client: reqwest::Client::builder().no_proxy().timeout(2 * PATIENCE).build().unwrap() }
+        Self {
+            address,
+            authorization: None,
+            client: reqwest::Client::builder().no_proxy().timeout(2 * PATIENCE).build().unwrap(),
+        }
+    }
+
+    /// The same server, to a caller that has this token.
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { authorization: Some(format!("Bearer {token}")), ..self.clone() }
     }
 
     pub fn url(&self, route: &str) -> String {
@@ -42,7 +52,8 @@ impl Endpoint {
     }
 
     pub fn request(&self, method: Method, route: &str) -> RequestBuilder {
-        self.client.request(method, self.url(route))
+        let request = self.client.request(method, self.url(route));
+        self.authorization.iter().fold(request, |request, value| request.header("authorization", value))
     }
 
     pub async fn get(&self, route: &str) -> Answer {

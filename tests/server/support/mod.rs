@@ -21,10 +21,11 @@ pub use http::Endpoint;
 pub use mirror::Mirror;
 pub use process::{Process, Server};
 pub use serde_json::{Value, json};
-use tidings::{App, Host, Resource};
+use tidings::{App, Host, Resource, ScopedToken};
 
 /// Only a failing test ever waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const KEY: &str = "a signing key of thirty-two bytes";
 pub const MIB: usize = 1024 * 1024;
 
 #[track_caller]
@@ -48,6 +49,11 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 
 pub fn uri(path: &Path) -> String {
     url::Url::from_file_path(path).unwrap().into()
+}
+
+/// A scoped token that lasts an hour.
+pub fn token(subject: &str, grant: impl FnOnce(ScopedToken) -> ScopedToken) -> String {
+    grant(ScopedToken::new(subject, Duration::from_secs(3600))).sign(KEY).unwrap()
 }
 
 /// Runs a shell script in a folder, as a user would.

@@ -177,6 +177,20 @@ impl Server {
         assert!(status.unwrap().success(), "{script}");
     }
 
+    /// Takes tokens that are signed with `KEY`, which is in a file as Windows saves it.
+    pub async fn start_signed(options: &[&str]) -> Self {
+        Self::start_with(&[&["--signing-key-file", "out/key"], options].concat(), |scratch| {
+            fs::write(scratch.join("out/key"), format!("\u{feff}{}\r\n", super::KEY)).unwrap();
+            command(BINARY)
+        })
+        .await
+    }
+
+    /// The route of a path in the root, which is appended as it is.
+    pub fn file(&self, path: &str) -> String {
+        self.uri(path).replacen("file://", "/files", 1)
+    }
+
     /// Serves `root` as a link to the folder `v1`.
     pub async fn start_linked(options: &[&str]) -> Self {
         Self::start_with(options, |scratch| {

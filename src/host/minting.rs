@@ -1,0 +1,20 @@
+//! Signing a scoped token.
+
+use std::path::Path;
+
+use super::Error;
+use crate::access::{ScopedToken, SigningKey};
+
+impl ScopedToken {
+    /// The token's text. The key must have at least 32 bytes.
+    pub fn sign(&self, key: impl AsRef<[u8]>) -> Result<String, Error> {
+        SigningKey::new(key.as_ref()).and_then(|key| key.sign(self)).map_err(Error::invalid)
+    }
+
+    /// The same with the key in a file, read as [`App::signing_key_file`](crate::App::signing_key_file) reads it.
+    pub fn sign_with_file(&self, file: impl AsRef<Path>) -> Result<String, Error> {
+        let content = std::fs::read(&file)
+            .map_err(|cause| Error::io(&format!("cannot read the signing key {:?}", file.as_ref()), cause))?;
+        self.sign(SigningKey::in_file(&content))
+    }
+}

@@ -83,7 +83,8 @@ class Handler(BaseHTTPRequestHandler):
         else:
             events = [google({"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": "Done."})]
         names = [f"event: {event['type']}\n" if "type" in event else "" for event in events]
-        return self.answer("text/event-stream", "".join(f"{n}data: {json.dumps(e)}\n\n" for n, e in zip(names, events)))
+        lines = (f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, events, strict=True))
+        return self.answer("text/event-stream", "".join(lines))
 
     def answer(self, kind, body):
         self.send_response(200)

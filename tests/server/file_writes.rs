@@ -76,7 +76,7 @@ async fn put_and_delete_keep_their_conditions_and_show_no_temporary_file() {
         );
     }
     assert_eq!(Answer::to(server.request(Method::DELETE, &server.file("d"))).await.status, 404);
-    server.sh("! ls -A | grep -E '^(d|link|big|.tidings.*)$'");
+    server.sh("test -z \"$(ls -A -I '~~*')\"");
     assert_eq!(put(&Server::start(&[]).await, "f", "", None).await.0, 403);
 }
 

@@ -52,7 +52,9 @@ fn its_own_work_is_no_news_and_never_blocks_it() {
                 "cd d && echo y > y",
                 "cp -r d f; mv d g",
                 "sed -i s/1/3/ a",
-                "echo > x.log",
+                "echo > x.log; cat x.log",
+                "echo 4 >> a; echo 5 >> a; cat a",
+                ": > a; cat a",
                 "rm -r crlf g f/* [ab] x.log",
             ] {
                 assert_eq!(agent.shell(command), "", "{command}");
@@ -219,4 +221,21 @@ fn a_resumed_session_hears_what_it_missed_or_that_it_has_expired() {
     project.tidings(&["news", "-p"]);
     assert!(agent.event("SessionStart", resumed.clone()).ends_with("-a\n+b\n"));
     assert!(project.unbegun("claude", "unknown").event("SessionStart", resumed).contains("expired"));
+}
+
+#[test]
+fn a_project_may_be_reached_through_a_link_and_a_write_may_be_large() {
+    let project = Project::new("echo a >a; ln -s 'my project' ../link");
+    let mut agent = project.session("claude", "s");
+    agent.cwd = project.home.join("link");
+    assert_eq!(
+        [
+            agent.read("a", None),
+            agent.write("large", &"x".repeat(5 * MIB)),
+            agent.shell("mkdir d; echo > d/new")
+        ],
+        ["", "", ""]
+    );
+    project.sh("echo b >a");
+    assert_eq!(agent.shell("rm a large"), "BLOCKED updated a\n@@ -1 +1 @@\n-a\n+b\n");
 }

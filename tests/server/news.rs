@@ -81,7 +81,7 @@ async fn a_seen_file_comes_as_a_diff_unless_it_is_ignored() {
         "{news}"
     );
     assert!(!news.to_string().contains("hush"));
-    server.run("! grep -rq hush ../data; mv a b");
+    server.run("test -z \"$(grep -rl hush ../data)\"; mv a b");
     assert_eq!(server.told().await, ["moved a b"]);
     server.run("echo 10 >>b; rm .env");
     let news = server.news(json!({"reader": "r"})).await;

@@ -143,7 +143,11 @@ async fn replay(server: &Server, commits: &str) {
 #[tokio::test]
 #[ignore = "needs git, and this project's repository"]
 async fn replaying_this_repository_agrees_with_git_diff() {
-    let server = Server::with_reader(&[], &format!("git clone -q '{}' .", env!("CARGO_MANIFEST_DIR"))).await;
+    let server = Server::with_reader(
+        &[],
+        &format!("git config --global safe.directory '*'; git clone -q '{}' .", env!("CARGO_MANIFEST_DIR")),
+    )
+    .await;
     replay(&server, &server.run("git rev-list --reverse --max-count=300 HEAD")).await;
 }
 

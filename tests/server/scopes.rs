@@ -224,7 +224,7 @@ async fn a_writer_that_races_with_links_and_renames_stays_in_its_grant() {
         is_over.store(true, Ordering::Relaxed);
         racer.join().unwrap();
         assert!(outside() == before && successes > 20, "seed {seed}: {successes} successes");
-        server.sh("! grep -rq SECRET own; test $(ls | wc -l) = 2");
+        server.sh("test -z \"$(grep -rl SECRET own)\"; test $(ls | wc -l) = 2");
         assert!(!scoped.page_since(&cursor).await.to_string().contains("other"), "seed {seed}");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io::Write,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
@@ -11,7 +11,7 @@ use ureq::http::Method;
 
 use super::{
     adapter::{Adapter, Input},
-    event::{Event, Step, Verdict},
+    event::{Event, FileUse, Step, Use, Verdict},
 };
 use crate::{
     Outcome,
@@ -22,6 +22,8 @@ use crate::{
 
 /// With the start and the end of the process, that stays within two seconds.
 const PATIENCE: Duration = Duration::from_millis(1900);
+/// The server keeps the text of no larger file.
+const DIFFED_BYTES: usize = 256 * 1024;
 
 #[derive(Serialize)]
 #[serde(untagged, rename_all_fields = "camelCase")]
@@ -61,6 +63,9 @@ fn answer(adapter: &Adapter, has_guard: bool) -> Outcome {
     if let Step::BeforeCall { is_guarded, .. } = &mut step {
         *is_guarded = has_guard;
     }
+    if let Step::BeforeCall { call, .. } | Step::AfterCall { call, .. } = &mut step {
+        call.files.iter_mut().for_each(prepare);
+    }
     let server = Server::at(project_of(adapter, &input)?.address()?);
     let reader =
         Vec::from_iter([adapter.name, &input.session_id].into_iter().chain(input.agent_id.as_deref()))
@@ -78,7 +83,8 @@ fn answer(adapter: &Adapter, has_guard: bool) -> Outcome {
     server.send(Method::POST, "/hooks/confirm", "").map(drop)
 }
 
-/// A session stays with its project wherever its shell goes, unless it moves to a linked worktree.
+/// A session stays with its project when its shell moves, unless that is to a linked worktree or to
+/// a repository elsewhere.
 fn project_of(adapter: &Adapter, input: &Input) -> Outcome<Project> {
     let start = match adapter.start_variable.and_then(std::env::var_os).filter(|folder| !folder.is_empty()) {
         Some(folder) => PathBuf::from(folder),
@@ -88,5 +94,25 @@ fn project_of(adapter: &Adapter, input: &Input) -> Outcome<Project> {
             input.hook_event_name == "SessionStart",
         )?,
     };
-    Project::around(project::linked_worktree(&input.cwd).unwrap_or(&start))
+    let (own, here) = (Project::around(&start), input.cwd.canonicalize().unwrap_or_default());
+    let is_apart = |top: &&Path| {
+        project::is_linked_worktree(top) || !own.as_ref().is_ok_and(|own| top.starts_with(&own.root))
+    };
+    project::work_tree(&here).filter(is_apart).and_then(|top| Project::around(top).ok()).map_or(own, Ok)
+}
+
+/// Leaves out what the server could not use, and spells paths as it does.
+fn prepare(file: &mut FileUse) {
+    match &mut file.how {
+        Use::Replace(text) => drop(text.take_if(|text| text.len() > DIFFED_BYTES)),
+        Use::Edit(edits) if edits.iter().any(|edit| edit.old.len().max(edit.new.len()) > DIFFED_BYTES) => {
+            edits.clear()
+        }
+        _ => {}
+    }
+    // The agent may have reached the project through a link, which the server would not follow.
+    let real = |above: &Path| Some(above.canonicalize().ok()?.join(file.path.strip_prefix(above).ok()?));
+    if let Some(path) = file.path.ancestors().skip(1).find_map(real).filter(|path| path.to_str().is_some()) {
+        file.path = path;
+    }
 }

@@ -29,17 +29,14 @@ fn is_too_wide(folder: &Path) -> bool {
             .is_some_and(|home| home.starts_with(folder))
 }
 
-fn work_tree(folder: &Path) -> Option<&Path> {
+pub fn work_tree(folder: &Path) -> Option<&Path> {
     folder.ancestors().find(|above| above.join(".git").is_file() || above.join(".git/HEAD").is_file())
 }
 
-/// The linked worktree that the folder lies in, if it does.
-pub fn linked_worktree(folder: &Path) -> Option<&Path> {
-    let is_linked = |dot_git: PathBuf| {
-        dot_git.is_file()
-            && gix_discover::path::from_gitdir_file(&dot_git).is_ok_and(|git| git.join("commondir").is_file())
-    };
-    work_tree(folder).filter(|top| is_linked(top.join(".git")))
+pub fn is_linked_worktree(top: &Path) -> bool {
+    let dot_git = top.join(".git");
+    dot_git.is_file()
+        && gix_discover::path::from_gitdir_file(&dot_git).is_ok_and(|git| git.join("commondir").is_file())
 }
 
 impl Project {

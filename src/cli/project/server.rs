@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{Outcome, args::ProjectServer, serve};
 
+const MOST_SESSIONS: usize = 1000;
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn serve(ProjectServer { idle_limit, serve: mut options }: ProjectServer) -> Outcome {
@@ -20,7 +21,7 @@ pub fn serve(ProjectServer { idle_limit, serve: mut options }: ProjectServer) ->
     // With an agents' token that nobody gets, nothing is open to other users of the machine.
     (options.token, options.publish_token) = (Some(uuid::Uuid::new_v4().to_string()), Some(token.clone()));
     options.data = Some(project.state.join("data"));
-    options.workers = Some(1);
+    (options.workers, options.max_sessions) = (Some(1), MOST_SESSIONS);
     serve::run(options, async |app, stop| {
         let host = app.listen("127.0.0.1:0").await?;
         let (address, pid) = (host.local_addr(), std::process::id());

@@ -62,7 +62,7 @@ pub fn log_hook_failure(cause: &str) {
 pub fn session_start(session: &str, folder_now: &Path, is_starting: bool) -> Outcome<PathBuf> {
     let sessions = folder()?.join("sessions");
     let file = sessions.join(digest(session.as_bytes()));
-    if let Some(start) = fs::read_link(&file).ok().filter(|_| !is_starting) {
+    if let Some(start) = fs::read_link(&file).ok().filter(|start| !is_starting && start.is_dir()) {
         return Ok(start);
     }
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&sessions)?;

@@ -46,21 +46,38 @@ pub struct EndedCall<'a> {
 }
 
 impl EndedCall<'_> {
-    pub fn take_in(&self, Named { key, how, certainty }: &Named, now: &Look) {
+    pub fn take_in(&self, files: &[Named], now: &HashMap<Key, Look>) {
+        let mut edited = std::collections::HashSet::new();
+        for (file, now) in files.iter().filter_map(|file| Some((file, now.get(&file.key)?))) {
+            // Once such a call has ended, only its output can say what it read, and its edits are one.
+            let is_rewritten = || {
+                files
+                    .iter()
+                    .any(|other| other.key == file.key && !matches!(other.how, Use::Read | Use::ReadPart))
+            };
+            match &file.how {
+                Use::Read if is_rewritten() => self.take_in_one(file, Certainty::Guessed, now),
+                Use::Edit(edits) if edits.is_empty() && !edited.insert(&file.key) => {}
+                _ => self.take_in_one(file, file.certainty, now),
+            }
+        }
+    }
+
+    fn take_in_one(&self, Named { key, how, .. }: &Named, certainty: Certainty, now: &Look) {
         let before = self.before.get(key);
         let is_written = match before {
             Some(before) => before.stamp != now.stamp,
-            None => *certainty == Certainty::Sure || self.is_untold(key, now),
+            None => certainty == Certainty::Sure || self.is_untold(key, now),
         };
         match how {
             Use::Read | Use::ReadPart
                 if now.stamp.is_none() && before.is_none_or(|before| before.stamp.is_none()) => {}
-            Use::Read => match self.shown(before, now, *certainty) {
+            Use::Read => match self.shown(before, now, certainty) {
                 Some(shown) => self.learn(key, Learnt::Own, Version::of(shown)),
-                None if *certainty == Certainty::Guessed => {}
+                None if certainty == Certainty::Guessed => {}
                 None => self.follow(key, now),
             },
-            Use::ReadPart if *certainty == Certainty::Guessed => {}
+            Use::ReadPart if certainty == Certainty::Guessed => {}
             Use::ReadPart => self.follow(key, before.unwrap_or(now)),
             Use::Delete | Use::MoveAway => {
                 self.adopt(|changed, now| is_within(changed, key) && now.is_nothing());

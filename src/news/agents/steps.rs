@@ -162,10 +162,7 @@ impl Teller {
         if call.is_command {
             ended.claim_new_files();
         }
-        files
-            .iter()
-            .filter_map(|file| Some((file, now.get(&file.key)?)))
-            .for_each(|(file, now)| ended.take_in(file, now));
+        ended.take_in(&files, &now);
     }
 
     async fn tell(&self, principal: Principal, occasion: Occasion, caller: Caller<Verdict>) {

@@ -1,7 +1,9 @@
 //! All that news knows: the ledger, the readers, and the texts that they have seen.
 
 use std::{
+    cell::RefCell,
     collections::{HashMap, HashSet},
+    rc::Rc,
     time::{Duration, SystemTime},
 };
 
@@ -27,6 +29,26 @@ pub struct Book {
     /// Changed or forgotten since they were last stored. `None` if nothing is stored.
     pub unsaved_readers: Option<HashSet<ReaderId>>,
     shrinkable_after_sweep: usize,
+}
+
+/// Keeps the ledger's versions at one sequence, until it is dropped.
+pub struct Pin {
+    book: Rc<RefCell<Book>>,
+    pub sequence: Sequence,
+}
+
+impl Pin {
+    pub fn now(book: &Rc<RefCell<Book>>) -> Self {
+        let ledger = &mut book.borrow_mut().ledger;
+        ledger.pin(ledger.sequence());
+        Self { book: book.clone(), sequence: ledger.sequence() }
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        self.book.borrow_mut().ledger.unpin(self.sequence);
+    }
 }
 
 impl Book {

@@ -15,9 +15,8 @@ use super::{
     NewsError,
     agents::Activity,
     archive::{Archive, Opened},
-    book::Book,
+    book::{Book, Pin},
     content::{Content, Key},
-    ledger::Sequence,
     look::{Outcome, Wanted, look_at_all},
     reader::{Learnt, ReaderId},
     stored::RootNumbers,
@@ -26,7 +25,7 @@ use super::{
 use crate::{access::Principal, git::ProjectRules, json::Json, roots::Roots, supervise::Supervisor};
 
 pub struct Newsroom {
-    pub book: RefCell<Book>,
+    pub book: Rc<RefCell<Book>>,
     /// Of the readers that are agents.
     pub activities: RefCell<HashMap<ReaderId, Activity>>,
     pub roots: Arc<Roots>,
@@ -55,18 +54,6 @@ struct Storage {
     log: ToldLog,
 }
 
-/// Keeps the ledger's versions at one sequence, until it is dropped.
-pub struct Pin {
-    room: Rc<Newsroom>,
-    pub sequence: Sequence,
-}
-
-impl Drop for Pin {
-    fn drop(&mut self) {
-        self.room.book.borrow_mut().ledger.unpin(self.sequence);
-    }
-}
-
 /// Runs on a blocking thread. A panic there is one here.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
@@ -80,7 +67,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 impl Newsroom {
     pub fn new(roots: Arc<Roots>, supervisor: Supervisor) -> Rc<Self> {
         Rc::new(Self {
-            book: RefCell::default(),
+            book: Rc::default(),
             activities: RefCell::default(),
             rules: roots.outermost().iter().map(|root| ProjectRules::new(root.clone()).into()).collect(),
             roots,
@@ -104,15 +91,14 @@ impl Newsroom {
         caught_up.await.map_err(|_| NewsError::interrupted())?.map_err(NewsError::Unavailable)
     }
 
-    pub fn pin(self: &Rc<Self>) -> Pin {
-        let ledger = &mut self.book.borrow_mut().ledger;
-        ledger.pin(ledger.sequence());
-        Pin { room: self.clone(), sequence: ledger.sequence() }
+    pub fn pin(&self) -> Pin {
+        Pin::now(&self.book)
     }
 
     /// Drops those of readers that have expired.
     pub fn prune_activities(&self) {
-        self.activities.borrow_mut().retain(|id, _| self.book.borrow().readers.contains_key(id));
+        let is_gone = |id: &ReaderId, _: &mut Activity| !self.book.borrow().readers.contains_key(id);
+        self.activities.borrow_mut().extract_if(is_gone).for_each(drop);
     }
 
     /// Of the first root that lies in a repository.

@@ -159,8 +159,6 @@ impl Desk {
             // Lets the answers that have just been delivered move their readers on.
             tokio::task::yield_now().await;
             room.save().await;
-            // Their pins would keep the newsroom, and its open archive, alive.
-            room.activities.take();
         });
         supervisor.keep_alive(Kind::Desk, Self { room, active: Active::default() })
     }

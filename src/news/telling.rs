@@ -9,10 +9,11 @@ use tokio::{
 
 use super::{
     News, NewsError, NewsKind, NewsRequest,
+    book::Pin,
     content::{Content, Key},
     draft::{Candidate, Draft},
     look::{Depth, Look, Outcome, Wanted},
-    newsroom::{Newsroom, Pin, blocking},
+    newsroom::{Newsroom, blocking},
     reader::{Learnt, Reader, ReaderId},
     text,
 };

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::event::{Certainty, Use};
 use crate::{
     limits::UNFINISHED_CALLS,
-    news::{content::Key, look::Look, newsroom::Pin},
+    news::{book::Pin, content::Key, look::Look},
     roots::path::below,
 };
 

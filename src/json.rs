@@ -27,6 +27,16 @@ pub fn decode_text(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
     (!malformed).then_some(text)
 }
 
+/// It depends on the value alone, so it is the same on every replica.
+#[derive(Clone, Copy)]
+pub struct ValueTag(u128);
+
+impl std::fmt::Display for ValueTag {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{:032x}", self.0)
+    }
+}
+
 impl Json {
     pub fn parse(bytes: &[u8]) -> Result<Self, JsonError> {
         let text = decode_text(bytes).ok_or(JsonError::NotText)?;
@@ -55,6 +65,10 @@ impl Json {
 
     pub fn bytes(&self) -> &Bytes {
         &self.0
+    }
+
+    pub fn etag(&self) -> ValueTag {
+        ValueTag(xxhash_rust::xxh3::xxh3_128(self.bytes()))
     }
 
     pub fn len(&self) -> usize {

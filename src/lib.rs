@@ -41,6 +41,8 @@
 
 mod access;
 mod actions;
+mod apps;
+mod conditions;
 mod delivery;
 mod failure;
 mod files;

@@ -51,6 +51,15 @@ pub const UNSENT_REPLY_BYTES: usize = 32 * MIB;
 
 /// The defaults of `--max-stored` and `--max-unsent`.
 pub const STORED_BYTES: usize = 512 * MIB;
+pub const APPS: usize = 256;
+/// An app's resources, and its actions.
+pub const APP_NAMES: usize = 1000;
+pub const APP_ACTION_BYTES: usize = MIB;
+pub const ALL_APPS_ACTION_BYTES: usize = 8 * MIB;
+pub const APP_CALLS: usize = 10_000;
+pub const APP_UNSENT_BYTES: usize = 16 * MIB;
+/// A progress message, or a question.
+pub const APP_REMARK_BYTES: usize = 16 * KIB;
 pub const WRITTEN_FILE_BYTES: u64 = 1024 * MIB as u64;
 pub const ALL_UNSENT_BYTES: usize = 256 * MIB;
 
@@ -78,3 +87,4 @@ mod news {
 }
 
 pub const READER_TIMEOUT: Duration = Duration::from_secs(60);
+pub const APP_SCHEMA_DEPTH: usize = 100;

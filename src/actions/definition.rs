@@ -58,6 +58,22 @@ impl Action {
         }
     }
 
+    pub(crate) fn of_json(
+        name: String,
+        handler: impl Fn(Value, ActionContext) -> BoxFuture<'static, Result<Json, BoxError>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        Self {
+            name,
+            description: String::new(),
+            schema: true.into(),
+            timeout: None,
+            handler: Arc::new(handler),
+        }
+    }
+
     /// Replaces the derived schema with a JSON Schema that is known only at run time. The handler's
     /// input is then usually a [`serde_json::Value`]. Remote `$ref`s are not fetched.
     pub fn input_schema(self, schema: Value) -> Self {

@@ -72,6 +72,23 @@ impl Actions {
         self.announce(name, &mut listed);
     }
 
+    /// Replaces or removes only `old`, or takes a free name. False if another action has the name.
+    pub fn swap(&self, name: &Arc<str>, old: Option<&Arc<Compiled>>, new: Option<Arc<Compiled>>) -> bool {
+        let mut listed = self.listed.lock();
+        if listed.actions.get(name).is_some_and(|present| !old.is_some_and(|old| Arc::ptr_eq(old, present))) {
+            return false;
+        }
+        let is_changed = new.is_some() || old.is_some();
+        match new {
+            Some(action) => listed.actions.insert(name.clone(), action),
+            None => listed.actions.shift_remove(name),
+        };
+        if is_changed {
+            self.announce(name.clone(), &mut listed);
+        }
+        true
+    }
+
     pub fn remove(&self, name: &str) -> bool {
         let mut listed = self.listed.lock();
         listed.actions.shift_remove_entry(name).map(|(name, _)| self.announce(name, &mut listed)).is_some()

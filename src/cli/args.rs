@@ -129,6 +129,9 @@ pub struct Serve {
     /// A resource backed by a file; repeatable
     #[arg(long, value_name = "NAME=PATH", value_parser = named_file)]
     pub file: Vec<(String, PathBuf)>,
+    /// A Tesseron app to serve: a ws:// URL, or a name in ~/.tesseron/instances; repeatable
+    #[arg(long, value_name = "APP")]
+    pub attach: Vec<String>,
     /// The app's id in the Tesseron hello
     #[arg(long, value_name = "ID", default_value = "tidings")]
     pub app_id: String,

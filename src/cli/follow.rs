@@ -18,6 +18,7 @@ use crate::{
 struct Subscribe<'a> {
     name: &'a str,
     subscription_id: &'a str,
+    follow: bool,
 }
 
 #[derive(Deserialize)]
@@ -36,10 +37,31 @@ struct ListChanged {
 
 pub fn follow(Named { name, remote }: &Named) -> Outcome {
     let client_id = format!("tidings-follow-{}", uuid::Uuid::new_v4());
+    let has_begun = &mut false;
     stay_connected(remote, |socket, started| -> Result<Infallible, Failure> {
         socket.initialize(&client_id)?;
+        // Only a server that knows `follow` takes a name that nothing can have.
+        let probe = Subscribe { name: "", subscription_id: "follow", follow: true };
+        let can_follow = match socket.call::<()>("resources/subscribe", &probe) {
+            Err(Failure::Refused(_)) => false,
+            probed => probed.map(|()| true)?,
+        };
+        let subscribe = Subscribe { name, ..probe };
+        if can_follow {
+            // At the start an unknown name is more likely misspelt than early.
+            if !*has_begun {
+                socket
+                    .call::<List>("resources/list", &subscribe)?
+                    .resources
+                    .iter()
+                    .find(|resource| resource.name == *name)
+                    .ok_or_else(|| Failure::Denied(format!("Resource not subscribable: {name} (-32003)")))?;
+            }
+            socket.call::<()>("resources/subscribe", &subscribe)?;
+            (*started, *has_begun) = (true, true);
+            return print_updates(socket, name);
+        }
         loop {
-            let subscribe = Subscribe { name, subscription_id: "follow" };
             socket.call::<()>("resources/subscribe", &subscribe)?;
             *started = true;
             // Read after subscribing, so that no change falls between the two.
@@ -49,7 +71,27 @@ pub fn follow(Named { name, remote }: &Named) -> Outcome {
     })
 }
 
-/// Returns once the subscription has ended, and there is again a resource of that name.
+fn print(Valued { value, skipped }: Valued) {
+    skipped.inspect(|count| output::note(&format!("{count} values were skipped")));
+    output::line(value.get());
+}
+
+fn print_updates(socket: &mut Socket, name: &str) -> Result<Infallible, Failure> {
+    let mut was_there = true;
+    loop {
+        let message = socket.receive()?;
+        if message.method == "resources/updated" {
+            print(message.content()?);
+        } else if message.method == "resources/list_changed" {
+            let is_there = message.content::<List>()?.resources.iter().any(|resource| resource.name == name);
+            if std::mem::replace(&mut was_there, is_there) && !is_there {
+                output::note(&format!("{name} was removed; waiting for it to come back"));
+            }
+        }
+    }
+}
+
+/// For a 0.1 server. Returns once the subscription has ended, and there is again a resource of that name.
 fn print_until_replaced(socket: &mut Socket, name: &str, read: u64) -> Result<(), Failure> {
     let (mut read, mut has_ended) = (Some(read), false);
     loop {
@@ -67,10 +109,7 @@ fn print_until_replaced(socket: &mut Socket, name: &str, read: u64) -> Result<()
             // An update that overtakes the read may be newer than it, so the read is then dropped.
             read = None;
             match message.content() {
-                Ok(Valued { value, skipped }) => {
-                    skipped.inspect(|count| output::note(&format!("{count} values were skipped")));
-                    output::line(value.get());
-                }
+                Ok(valued) => print(valued),
                 Err(failure) => {
                     output::note(&format!("cannot read {name}: {failure}; waiting for an update"))
                 }

@@ -113,6 +113,7 @@ fn app(options: Serve) -> App {
     app = each(app, options.signing_key_file, App::signing_key_file);
     app = each(app, options.allow_origin.into_iter().filter(|origin| !origin.is_empty()), App::allow_origin);
     app = each(app, options.file, |app, (name, path)| app.file(name, path));
+    app = each(app, options.attach, App::attach);
     app = each(app, options.workers, App::workers);
     app = each(app, Some(options.journal_exclude).filter(|given| !given.is_empty()), App::journal_excludes);
     #[cfg(feature = "nats")]

@@ -8,4 +8,4 @@ mod writing;
 
 pub use error::FileError;
 pub use walk::Walk;
-pub use writing::{Conditions, Files, Splice};
+pub use writing::{Files, Splice};

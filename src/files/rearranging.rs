@@ -8,12 +8,13 @@ use rustix::{
 };
 
 use super::{
-    Conditions, FileError, Files, Walk,
+    FileError, Files, Walk,
     staged::{Hidden, remove_all, sync},
-    writing::{make_folders, present},
+    writing::{check, make_folders, present},
 };
 use crate::{
     access::Principal,
+    conditions::Conditions,
     roots::{
         FileStamp, Follow, Located,
         open::{file_type, pass_to},
@@ -89,7 +90,7 @@ impl Files {
     ) -> Result<(), FileError> {
         let place = self.locate_to_write(principal, uri, Follow::NoLink)?;
         let _turn = self.take_turn(&[&place]);
-        conditions.check(present(&place)?.as_ref())?;
+        check(conditions, present(&place)?.as_ref())?;
         let (is_folder, (folder, name)) = (self.check_removal(principal, &place)?, place.folder_and_name()?);
         match is_folder && !is_recursive {
             true => fs::unlinkat(&folder, name, AtFlags::REMOVEDIR)?,

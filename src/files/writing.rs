@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     access::Principal,
+    conditions::{Conditions, Unmet},
     roots::{
         AccessError, FileStamp, Follow, Located, RelPath, Roots,
         open::{file_type, pass_to},
@@ -37,25 +38,12 @@ pub struct Files {
     turns: [Mutex<()>; TURNS],
 }
 
-/// What must hold of a file for a change to go ahead. `*` stands for any etag.
-#[derive(Default)]
-pub struct Conditions {
-    pub if_match: Option<Vec<String>>,
-    pub if_none_match: Vec<String>,
-}
-
-impl Conditions {
-    pub fn check(&self, present: Option<&Stat>) -> Result<(), FileError> {
-        let etag = present.map(|stat| FileStamp::of(stat).etag());
-        let is_among = |tags: &Vec<String>| {
-            etag.as_ref().is_some_and(|etag| tags.iter().any(|tag| tag == "*" || tag == etag))
-        };
-        match &self.if_match {
-            Some(tags) if !is_among(tags) => Err(FileError::Changed),
-            _ if is_among(&self.if_none_match) => Err(FileError::Exists),
-            _ => Ok(()),
-        }
-    }
+/// Checks conditions against what is at a path.
+pub(super) fn check(conditions: &Conditions, present: Option<&Stat>) -> Result<(), FileError> {
+    conditions.check(present.map(|stat| FileStamp::of(stat).etag())).map_err(|unmet| match unmet {
+        Unmet::Exists => FileError::Exists,
+        Unmet::Changed => FileError::Changed,
+    })
 }
 
 /// Where new bytes go among the old.
@@ -86,7 +74,7 @@ pub(super) fn present(place: &Located) -> Result<Option<Stat>, FileError> {
 /// The file that is about to be replaced, if there is one.
 fn replaceable(place: &Located, conditions: &Conditions) -> Result<Option<Stat>, FileError> {
     let old = present(place)?;
-    conditions.check(old.as_ref())?;
+    check(conditions, old.as_ref())?;
     match old.map(|old| file_type(&old)) {
         Some(kind) if !kind.is_file() => Err(FileError::InTheWay("it is a folder, or not a regular file")),
         _ => Ok(old),

@@ -68,6 +68,12 @@ impl App {
         self.with(|options| options.publish_token = Some(Secret::InFile(file.into())))
     }
 
+    /// Dials a Tesseron app, and serves its resources and actions as `{app id}__{name}`. `app` is a
+    /// `ws://` URL, or a name in `~/.tesseron/instances`. It is waited for, and dialled again when it restarts.
+    pub fn attach(self, app: impl Into<String>) -> Self {
+        self.with(|options| options.attached.push(app.into()))
+    }
+
     /// Also takes [scoped tokens](crate::ScopedToken) that are signed with this key, of at least 32
     /// bytes. Give several to rotate them. Every caller then needs some token.
     pub fn signing_key(self, key: impl Into<Vec<u8>>) -> Self {

@@ -64,7 +64,7 @@ impl Host {
         let resources = &parts.services.resources;
         let was_owned = resources.is_owned(&name) && resources.remove(name.clone()).await.unwrap_or(false);
         // A published resource may also lie hidden behind an owned one.
-        let deleted = parts.publisher.write(OWN, &name, Change::Delete, None).await;
+        let deleted = parts.publisher.write(OWN, &name, Change::Delete, Default::default(), None).await;
         let deleted = deleted
             .inspect_err(|cause| tracing::warn!(?name, %cause, "the store could not remove a resource"));
         was_owned || matches!(deleted, Ok(Existed::Yes))

@@ -24,6 +24,7 @@ use super::{
 use crate::protocol::mcp::Mcp;
 use crate::{
     actions::Actions,
+    apps::{Apps, Target, keep_attached},
     delivery::{Audience, ReplyBudget},
     http::{self, Access, Site},
     protocol::{Services, ahp, tesseron},
@@ -71,6 +72,7 @@ struct Plan {
     listener: Option<TcpListener>,
     origin: String,
     followers: Vec<file::Follower>,
+    targets: Vec<Target>,
     application: Application,
     stopping: CancellationToken,
 }
@@ -80,6 +82,11 @@ pub async fn start(mut options: Options, address: Option<SocketAddr>) -> Result<
     let roots =
         Arc::new(Roots::new(&options.roots).map_err(|cause| Error::invalid(&cause).caused_by(cause))?);
     let (store, access) = (checks::store(&options, &roots)?, checks::access(&options, &roots)?);
+    let targets = options
+        .attached
+        .iter()
+        .map(|app| Target::parse(app).map_err(Error::invalid))
+        .collect::<Result<_, _>>()?;
     let mut followers = Vec::new();
     for (name, path) in std::mem::take(&mut options.files) {
         let (resource, follower) = file::resource(name, path);
@@ -109,6 +116,7 @@ pub async fn start(mut options: Options, address: Option<SocketAddr>) -> Result<
         listener,
         origin,
         followers,
+        targets,
         application,
         stopping: stopping.clone(),
     };
@@ -166,7 +174,18 @@ impl Plan {
     }
 
     async fn assemble(self) -> Result<(Parts, Arc<Sessions>, Option<ServerHandle>), Error> {
-        let Self { options, roots, store, access, listener, origin, followers, application, stopping } = self;
+        let Self {
+            options,
+            roots,
+            store,
+            access,
+            listener,
+            origin,
+            followers,
+            targets,
+            application,
+            stopping,
+        } = self;
         let supervisor = Supervisor::default();
         #[cfg(feature = "news")]
         let data = store.location.folder();
@@ -183,6 +202,21 @@ impl Plan {
         let watches = Arc::new(
             Watches::start(roots.clone(), options.polling, &supervisor).await.ok_or_else(Error::stopped)?,
         );
+        let apps = Arc::new(Apps {
+            resources: resources.clone(),
+            actions: actions.clone(),
+            live: Mutex::default(),
+            own_identity: (options.id.clone(), origin.clone()),
+            is_valid_id: tesseron::is_valid_app_id,
+            stall_timeout: options.stall_timeout,
+            stopping: stopping.clone(),
+            supervisor: supervisor.clone(),
+        });
+        if !targets.is_empty() {
+            let apps = apps.clone();
+            Arbiter::new()
+                .spawn_fn(move || targets.into_iter().for_each(|target| keep_attached(apps.clone(), target)));
+        }
         let services = Arc::new(Services {
             #[cfg(feature = "news")]
             news: crate::news::NewsService::new(
@@ -244,6 +278,7 @@ impl Plan {
             sessions: sessions.clone(),
             publisher: parts.publisher.clone(),
             access,
+            apps,
             connections: parts.connections.clone(),
             max_sessions,
         };

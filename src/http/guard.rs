@@ -27,7 +27,7 @@ fn need(request: &ServiceRequest) -> Need {
     match (request.method(), request.match_info().as_str().split('/').nth(1).unwrap_or_default()) {
         (&Method::OPTIONS, _) | (_, "healthz" | "readyz") => Need::Nothing,
         (_, "mcp" | "news" | "files") => Need::Admission,
-        (&Method::GET | &Method::HEAD, "" | "changes" | "events" | "resources") => Need::Admission,
+        (&Method::GET | &Method::HEAD, "" | "apps" | "changes" | "events" | "resources") => Need::Admission,
         (&Method::GET | &Method::HEAD, _) => Need::WholeView,
         (_, "resources") => Need::Publish,
         _ => Need::PublishersToken,

@@ -4,6 +4,7 @@ mod access;
 mod body;
 mod changes;
 mod connections;
+mod etags;
 mod events;
 #[cfg(all(feature = "fault-injection", debug_assertions))]
 mod faults;

@@ -62,6 +62,7 @@ impl From<WriteError> for Refusal {
     fn from(error: WriteError) -> Self {
         let status = match error {
             WriteError::Forbidden => StatusCode::FORBIDDEN,
+            WriteError::Unmet(_) => StatusCode::PRECONDITION_FAILED,
             WriteError::Owned => StatusCode::CONFLICT,
             WriteError::TooMany | WriteError::LongList | WriteError::LongName => StatusCode::BAD_REQUEST,
             WriteError::Full(_) | WriteError::DiskFull(_) => StatusCode::INSUFFICIENT_STORAGE,

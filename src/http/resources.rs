@@ -12,11 +12,13 @@ use serde::Serialize;
 
 use super::{
     Refusal, Site, body,
+    etags::{conditions, etag_header},
     lines::Lines,
     query::{name_in_path, query_value},
 };
 use crate::{
     access::Principal,
+    conditions::{Conditions, Unmet},
     failure::{ActionError, code},
     json::Json,
     limits::KIB,
@@ -63,7 +65,13 @@ pub async fn get(site: Data<Site>, principal: Principal, request: HttpRequest) -
         drop(value);
         budget.room(bytes).await;
     };
-    Ok(HttpResponse::Ok().content_type(ContentType::json()).body(value.bytes().clone()))
+    let (etag, mut response) = (value.etag(), HttpResponse::Ok());
+    response.insert_header(etag_header(etag));
+    match conditions(&request).check(Some(etag)) {
+        Ok(()) => Ok(response.content_type(ContentType::json()).body(value.bytes().clone())),
+        Err(Unmet::Exists) => Ok(response.status(StatusCode::NOT_MODIFIED).finish()),
+        Err(unmet) => Err(Refusal::new(StatusCode::PRECONDITION_FAILED, unmet)),
+    }
 }
 
 pub async fn put(
@@ -81,11 +89,13 @@ pub async fn put(
         upload.grow_to(body.len() + chunk.len()).await;
         body.extend_from_slice(&chunk);
     }
-    let change = Change::Put { description: description(&request), values: vec![Json::parse(&body)?] };
+    let value = Json::parse(&body)?;
     drop(body);
-    Ok(match site.publisher.write(&principal, &name, change, Some(upload)).await? {
-        Existed::No => HttpResponse::Created().finish(),
-        Existed::Yes => HttpResponse::NoContent().finish(),
+    let (etag, change) =
+        (etag_header(value.etag()), Change::Put { description: description(&request), values: vec![value] });
+    Ok(match site.publisher.write(&principal, &name, change, conditions(&request), Some(upload)).await? {
+        Existed::No => HttpResponse::Created().insert_header(etag).finish(),
+        Existed::Yes => HttpResponse::NoContent().insert_header(etag).finish(),
     })
 }
 
@@ -97,6 +107,9 @@ pub async fn post(
 ) -> Answer {
     let (name, mut description) = (name_in_path(&request)?, description(&request));
     let mut upload = site.publisher.begin(&principal, &name)?;
+    if ["if-match", "if-none-match"].iter().any(|name| request.headers().contains_key(*name)) {
+        return Err(Refusal::bad_request("a stream of values takes no If-Match or If-None-Match; use PUT"));
+    }
     let mut lines = Lines::new(site.publisher.most_value_bytes());
     loop {
         let (mut chunk, mut bytes) = (Some(payload.next().await), 0);
@@ -119,7 +132,9 @@ pub async fn post(
         let values = lines.take();
         if !values.is_empty() {
             let change = Change::Put { description: description.take(), values };
-            site.publisher.write(&principal, &name, change, Some(upload.take())).await?;
+            site.publisher
+                .write(&principal, &name, change, Conditions::default(), Some(upload.take()))
+                .await?;
         }
         if let Some(ending) = ending {
             return ending.map(|()| HttpResponse::NoContent().finish());
@@ -130,7 +145,7 @@ pub async fn post(
 pub async fn delete(site: Data<Site>, principal: Principal, request: HttpRequest) -> Answer {
     let name = name_in_path(&request)?;
     let upload = site.publisher.begin(&principal, &name)?;
-    match site.publisher.write(&principal, &name, Change::Delete, Some(upload)).await? {
+    match site.publisher.write(&principal, &name, Change::Delete, conditions(&request), Some(upload)).await? {
         Existed::Yes => Ok(HttpResponse::NoContent().finish()),
         Existed::No => Err(unknown(&name)),
     }

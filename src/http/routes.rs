@@ -31,6 +31,7 @@ pub fn routes(config: &mut ServiceConfig) {
     };
     config
         .service(get("/", not_upgraded))
+        .service(get("/apps", not_upgraded))
         .service(get("/healthz", operations::health))
         .service(get("/readyz", operations::readiness))
         .service(get("/metrics", operations::metrics))

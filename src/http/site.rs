@@ -9,6 +9,7 @@ pub struct Site {
     pub sessions: Arc<Sessions>,
     pub publisher: Arc<Publisher>,
     pub access: Access,
+    pub apps: Arc<crate::apps::Apps>,
     pub connections: Arc<Connections>,
     pub max_sessions: usize,
     #[cfg(feature = "mcp")]

@@ -20,15 +20,19 @@ use actix_web::{
 };
 use bytes::Bytes;
 use futures_util::SinkExt;
+use tokio_tungstenite::{WebSocketStream, tungstenite::protocol::Role};
 
 use super::{Refusal, Site, access::Need, query::query_value, socket::Socket};
 use crate::{
+    apps::{Attachment, socket_config},
     json::Json,
     limits::NAME_BYTES,
     metrics::Counted,
     protocol::{Dialect, tesseron::SUBPROTOCOL},
     session::Admitted,
 };
+
+const APPS_PATH: &str = "/apps";
 
 pub async fn upgrade(
     site: Arc<Site>,
@@ -39,7 +43,18 @@ pub async fn upgrade(
         Ok((response, admitted)) => {
             connection.send(Message::Item((response, BodySize::None))).await?;
             let parts = connection.into_parts();
-            site.sessions.start(parts.io.stream, Bytes::copy_from_slice(&parts.read_buf), admitted);
+            if request.path() == APPS_PATH {
+                let socket = WebSocketStream::from_partially_read(
+                    parts.io.stream,
+                    parts.read_buf.to_vec(),
+                    Role::Server,
+                    Some(socket_config()),
+                )
+                .await;
+                drop(Attachment::start(&site.apps, socket, admitted.principal, Some(admitted.tracked)));
+            } else {
+                site.sessions.start(parts.io.stream, Bytes::copy_from_slice(&parts.read_buf), admitted);
+            }
             Ok(())
         }
         Err(refusal) => {
@@ -53,8 +68,9 @@ pub async fn upgrade(
 }
 
 fn admit(site: &Site, head: &RequestHead) -> Result<(Response<()>, Admitted), Refusal> {
-    let principal = site.access.check(head, Need::Admission)?;
-    if head.uri.path() != "/" {
+    let is_app = head.uri.path() == APPS_PATH;
+    let principal = site.access.check(head, if is_app { Need::Publish } else { Need::Admission })?;
+    if head.uri.path() != "/" && !is_app {
         return Err(Refusal::new(StatusCode::NOT_FOUND, "the WebSocket endpoint is /"));
     }
     let mut response = ws::handshake(head).map_err(Refusal::bad_request)?.finish().drop_body();

@@ -4,7 +4,7 @@
 //! reader calls, so a file that is written a million times in between is hashed once.
 
 use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     path::PathBuf,
     rc::Rc,
     sync::Arc,
@@ -22,7 +22,7 @@ use super::{
 use crate::{
     access::Principal,
     delivery::Listening,
-    resources::Resources,
+    resources::{Interest, Resources},
     roots::RelPath,
     sources::file::FileResources,
     supervise::Kind,
@@ -67,6 +67,8 @@ pub struct Indexer {
     racy: VecDeque<(Instant, Key)>,
     is_racy: HashSet<Key>,
     touched: Arc<Mutex<HashSet<Arc<str>>>>,
+    /// In the resources that are pushed only to a follower, while there are readers.
+    interests: Option<HashMap<Arc<str>, Interest>>,
     last_report: Instant,
     _listening: Listening<Arc<str>>,
 }
@@ -93,6 +95,7 @@ impl Indexer {
             racy: VecDeque::new(),
             is_racy: HashSet::new(),
             touched,
+            interests: None,
             last_report: Instant::now(),
             _listening,
         };
@@ -135,6 +138,7 @@ impl Indexer {
         {
             self.connect().await?;
         }
+        self.follow_supplied(is_called);
         if is_called {
             let trees = self.memberships.iter().flatten().map(|membership| membership.watch.catch_up());
             tokio::join!(join_all(trees), self.sources.files.catch_up());
@@ -163,6 +167,35 @@ impl Indexer {
         self.has_past = true;
         self.room.book.borrow_mut().tidy(false);
         Ok(())
+    }
+
+    fn follow_supplied(&mut self, is_called: bool) {
+        let (resources, own) = (&self.sources.resources, &Principal::Publisher);
+        if !is_called && self.room.book.borrow().readers.is_empty() {
+            self.interests = None;
+            return;
+        }
+        // What was not followed until now may have changed unheard.
+        if self.interests.is_none() {
+            let all = resources.descriptors(own).into_iter().map(|resource| resource.name);
+            let supplied = Vec::from_iter(
+                all.filter(|name| resources.find(own, name).is_some_and(|entry| entry.demand.is_some())),
+            );
+            self.touched.lock().extend(supplied);
+        }
+        let touched = self.touched.lock().clone();
+        self.interests.get_or_insert_default();
+        touched.iter().for_each(|name| self.follow_if_supplied(name));
+    }
+
+    fn follow_if_supplied(&mut self, name: &Arc<str>) {
+        let Some(interests) = &mut self.interests else { return };
+        match self.sources.resources.find(&Principal::Publisher, name).and_then(|entry| entry.demand.clone())
+        {
+            Some(demand) if interests.get(name).is_some_and(|interest| interest.is_in(&demand)) => {}
+            Some(demand) => drop(interests.insert(name.clone(), demand.interest())),
+            None => drop(interests.remove(name)),
+        }
     }
 
     async fn connect(&mut self) -> Result<(), String> {
@@ -353,6 +386,8 @@ impl Indexer {
     }
 
     async fn read_resources(&mut self) {
+        let touched = std::mem::take(&mut *self.touched.lock());
+        touched.iter().for_each(|name| self.follow_if_supplied(name));
         let (resources, own) = (&self.sources.resources, &Principal::Publisher);
         let value_of = async |name: Arc<str>| {
             let Some(entry) = resources.find(own, &name) else { return (name, Err(Content::Absent)) };
@@ -366,7 +401,6 @@ impl Indexer {
             // No value is empty, so this stands for one that cannot be read.
             (name, value.ok_or(Content::of_bytes(b"")))
         };
-        let touched = std::mem::take(&mut *self.touched.lock());
         for (name, value) in join_all(touched.into_iter().map(value_of)).await {
             match value.as_ref().ok().filter(|value| value.len() < SMALL_VALUE_BYTES) {
                 Some(small) => self.room.values.borrow_mut().insert(name.clone(), small.clone()),

@@ -118,6 +118,8 @@ impl NewsService {
             let existed =
                 teller.room.catch_up().await.map(|()| teller.room.book.borrow_mut().forget(&teller.id));
             teller.room.book.borrow_mut().tidy(true);
+            // Without readers it follows no app.
+            teller.room.wake_indexer.notify_one();
             teller.room.save().await;
             let _ = caller.send(existed);
         };

@@ -51,6 +51,7 @@ struct Slot {
 struct Turn {
     reply: Reply,
     name: Option<Arc<str>>,
+    follows: bool,
 }
 
 impl Slot {
@@ -70,6 +71,7 @@ struct Read {
 struct Subscribe {
     name: Arc<str>,
     subscription_id: Arc<str>,
+    follow: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -121,18 +123,25 @@ impl ResourceMethods {
         Ok(())
     }
 
-    fn subscribe(&mut self, call: &Call<'_>, Subscribe { name, subscription_id }: Subscribe) -> Handled {
+    fn subscribe(
+        &mut self,
+        call: &Call<'_>,
+        Subscribe { name, subscription_id, follow }: Subscribe,
+    ) -> Handled {
         check_length("subscriptionId", &subscription_id)?;
         check_length("name", &name).map_err(|_| not_subscribable(&name))?;
         if !self.slots.get(&subscription_id).is_some_and(Slot::is_wanted) {
             self.peer.check_room_to_subscribe()?;
         }
-        self.take_turn(subscription_id, Turn { reply: call.reply(), name: Some(name) });
+        self.take_turn(
+            subscription_id,
+            Turn { reply: call.reply(), name: Some(name), follows: follow == Some(true) },
+        );
         Ok(())
     }
 
     fn unsubscribe(&mut self, call: &Call<'_>, Unsubscribe { subscription_id }: Unsubscribe) -> Handled {
-        self.take_turn(subscription_id, Turn { reply: call.reply(), name: None });
+        self.take_turn(subscription_id, Turn { reply: call.reply(), name: None, follows: false });
         Ok(())
     }
 
@@ -156,7 +165,10 @@ impl ResourceMethods {
             subscription_id: subscription_id.clone(),
             start: start.into(),
         };
-        let subscribed = Some(self.resources.subscribe(&self.peer.principal, name, sink));
+        let subscribed = Some(match turn.follows {
+            true => self.resources.follow(&self.peer.principal, name, sink),
+            false => self.resources.subscribe(&self.peer.principal, name, sink),
+        });
         self.slots.insert(subscription_id, Slot { subscribed, turns: VecDeque::new() });
         self.peer.count_subscriptions(1);
     }

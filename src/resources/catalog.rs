@@ -15,6 +15,8 @@ pub struct Entry {
     /// that the library or a file owns has none.
     pub(super) place: Option<u64>,
     pub inbox: Arc<Inbox>,
+    #[cfg(feature = "news")]
+    pub demand: Option<Arc<super::demand::Demand>>,
     pub(super) actor: Addr<ResourceActor>,
 }
 

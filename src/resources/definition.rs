@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use futures_util::{FutureExt, future::BoxFuture};
 use serde::Serialize;
 
-use super::Inbox;
+use super::{Inbox, demand::Demand};
 use crate::{
     failure::BoxError,
     json::{Json, JsonError, escaped_length},
@@ -48,6 +48,7 @@ pub struct Resource {
     pub(crate) descriptor: Descriptor,
     pub(crate) source: Source,
     pub(crate) on_subscribe: Option<OnSubscribe>,
+    pub(crate) demand: Option<Arc<Demand>>,
     pub(crate) inbox: Arc<Inbox>,
 }
 
@@ -74,6 +75,7 @@ impl Resource {
             descriptor,
             source: Source::Latest,
             on_subscribe: None,
+            demand: None,
             inbox: Arc::new(Inbox::holding(value)),
         }
     }
@@ -83,7 +85,13 @@ impl Resource {
         read: impl Fn() -> BoxFuture<'static, Result<Json, BoxError>> + Send + Sync + 'static,
     ) -> Self {
         let descriptor = Descriptor { name: name.into(), description: "".into(), subscribable: false };
-        Self { descriptor, source: Source::Reader(Arc::new(read)), on_subscribe: None, inbox: Arc::default() }
+        Self {
+            descriptor,
+            source: Source::Reader(Arc::new(read)),
+            on_subscribe: None,
+            demand: None,
+            inbox: Arc::default(),
+        }
     }
 
     /// Tells agents what the resource holds.
@@ -165,11 +173,20 @@ impl ResourceHandle {
 
 /// Pushes values to one subscriber, from any thread.
 #[derive(Clone, Debug)]
-pub struct Emitter(pub(super) Arc<Inbox>);
+pub struct Emitter {
+    pub(super) own: Arc<Inbox>,
+    /// The resource's, through which the journal and news hear.
+    pub(super) shared: Arc<Inbox>,
+}
 
 impl Emitter {
     /// Sends `value`, without waiting. After the subscription has ended, does nothing.
     pub fn emit(&self, value: &(impl Serialize + ?Sized)) -> Result<(), ValueError> {
-        serialise(value).map(|value| self.0.push([value]))
+        let value = serialise(value)?;
+        if !self.own.is_closed() {
+            self.shared.note(value.clone());
+            self.own.push([value]);
+        }
+        Ok(())
     }
 }

@@ -92,6 +92,27 @@ impl Inbox {
         self.tell_observers();
     }
 
+    /// A value that went to one subscriber alone.
+    pub fn note(&self, value: Json) {
+        self.state.lock().latest = Some(value);
+        self.tell_observers();
+    }
+
+    /// Its supplier pushes no more, so the last value may go stale.
+    pub fn forget_latest(&self) {
+        self.state.lock().latest = None;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.lock().closed
+    }
+
+    /// The number that the next value will have, and the one before it.
+    pub fn position(&self) -> (u64, Option<Json>) {
+        let state = self.state.lock();
+        (state.next, state.latest.clone())
+    }
+
     fn tell_observers(&self) {
         if let Some((name, observers)) = self.observers.get() {
             observers.tell(|| name.clone());

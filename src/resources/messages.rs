@@ -6,7 +6,7 @@ use actix::{Message, Recipient};
 use indexmap::IndexMap;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::{Resource, definition::OnSubscribe, inbox::Batch};
+use super::{Inbox, Resource, definition::OnSubscribe, demand::Interest, inbox::Batch};
 use crate::json::Json;
 
 /// To a subscription.
@@ -35,14 +35,20 @@ pub struct Join {
     pub relay: Recipient<PassOn>,
     pub feed: Recipient<Feed>,
     /// `None` is a refusal.
-    pub answer: oneshot::Sender<Option<Admission>>,
+    pub answer: oneshot::Sender<Option<Box<Admission>>>,
+    /// Present if it would rather wait for the name than be refused, and hears when it has to.
+    pub parked: Option<oneshot::Sender<()>>,
 }
 
 pub struct Admission {
     pub resource: Recipient<Leave>,
     /// The number of the first value that is for this subscriber.
     pub first: u64,
+    /// The value before that, unless only a read can tell.
+    pub present: Option<Json>,
+    pub inbox: Arc<Inbox>,
     pub on_subscribe: Option<OnSubscribe>,
+    pub interest: Option<Interest>,
 }
 
 #[derive(Message)]
@@ -70,6 +76,15 @@ pub type Changed = Option<u64>;
 #[derive(Message)]
 #[rtype("Changed")]
 pub struct Upsert(pub Resource);
+
+/// Replaces or removes only the resource that has the inbox `old`, or with none, takes only a free name.
+#[derive(Message)]
+#[rtype("Changed")]
+pub struct Swap {
+    pub name: Arc<str>,
+    pub old: Option<Arc<Inbox>>,
+    pub new: Option<Resource>,
+}
 
 #[derive(Message)]
 #[rtype("Changed")]

@@ -6,6 +6,8 @@
 mod backlog;
 mod catalog;
 mod definition;
+mod demand;
+mod following;
 mod inbox;
 mod messages;
 mod registry;
@@ -16,6 +18,9 @@ pub mod store;
 mod subscription;
 
 pub use definition::{Descriptor, Emitter, Resource, ResourceHandle, ValueError};
+#[cfg(feature = "news")]
+pub use demand::Interest;
+pub use demand::{Demand, Supplier};
 pub use inbox::Inbox;
 pub use service::{Resources, not_subscribable};
 pub use subscription::Subscribed;

@@ -3,7 +3,11 @@
 //! A change to the list takes effect at once. It is announced, in order, only after the
 //! subscriptions that it ends have stopped, so that a session knows which of its own those were.
 
-use std::{collections::VecDeque, sync::Arc, task};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    task,
+};
 
 use actix::{Actor, Addr, Context, Handler, Supervised};
 use futures_util::FutureExt;
@@ -12,7 +16,7 @@ use tokio::sync::{oneshot, watch};
 use super::{
     Descriptor, Resource,
     catalog::{Catalog, Entry},
-    messages::{Changed, Event, Record, Remove, Retire, Subscribe, Upsert},
+    messages::{Changed, Event, Join, Record, Remove, Retire, Subscribe, Swap, Upsert},
     resource::ResourceActor,
 };
 use crate::{
@@ -31,6 +35,10 @@ pub struct Changes {
 pub struct Registry {
     catalog: Arc<Catalog>,
     changes: Changes,
+    /// Subscriptions that follow a name which no subscribable resource has.
+    parked: HashMap<Arc<str>, Vec<Join>>,
+    /// How many more may be parked before those that have ended are dropped.
+    room_to_park: usize,
     last_change: u64,
     unannounced: VecDeque<Announcement>,
     announced: watch::Sender<u64>,
@@ -54,6 +62,8 @@ impl Registry {
         let registry = Self {
             catalog,
             changes,
+            parked: HashMap::new(),
+            room_to_park: 0,
             last_change: 0,
             unannounced: VecDeque::new(),
             announced,
@@ -63,12 +73,32 @@ impl Registry {
     }
 
     fn put(&mut self, resource: Resource, place: Option<u64>, removed: Option<Arc<Entry>>) -> Changed {
-        let Resource { descriptor, source, on_subscribe, inbox } = resource;
-        let name = descriptor.name.clone();
-        inbox.register(name.clone(), self.changes.touched.clone());
-        let actor = ResourceActor::start(inbox.clone(), on_subscribe, &self.supervisor);
-        let replaced = self.catalog.put(Entry { descriptor, source, place, inbox, actor });
+        let (name, actor) =
+            (resource.descriptor.name.clone(), ResourceActor::start(&resource, &self.supervisor));
+        resource.inbox.register(name.clone(), self.changes.touched.clone());
+        if resource.descriptor.subscribable {
+            self.parked.remove(&name).into_iter().flatten().for_each(|join| actor.do_send(join));
+        }
+        let replaced = self.catalog.put(Entry {
+            descriptor: resource.descriptor,
+            source: resource.source,
+            place,
+            inbox: resource.inbox,
+            #[cfg(feature = "news")]
+            demand: resource.demand,
+            actor,
+        });
         self.changed(name, removed.or(replaced))
+    }
+
+    fn park(&mut self, name: Arc<str>, join: Join) {
+        if self.room_to_park == 0 {
+            self.parked.values_mut().for_each(|joins| joins.retain(|join| !join.answer.is_closed()));
+            self.parked.retain(|_, joins| !joins.is_empty());
+            self.room_to_park = self.parked.values().map(Vec::len).sum::<usize>() + 64;
+        }
+        self.room_to_park -= 1;
+        self.parked.entry(name).or_default().push(join);
     }
 
     fn changed(&mut self, name: Arc<str>, outgoing: Option<Arc<Entry>>) -> Changed {
@@ -138,10 +168,16 @@ impl Pumped for Registry {
 impl Handler<Subscribe> for Registry {
     type Result = ();
 
-    fn handle(&mut self, Subscribe(name, join): Subscribe, _: &mut Context<Self>) {
+    fn handle(&mut self, Subscribe(name, mut join): Subscribe, _: &mut Context<Self>) {
         match self.catalog.get(&name).filter(|entry| entry.descriptor.subscribable) {
             Some(entry) => entry.actor.do_send(join),
-            None => drop(join.answer.send(None)),
+            None => match join.parked.take() {
+                Some(parked) => {
+                    self.park(name, join);
+                    let _ = parked.send(());
+                }
+                None => drop(join.answer.send(None)),
+            },
         }
     }
 }
@@ -156,6 +192,21 @@ impl Handler<Upsert> for Registry {
         let has_room = (self.catalog.len() < RESOURCES || replaced_bytes.is_some())
             && (more_bytes == 0 || self.catalog.list_bytes() + more_bytes <= RESOURCE_LIST_BYTES);
         has_room.then(|| self.put(resource, None, None))?
+    }
+}
+
+impl Handler<Swap> for Registry {
+    type Result = Changed;
+
+    fn handle(&mut self, Swap { name, old, new }: Swap, ctx: &mut Context<Self>) -> Changed {
+        let present = self.catalog.get(&name);
+        if present.is_some_and(|entry| !old.is_some_and(|old| Arc::ptr_eq(&old, &entry.inbox))) {
+            return None;
+        }
+        match new {
+            Some(resource) => self.handle(Upsert(resource), ctx),
+            None => self.remove(name),
+        }
     }
 }
 

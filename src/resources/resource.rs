@@ -12,15 +12,18 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::PollSemaphore;
 
 use super::{
-    Inbox,
-    definition::OnSubscribe,
+    Inbox, Resource,
+    definition::{OnSubscribe, Source},
+    demand::Demand,
     messages::{Admission, Feed, Join, Leave, Members, PassOn, Retire},
 };
 use crate::supervise::{Kind, Pumped, Supervisor};
 
 pub struct ResourceActor {
     inbox: Arc<Inbox>,
+    holds_value: bool,
     on_subscribe: Option<OnSubscribe>,
+    demand: Option<Arc<Demand>>,
     lanes: HashMap<ThreadId, (Recipient<PassOn>, Members)>,
     /// One batch is on its way at a time. What is published meanwhile becomes the next.
     turn: PollSemaphore,
@@ -28,13 +31,16 @@ pub struct ResourceActor {
 }
 
 impl ResourceActor {
-    pub fn start(
-        inbox: Arc<Inbox>,
-        on_subscribe: Option<OnSubscribe>,
-        supervisor: &Supervisor,
-    ) -> Addr<Self> {
-        let turn = PollSemaphore::new(Arc::new(Semaphore::new(1)));
-        let actor = Self { inbox, on_subscribe, lanes: HashMap::new(), turn, supervisor: supervisor.clone() };
+    pub fn start(resource: &Resource, supervisor: &Supervisor) -> Addr<Self> {
+        let actor = Self {
+            inbox: resource.inbox.clone(),
+            holds_value: matches!(resource.source, Source::Latest),
+            on_subscribe: resource.on_subscribe.clone(),
+            demand: resource.demand.clone(),
+            lanes: HashMap::new(),
+            turn: PollSemaphore::new(Arc::new(Semaphore::new(1))),
+            supervisor: supervisor.clone(),
+        };
         supervisor.keep_alive(Kind::Resource, actor)
     }
 
@@ -77,11 +83,20 @@ impl Pumped for ResourceActor {
 impl Handler<Join> for ResourceActor {
     type Result = ();
 
-    fn handle(&mut self, Join { id, arbiter, relay, feed, answer }: Join, ctx: &mut Context<Self>) {
-        let (_, members) = self.lanes.entry(arbiter).or_insert_with(|| (relay, Members::default()));
-        Arc::make_mut(members).insert(id, Arc::new(feed));
-        let (first, on_subscribe) = (self.inbox.next(), self.on_subscribe.clone());
-        let _ = answer.send(Some(Admission { resource: ctx.address().recipient(), first, on_subscribe }));
+    fn handle(&mut self, Join { id, arbiter, relay, feed, answer, .. }: Join, ctx: &mut Context<Self>) {
+        let (first, latest) = self.inbox.position();
+        let admission = Admission {
+            resource: ctx.address().recipient(),
+            first,
+            present: latest.filter(|_| self.holds_value),
+            inbox: self.inbox.clone(),
+            on_subscribe: self.on_subscribe.clone(),
+            interest: self.demand.as_ref().map(Demand::interest),
+        };
+        if answer.send(Some(admission.into())).is_ok() {
+            let (_, members) = self.lanes.entry(arbiter).or_insert_with(|| (relay, Members::default()));
+            Arc::make_mut(members).insert(id, Arc::new(feed));
+        }
     }
 }
 

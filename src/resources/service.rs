@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use actix::{Addr, MailboxError};
-use futures_util::future::{Either, ready};
+use futures_util::{
+    FutureExt,
+    future::{Either, ready},
+};
 use tokio::sync::watch;
 
 use super::{
-    Descriptor, Resource,
+    Descriptor, Inbox, Resource,
     catalog::{Catalog, Entry},
     definition::Source,
-    messages::{Changed, Event, Remove, Subscribe, Upsert},
+    following::Following,
+    messages::{Changed, Event, Remove, Subscribe, Swap, Upsert},
     registry::{Changes, Registry},
     subscription::Subscribed,
 };
@@ -80,7 +84,7 @@ impl Resources {
 
     /// Starts a subscription on this arbiter.
     pub fn subscribe(&self, principal: &Principal, name: Arc<str>, sink: impl ValueSink) -> Subscribed {
-        let (subscribed, join) = Subscribed::start(sink, &self.application, &self.supervisor);
+        let (subscribed, join) = Subscribed::start(sink, None, &self.application, &self.supervisor);
         match principal.may_follow(&name) {
             true => self.registry.do_send(Subscribe(name, join)),
             false => drop(join.answer.send(None)),
@@ -88,7 +92,40 @@ impl Resources {
         subscribed
     }
 
-    /// Whether the library or a file owns the name, so that it cannot be published to.
+    /// As `subscribe`, but the present value comes first, and it outlives the resource. Only a
+    /// resource that is there and cannot be subscribed to is a refusal.
+    pub fn follow(
+        self: &Arc<Self>,
+        principal: &Principal,
+        name: Arc<str>,
+        sink: impl ValueSink,
+    ) -> Subscribed {
+        if self.find(principal, &name).is_some_and(|entry| !entry.descriptor.subscribable) {
+            return self.subscribe(principal, name, sink);
+        }
+        // No resource has the empty name, so to this principal it never comes.
+        let awaited: Arc<str> = if principal.may_follow(&name) { name.clone() } else { "".into() };
+        let (registry, resources, principal) = (self.registry.clone(), self.clone(), principal.clone());
+        let apply = move |join| registry.do_send(Subscribe(awaited.clone(), join));
+        let following = Following::new(apply.clone(), move || resources.read(&principal, &name).boxed());
+        let (subscribed, join) =
+            Subscribed::start(sink, Some(following), &self.application, &self.supervisor);
+        apply(join);
+        subscribed
+    }
+
+    /// Registers a resource under a free name, or in place of the one that has the inbox `old`.
+    pub async fn supply(&self, resource: Resource, old: Option<Arc<Inbox>>) -> bool {
+        let swap = Swap { name: resource.descriptor.name.clone(), old, new: Some(resource) };
+        matches!(self.registry.send(swap).await, Ok(Some(_)))
+    }
+
+    /// Removes the resource that has this inbox, unless it has been replaced.
+    pub fn withdraw(&self, name: Arc<str>, inbox: Arc<Inbox>) {
+        self.registry.do_send(Swap { name, old: Some(inbox), new: None });
+    }
+
+    /// Whether the library, a file or an app owns the name, so that it cannot be published to.
     pub fn is_owned(&self, name: &str) -> bool {
         self.catalog.get(name).is_some_and(|entry| entry.place.is_none())
     }

@@ -12,7 +12,7 @@ use std::{
     thread,
 };
 
-use actix::{Actor, ActorContext, Context, Handler, Recipient};
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Recipient};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
@@ -20,12 +20,15 @@ use super::{
     Emitter, Inbox,
     backlog::Backlog,
     definition::Cleanup,
-    inbox::Batch,
+    demand::Interest,
+    following::Following,
+    inbox::{Batch, weight},
     messages::{Admission, Feed, Join, Leave, Retire},
     relay::Relay,
 };
 use crate::{
     delivery::{Ending, ValueSink},
+    json::Json,
     limits::LAG_BYTES,
     supervise::{Application, Kind, Pumped, Supervisor, Tracked},
 };
@@ -43,11 +46,13 @@ impl Subscribed {
     /// Starts a subscription on this arbiter, which waits for the answer to its `Join`.
     pub(super) fn start(
         sink: impl ValueSink,
+        mut following: Option<Box<Following>>,
         application: &Application,
         supervisor: &Supervisor,
     ) -> (Self, Join) {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, (answer, answered)) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        let parked = following.as_mut().map(|following| expect_parking(following));
         let subscription = Subscription {
             id,
             sink,
@@ -56,6 +61,9 @@ impl Subscribed {
             backlog: Backlog::default(),
             counted_lag: 0,
             source: None,
+            interest: None,
+            following,
+            is_acknowledged: false,
             ending: None,
             has_finished: false,
             _retiring: None,
@@ -64,9 +72,31 @@ impl Subscribed {
             supervisor: supervisor.clone(),
         };
         let feed = supervisor.start(Kind::Subscription, subscription).recipient();
-        let (arbiter, relay) = (thread::current().id(), Relay::of_this_arbiter(supervisor).recipient());
-        (Self(feed.clone()), Join { id, arbiter, relay, feed, answer })
+        (Self(feed.clone()), join(id, feed, answer, parked, supervisor))
     }
+}
+
+fn join(
+    id: u64,
+    feed: Recipient<Feed>,
+    answer: oneshot::Sender<Option<Box<Admission>>>,
+    parked: Option<oneshot::Sender<()>>,
+    supervisor: &Supervisor,
+) -> Join {
+    Join {
+        id,
+        arbiter: thread::current().id(),
+        relay: Relay::of_this_arbiter(supervisor).recipient(),
+        feed,
+        answer,
+        parked,
+    }
+}
+
+fn expect_parking(following: &mut Following) -> oneshot::Sender<()> {
+    let (parked, heard) = oneshot::channel();
+    following.parked = Some(heard);
+    parked
 }
 
 struct Subscription<S: ValueSink> {
@@ -79,6 +109,9 @@ struct Subscription<S: ValueSink> {
     /// This subscription's share of its sink's lag.
     counted_lag: usize,
     source: Option<OwnSource>,
+    interest: Option<Box<Interest>>,
+    following: Option<Box<Following>>,
+    is_acknowledged: bool,
     ending: Option<Ending>,
     has_finished: bool,
     _retiring: Option<Arc<Retire>>,
@@ -88,7 +121,7 @@ struct Subscription<S: ValueSink> {
 }
 
 enum Stage {
-    Applying(oneshot::Receiver<Option<Admission>>),
+    Applying(oneshot::Receiver<Option<Box<Admission>>>),
     Live { resource: Recipient<Leave>, expected: u64 },
 }
 
@@ -100,20 +133,93 @@ struct OwnSource {
 }
 
 impl<S: ValueSink> Subscription<S> {
+    fn acknowledge(&mut self) {
+        if !std::mem::replace(&mut self.is_acknowledged, true) {
+            self.sink.acknowledge();
+        }
+    }
+
     /// False if the callback failed.
-    fn begin(&mut self, Admission { resource, first, on_subscribe }: Admission) -> bool {
-        self.stage = Stage::Live { resource, expected: first };
-        self.sink.acknowledge();
-        let Some(start) = on_subscribe else { return true };
-        let inbox = Arc::<Inbox>::default();
-        match self.application.call(|| start(Emitter(inbox.clone()))) {
-            Ok(cleanup) => self.source = Some(OwnSource { inbox, expected: 0, cleanup }),
-            Err(cause) => {
-                inbox.close();
-                tracing::error!(cause = ?cause.to_string(), "a subscribe callback failed");
+    fn begin(
+        &mut self,
+        Admission { resource, first, present, inbox: shared, on_subscribe, interest }: Admission,
+    ) -> bool {
+        (self.stage, self.interest) = (Stage::Live { resource, expected: first }, interest.map(Box::new));
+        if self.interest.is_none() {
+            self.acknowledge();
+        }
+        if let Some(start) = on_subscribe {
+            let inbox = Arc::<Inbox>::default();
+            match self.application.call(|| start(Emitter { own: inbox.clone(), shared: shared.clone() })) {
+                Ok(cleanup) => self.source = Some(OwnSource { inbox, expected: 0, cleanup }),
+                Err(cause) => {
+                    inbox.close();
+                    tracing::error!(cause = ?cause.to_string(), "a subscribe callback failed");
+                    return false;
+                }
             }
         }
-        self.source.is_some()
+        match (&mut self.following, present) {
+            (Some(_), Some(present)) => self.push_present(present),
+            (Some(following), None) => following.start_reading(shared, first),
+            (None, _) => {}
+        }
+        true
+    }
+
+    fn push_present(&mut self, value: Json) {
+        self.backlog.push(Arc::new(Batch { first: 0, weight: weight(&value), values: vec![value] }), &mut 0);
+    }
+
+    /// Leaves the resource, and runs the cleanup.
+    fn leave(&mut self) {
+        if let Some(OwnSource { inbox, cleanup, .. }) = self.source.take() {
+            inbox.close();
+            let cleanup = || {
+                cleanup();
+                Ok(())
+            };
+            if let Err(cause) = self.application.call(cleanup) {
+                tracing::error!(cause = ?cause.to_string(), "a subscriber's cleanup panicked");
+            }
+        }
+        self.interest = None;
+        let resource = match &mut self.stage {
+            Stage::Live { resource, .. } => Some(resource.clone()),
+            Stage::Applying(answered) => {
+                answered.close();
+                answered.try_recv().ok().flatten().map(|admission| admission.resource)
+            }
+        };
+        resource.inspect(|resource| resource.do_send(Leave(thread::current().id(), self.id)));
+    }
+
+    /// Goes on to whichever resource has the name next. What is unsent stays in the backlog.
+    fn apply_again(&mut self, ctx: &mut Context<Self>, task: &mut task::Context<'_>) {
+        self.acknowledge();
+        self.ending = None;
+        self.send(task);
+        self.leave();
+        let (Some(following), (answer, answered)) = (&mut self.following, oneshot::channel()) else { return };
+        following.stop_reading();
+        let parked = expect_parking(following);
+        (following.apply)(join(self.id, ctx.address().recipient(), answer, Some(parked), &self.supervisor));
+        self.stage = Stage::Applying(answered);
+        task.waker().wake_by_ref();
+    }
+
+    /// Acknowledges once the supplier pushes, so that nothing after the acknowledgement is missed.
+    fn await_supplier(&mut self, task: &mut task::Context<'_>) {
+        let Some(interest) =
+            self.interest.as_mut().filter(|_| !self.is_acknowledged && self.ending != Some(Ending::Refused))
+        else {
+            return;
+        };
+        match interest.started.poll_unpin(task) {
+            Poll::Pending if self.ending.is_none() => {}
+            Poll::Ready(false) if self.ending.is_none() => self.ending = Some(Ending::Refused),
+            _ => self.acknowledge(),
+        }
     }
 
     /// Moves what has arrived into the backlog. Returns how many values never did.
@@ -135,7 +241,8 @@ impl<S: ValueSink> Subscription<S> {
         let mut skipped = self.collect(task);
         // No room will be waited for after the end, and the last value always arrives.
         let is_last_chance = matches!(self.ending, Some(Ending::Retired(_)));
-        while !self.backlog.is_empty() && (self.sink.has_room(task) || is_last_chance) {
+        while self.is_acknowledged && !self.backlog.is_empty() && (self.sink.has_room(task) || is_last_chance)
+        {
             self.supervisor.fault_point(Kind::Subscription);
             self.backlog.send_one(|value, skipped| self.sink.deliver(value, skipped));
         }
@@ -168,16 +275,33 @@ impl<S: ValueSink> Actor for Subscription<S> {
 
 impl<S: ValueSink> Pumped for Subscription<S> {
     fn pump(&mut self, ctx: &mut Context<Self>, task: &mut task::Context<'_>) {
+        if self.following.as_mut().is_some_and(|following| following.is_parked(task)) {
+            self.acknowledge();
+            self._retiring.take_if(|_| !matches!(self.ending, Some(Ending::Retired(_))));
+        }
         if let Stage::Applying(answered) = &mut self.stage {
             match answered.poll_unpin(task) {
-                Poll::Pending => return,
+                Poll::Pending if !self.is_acknowledged => return,
+                // It waits for its name, and has the last resource's values to send.
+                Poll::Pending => _ = self.ending.take_if(|ending| matches!(ending, Ending::Retired(_))),
                 Poll::Ready(Ok(None)) => self.ending = Some(Ending::Refused),
                 Poll::Ready(answer) => {
-                    if !answer.ok().flatten().is_some_and(|admission| self.begin(admission)) {
+                    if !answer.ok().flatten().is_some_and(|admission| self.begin(*admission)) {
                         return ctx.stop();
                     }
+                    self._retiring.take_if(|_| !matches!(self.ending, Some(Ending::Retired(_))));
                 }
             }
+        }
+        self.await_supplier(task);
+        let read = self.following.as_mut().and_then(|following| following.take_read(task));
+        if let Some(present) =
+            read.filter(|_| self.source.as_ref().is_none_or(|source| source.inbox.next() == 0))
+        {
+            self.push_present(present);
+        }
+        if self.following.is_some() && matches!(self.ending, Some(Ending::Retired(_))) {
+            return self.apply_again(ctx, task);
         }
         self.send(task);
         if self.ending.is_some() {
@@ -204,19 +328,7 @@ impl<S: ValueSink> Handler<Feed> for Subscription<S> {
 
 impl<S: ValueSink> Drop for Subscription<S> {
     fn drop(&mut self) {
-        if let Some(OwnSource { inbox, cleanup, .. }) = self.source.take() {
-            inbox.close();
-            let cleanup = || {
-                cleanup();
-                Ok(())
-            };
-            if let Err(cause) = self.application.call(cleanup) {
-                tracing::error!(cause = ?cause.to_string(), "a subscriber's cleanup panicked");
-            }
-        }
-        if let Stage::Live { resource, .. } = &self.stage {
-            resource.do_send(Leave(thread::current().id(), self.id));
-        }
+        self.leave();
         self.backlog = Backlog::default();
         self.count_lag();
         match self.ending.filter(|_| self.has_finished) {

@@ -22,6 +22,8 @@ pub enum Kind {
     Desk,
     Reader,
     Archive,
+    /// The connection to an attached app.
+    App,
     /// Follows a file that is a resource.
     File,
     /// Short work that nobody awaits, such as a timer.
@@ -46,6 +48,7 @@ impl Kind {
             Self::Desk => "desk",
             Self::Reader => "reader",
             Self::Archive => "archive",
+            Self::App => "app",
             Self::File => "file",
             Self::Task => "task",
         }

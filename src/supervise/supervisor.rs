@@ -84,7 +84,6 @@ impl Supervisor {
         Tracked { _counted: counted, _token: self.0.tracker.token() }
     }
 
-    #[cfg(feature = "news")]
     pub fn hold_shutdown(&self) -> TaskTrackerToken {
         self.0.tracker.token()
     }

@@ -3,6 +3,7 @@
 mod access;
 mod actions;
 mod ahp_client;
+mod apps;
 mod changes;
 mod cli;
 mod confinement;
@@ -12,6 +13,7 @@ mod file_writes;
 mod files;
 mod fixtures;
 mod flow;
+mod following;
 mod hooks;
 mod init;
 mod interleaving;

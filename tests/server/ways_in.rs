@@ -27,6 +27,13 @@ enum For {
 /// `$F` is the granted folder's path, `$U` its URI, and `$C` a cursor from before its last change.
 const WAYS: &[(&str, &str, &str, For)] = &[
     ("GET /", "/", "426", For::AnyToken),
+    ("GET /apps", "/apps", "426", For::AnyToken),
+    (
+        "APP tesseron/hello",
+        r#"{"protocolVersion": "1.2.0", "app": {"id": "secret"}}"#,
+        "sessionId",
+        For::Writers,
+    ),
     ("GET /healthz", "/healthz", "200", For::Anyone),
     ("GET /readyz", "/readyz", "200", For::Anyone),
     ("GET /metrics", "/metrics", "tidings_", For::Unscoped),
@@ -99,6 +106,18 @@ async fn try_way(caller: &Endpoint, way: &str, sent: &str) -> String {
         "WS" => match caller.agent().await.call(name, params()).await {
             Ok(result) => format!("Ok {result}"),
             Err(error) => error["message"].to_string(),
+        },
+        "APP" => match caller.dial("apps", &[]).await {
+            Ok(mut app) => {
+                let welcome = format!("{:?}", app.call(name, params()).await);
+                // Its id is free again once the server has hung up.
+                let _ = app.socket.close(None).await;
+                while futures_util::StreamExt::next(&mut app.socket).await.is_some_and(|frame| frame.is_ok())
+                {
+                }
+                welcome
+            }
+            Err(status) => status.to_string(),
         },
         "Tesseron" => caller.greeted("").await.1.to_string(),
         "MCP" => Session::open(caller, "*/*").await.call(name, params()).await.to_string(),

@@ -14,10 +14,14 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use rustix::fs::Stat;
 
-use super::{conditions, etag_header, etags, on_disk};
+use super::on_disk;
 use crate::{
-    files::FileError,
-    http::{Refusal, query::check_query},
+    conditions::Unmet,
+    http::{
+        Refusal,
+        etags::{conditions, etag_header, etags},
+        query::check_query,
+    },
     limits::KIB,
     roots::{AccessError, FileStamp},
 };
@@ -35,9 +39,9 @@ pub fn respond(
     check_query(request.head(), &[])?;
     let (stamp, mut response) = (FileStamp::of(stat), HttpResponse::Ok());
     response.insert_header(etag_header(stamp.etag())).insert_header((header::ACCEPT_RANGES, "bytes"));
-    match conditions(request).check(Some(stat)) {
+    match conditions(request).check(Some(stamp.etag())) {
         Ok(()) => {}
-        Err(FileError::Exists) => return Ok(response.status(StatusCode::NOT_MODIFIED).finish()),
+        Err(Unmet::Exists) => return Ok(response.status(StatusCode::NOT_MODIFIED).finish()),
         Err(cause) => return Err(Refusal::new(StatusCode::PRECONDITION_FAILED, cause)),
     }
     let mut bytes = 0..stamp.size;

@@ -14,7 +14,7 @@ pub use writes::{delete, put};
 use super::{Refusal, Site};
 use crate::{
     access::Principal,
-    files::{Conditions, FileError},
+    files::FileError,
     roots::{AccessError, Follow, open::file_type},
 };
 
@@ -60,26 +60,6 @@ fn uri_of(request: &HttpRequest) -> String {
         "file:///{}",
         request.uri().path().splitn(3, '/').nth(2).unwrap_or_default().trim_start_matches('/')
     )
-}
-
-/// With quotes or, as `resourceResolve` gives them, without.
-fn etags(request: &HttpRequest, name: header::HeaderName) -> Option<Vec<String>> {
-    let lists = request.headers().get_all(&name).map(|list| list.to_str().unwrap_or_default());
-    let tags = lists
-        .flat_map(|list| list.split(','))
-        .map(|tag| tag.trim().trim_start_matches("W/").trim_matches('"').into());
-    request.headers().contains_key(&name).then(|| tags.collect())
-}
-
-fn conditions(request: &HttpRequest) -> Conditions {
-    Conditions {
-        if_match: etags(request, header::IF_MATCH),
-        if_none_match: etags(request, header::IF_NONE_MATCH).unwrap_or_default(),
-    }
-}
-
-fn etag_header(etag: String) -> header::ETag {
-    header::ETag(header::EntityTag::new_strong(etag))
 }
 
 pub async fn get(

@@ -6,11 +6,12 @@ use actix_web::{
     web::{Data, Payload},
 };
 
-use super::{conditions, etag_header, on_disk, uri_of};
+use super::{on_disk, uri_of};
 use crate::{
     access::Principal,
     http::{
         Refusal, Site, body,
+        etags::{conditions, etag_header},
         query::{check_query, query_flag},
     },
     limits::KIB,

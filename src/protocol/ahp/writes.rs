@@ -13,8 +13,9 @@ use super::{
 };
 use crate::{
     access::Principal,
+    conditions::Conditions,
     failure::{ActionError, code},
-    files::{Conditions, FileError, Files, Splice},
+    files::{FileError, Files, Splice},
     protocol::family::{Call, Family, Handled, InFlight, Method},
     roots::{AccessError, Follow},
 };

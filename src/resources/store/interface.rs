@@ -3,6 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use crate::{
+    conditions::{Conditions, Unmet},
     failure::BoxError,
     json::Json,
     limits::{NAME_BYTES, PUBLISHED_VALUE_BYTES, RESOURCES},
@@ -38,6 +39,7 @@ pub struct StoreOptions {
 pub struct Write {
     pub name: Arc<str>,
     pub change: Change,
+    pub conditions: Conditions,
 }
 
 #[derive(Clone)]
@@ -62,6 +64,8 @@ pub enum WriteError {
     Owned,
     #[error("this token may not publish under that name")]
     Forbidden,
+    #[error("the resource was not changed: {0}")]
+    Unmet(#[from] Unmet),
     #[error("over the limit of {RESOURCES} resources")]
     TooMany,
     #[error("names and descriptions are over the limit of 8 MiB in all")]

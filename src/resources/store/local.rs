@@ -8,12 +8,16 @@ use super::{
     disk::Disk,
     interface::{Change, Committed, Existed, OpenError, Status, Store, Write, WriteError},
 };
-use crate::resources::messages::{Event, Record};
+use crate::{
+    json::{Json, ValueTag},
+    resources::messages::{Event, Record},
+};
 
 #[derive(Clone)]
 struct Known {
     description: Arc<str>,
     place: u64,
+    etag: Option<ValueTag>,
 }
 
 /// The values themselves are held by the catalog.
@@ -33,7 +37,14 @@ impl Local {
         let (disk, mut records) = Disk::open(folder)?;
         records.sort_unstable_by_key(|record| record.place);
         let known = records.iter().map(|record| {
-            (record.name.clone(), Known { description: record.description.clone(), place: record.place })
+            (
+                record.name.clone(),
+                Known {
+                    description: record.description.clone(),
+                    place: record.place,
+                    etag: record.values.last().map(Json::etag),
+                },
+            )
         });
         let last_place = records.last().map_or(0, |record| record.place);
         let store = Self { known: known.collect(), last_place, disk: Some(Arc::new(Mutex::new(disk))) };
@@ -59,7 +70,9 @@ impl Store for Local {
     async fn commit(&mut self, writes: Vec<Write>) -> Committed {
         let copy = (self.disk.is_some() && writes.len() > 1).then(|| writes.clone());
         let together = self.commit_together(writes).await;
-        let Some(writes) = copy.filter(|_| together.outcomes.iter().any(Result::is_err)) else {
+        let Some(writes) =
+            copy.filter(|_| together.events.is_empty() && together.outcomes.iter().any(Result::is_err))
+        else {
             return together;
         };
         // So that one that does not fit fails alone.
@@ -76,7 +89,11 @@ impl Store for Local {
 impl Local {
     async fn commit_together(&mut self, writes: Vec<Write>) -> Committed {
         let (mut committed, mut undo) = (Committed::default(), Vec::new());
-        for Write { name, change } in writes {
+        for Write { name, change, conditions } in writes {
+            if let Err(unmet) = conditions.check(self.known.get(&name).and_then(|known| known.etag)) {
+                committed.outcomes.push(Err(unmet.into()));
+                continue;
+            }
             let before = self.set(name.clone(), None);
             committed.outcomes.push(Ok(if before.is_some() { Existed::Yes } else { Existed::No }));
             match change {
@@ -85,7 +102,14 @@ impl Local {
                     let description = description.or_else(kept).unwrap_or_default();
                     let place = before.as_ref().map_or(self.last_place + 1, |before| before.place);
                     self.last_place = self.last_place.max(place);
-                    self.set(name.clone(), Some(Known { description: description.clone(), place }));
+                    self.set(
+                        name.clone(),
+                        Some(Known {
+                            description: description.clone(),
+                            place,
+                            etag: values.last().map(Json::etag),
+                        }),
+                    );
                     committed.events.push(Event::Stored(Record {
                         name: name.clone(),
                         description,

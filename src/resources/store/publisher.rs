@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     access::Principal,
+    conditions::Conditions,
     limits::NAME_BYTES,
     resources::{
         Resources,
@@ -111,6 +112,7 @@ impl Publisher {
         principal: &Principal,
         name: &Arc<str>,
         change: Change,
+        conditions: Conditions,
         upload: Option<Upload>,
     ) -> Result<Existed, WriteError> {
         if !principal.may_publish(name) {
@@ -122,7 +124,7 @@ impl Publisher {
         let (answer, answered) = oneshot::channel();
         let _ = self
             .writes
-            .send((Write { name: name.clone(), change }, Writer { answer, _upload: upload }))
+            .send((Write { name: name.clone(), change, conditions }, Writer { answer, _upload: upload }))
             .await;
         let interrupted =
             |_| WriteError::Unavailable("it was interrupted, and may have stored the value".into());

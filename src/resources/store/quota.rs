@@ -53,7 +53,7 @@ impl Quota {
 }
 
 impl Admission<'_> {
-    pub fn admit(&mut self, Write { name, change }: &Write) -> Result<(), WriteError> {
+    pub fn admit(&mut self, Write { name, change, .. }: &Write) -> Result<(), WriteError> {
         if self.resources.is_owned(name) {
             return Err(WriteError::Owned);
         }

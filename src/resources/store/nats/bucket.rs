@@ -54,6 +54,7 @@ enum State {
     Present {
         description: Arc<str>,
         place: u64,
+        etag: Option<crate::json::ValueTag>,
     },
     Unreadable(String),
 }
@@ -63,7 +64,11 @@ impl Known {
     fn advance(&mut self, Revision { name, number, content }: Revision) -> Option<Event> {
         let (state, event) = match content {
             Content::Record(record) => {
-                let state = State::Present { description: record.description.clone(), place: record.place };
+                let state = State::Present {
+                    description: record.description.clone(),
+                    place: record.place,
+                    etag: record.values.last().map(crate::json::Json::etag),
+                };
                 (state, Some(Event::Stored(record)))
             }
             Content::Deleted => (State::Absent, Some(Event::Removed(name))),
@@ -147,10 +152,20 @@ impl Nats {
                 State::Unreadable(cause) => {
                     return Err(WriteError::Failed(format!("the stored record is unreadable: {cause}")));
                 }
-                State::Present { description, place } => (Existed::Yes, Some((description.clone(), *place))),
+                State::Present { description, place, .. } => {
+                    (Existed::Yes, Some((description.clone(), *place)))
+                }
                 State::Absent => (Existed::No, None),
             };
+            let met = write.conditions.check(if let State::Present { etag, .. } = known.state {
+                etag
+            } else {
+                None
+            });
             let published = match (&write.change, existed) {
+                // This replica may be behind, so the bucket is asked before a write is refused.
+                _ if met.is_err() && race == 0 => None,
+                _ if met.is_err() => return Ok(met.map(|()| existed)?),
                 (Change::Put { description, values }, _) => {
                     self.put(write, description, values, kept, known.revision).await?
                 }

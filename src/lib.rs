@@ -50,12 +50,14 @@ mod files;
 mod git;
 mod host;
 mod http;
+mod inspect;
 mod json;
 mod limits;
 mod metrics;
 #[cfg(feature = "news")]
 mod news;
 mod protocol;
+mod report;
 mod resources;
 mod roots;
 mod session;

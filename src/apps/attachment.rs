@@ -27,6 +27,7 @@ use crate::{
     access::Principal,
     failure::{ActionError, code},
     limits::{APP_REMARK_BYTES, KIB, NAME_BYTES, PUBLISHED_VALUE_BYTES},
+    report::Moment,
     supervise::{Kind, Tracked},
 };
 
@@ -211,6 +212,7 @@ async fn listen(
                 continue;
             };
             apps.supervisor.fault_point(Kind::App);
+            *names.last_heard.lock() = Moment::now();
             let message = match parse(&message) {
                 Ok(message) => message,
                 Err(refusal) => {

@@ -115,6 +115,7 @@ async fn attach(apps: &Arc<Apps>, target: &Target) -> String {
     for url in urls {
         cause = match timeout(DIAL_TIMEOUT, dial(&url)).await {
             Ok(Ok(socket)) => {
+                apps.awaited.lock().remove(&target.shown());
                 return Attachment::start(apps, socket, Principal::Publisher, None)
                     .await
                     .unwrap_or_else(|_| "its actor failed".into());
@@ -131,6 +132,7 @@ pub fn keep_attached(apps: Arc<Apps>, target: Target) {
     apps.supervisor.clone().keep_running(Kind::Task, (apps, target), async |(apps, target)| {
         let mut logged = String::new();
         while let Some(cause) = apps.stopping.run_until_cancelled(attach(apps, target)).await {
+            apps.awaited.lock().insert(target.shown(), cause.clone());
             if cause != logged {
                 tracing::warn!(app = ?target.shown(), ?cause, "an app is not attached, and is waited for");
                 logged = cause;

@@ -8,7 +8,9 @@ use serde_json::value::RawValue;
 use super::{
     Apps,
     link::Link,
-    schema, suppliers,
+    schema,
+    service::Live,
+    suppliers,
     wire::{self, ActionOffer, Hello, ResourceOffer},
 };
 use crate::{
@@ -16,6 +18,7 @@ use crate::{
     actions::Compiled,
     failure::ActionError,
     limits::{ALL_APPS_ACTION_BYTES, APP_ACTION_BYTES, APP_NAMES, APPS, NAME_BYTES},
+    report::Moment,
     resources::Inbox,
 };
 
@@ -23,6 +26,7 @@ pub struct Names {
     apps: Arc<Apps>,
     link: Arc<Link>,
     pub id: String,
+    pub last_heard: Arc<parking_lot::Mutex<Moment>>,
     resources: IndexMap<Arc<str>, (ResourceOffer, Arc<Inbox>)>,
     actions: IndexMap<Arc<str>, (ActionOffer, Arc<Compiled>)>,
 }
@@ -53,6 +57,7 @@ impl Names {
         } else if (&id, hello.app.origin.as_ref()) == (&apps.own_identity.0, Some(&apps.own_identity.1)) {
             return invalid("a server cannot be attached to itself".into());
         }
+        let last_heard = Arc::new(parking_lot::Mutex::new(Moment::now()));
         match &mut *apps.live.lock() {
             live if live.contains_key(&id) => {
                 return invalid(format!("an app with the id {id} is attached already"));
@@ -60,12 +65,13 @@ impl Names {
             live if live.len() >= APPS => {
                 return invalid(format!("the server is at its limit of {APPS} apps"));
             }
-            live => live.insert(id.clone(), 0),
+            live => live.insert(id.clone(), Live { action_bytes: 0, last_heard: last_heard.clone() }),
         };
         let mut names = Self {
             apps: apps.clone(),
             link: link.clone(),
             id,
+            last_heard,
             resources: IndexMap::new(),
             actions: IndexMap::new(),
         };
@@ -130,7 +136,11 @@ impl Names {
         let list = list.map_or("[]", RawValue::get);
         match &mut *self.apps.live.lock() {
             live if list.len() > APP_ACTION_BYTES
-                || live.iter().filter(|(id, _)| **id != self.id).map(|(_, bytes)| bytes).sum::<usize>()
+                || live
+                    .iter()
+                    .filter(|(id, _)| **id != self.id)
+                    .map(|(_, app)| app.action_bytes)
+                    .sum::<usize>()
                     + list.len()
                     > ALL_APPS_ACTION_BYTES =>
             {
@@ -138,7 +148,7 @@ impl Names {
                     "the actions are over the limit of 1 MiB in an app, or 8 MiB in all apps".into(),
                 );
             }
-            live => live.insert(self.id.clone(), list.len()),
+            live => live.get_mut(&self.id).map(|app| app.action_bytes = list.len()),
         };
         let offers: Vec<ActionOffer> = serde_json::from_str(list)
             .or_else(|cause| invalid(format!("actions: {:.300}", cause.to_string())))?;

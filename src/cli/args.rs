@@ -55,6 +55,12 @@ pub enum Command {
     News(News),
     /// Print every change since a cursor
     Changes(Changes),
+    /// Print what the server is doing, and for whom
+    Status(Remote),
+    /// Say whether a change at a path reaches watches, the journal and news, and why not
+    Explain(Explain),
+    /// Open the inspector in a browser, with a link that works once
+    Ui(Ui),
     /// Exit 0 if the server is ready
     Health(Remote),
 }
@@ -324,6 +330,23 @@ pub struct Changes {
     pub wait: Duration,
     #[command(flatten)]
     pub patterns: Patterns,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// A file or folder, which need not exist
+    pub path: PathBuf,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Ui {
+    /// Only print the link
+    #[arg(long)]
+    pub no_open: bool,
     #[command(flatten)]
     pub remote: Remote,
 }

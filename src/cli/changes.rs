@@ -8,6 +8,7 @@ use crate::{
     args::Changes,
     http::{Server, encode},
     output,
+    progress::Progress,
 };
 
 #[derive(Deserialize)]
@@ -27,8 +28,10 @@ pub fn changes(Changes { mut since, wait, patterns, remote }: Changes) -> Outcom
     let filters = parameter("include", &patterns.include) + &parameter("exclude", &patterns.exclude);
     loop {
         let cursor = since.map(|cursor| format!("&since={}", encode(&cursor))).unwrap_or_default();
+        let progress = Progress::start(&remote);
         let answer =
             server.get(&format!("/changes?waitMs={}{cursor}{filters}", std::mem::take(&mut wait_ms)))?;
+        drop(progress);
         let page: Page = serde_json::from_str(&answer)?;
         if remote.json {
             output::line(&answer);

@@ -48,7 +48,10 @@ impl Address {
     }
 
     pub fn unreachable(&self, cause: impl std::fmt::Display) -> String {
-        format!("cannot reach {}: {cause}; start `tidings serve`, or set --url", self.base)
+        format!(
+            "cannot reach {}: {cause}; start `tidings serve`, set --url, or use -p for this project's own server",
+            self.base
+        )
     }
 }
 

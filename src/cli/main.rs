@@ -5,8 +5,10 @@ mod changes;
 mod follow;
 mod hooks;
 mod http;
+mod inspect;
 mod news;
 mod output;
+mod progress;
 mod project;
 mod resources;
 mod serve;
@@ -45,6 +47,9 @@ fn run(command: Command) -> Outcome {
         Command::Remove(resource) => resources::remove(&resource),
         Command::News(options) => news::news(&options),
         Command::Changes(options) => changes::changes(options),
+        Command::Status(remote) => inspect::status(&remote),
+        Command::Explain(options) => inspect::explain(&options),
+        Command::Ui(options) => inspect::ui(&options),
         Command::Health(remote) => {
             http::Server::new(&remote)?.get("/readyz").map(|_| output::status(&remote, "ready"))
         }

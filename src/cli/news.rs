@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 use ureq::http::Method;
 
-use crate::{Outcome, TIMED_OUT, args::News, http::Server, output};
+use crate::{Outcome, TIMED_OUT, args::News, http::Server, output, progress::Progress};
 
 /// The server waits no longer in one call.
 const LONGEST_WAIT: Duration = Duration::from_secs(50);
@@ -28,6 +28,7 @@ struct Request<'a> {
 pub fn news(News { reader, seen, patterns, wait, peek, max_bytes, remote }: &News) -> Outcome {
     let (server, started, mut was_fresh) = (Server::new(remote)?, Instant::now(), false);
     let mut seen = seen.iter().map(std::path::absolute).collect::<Result<Vec<_>, _>>()?;
+    let mut progress = Progress::start(remote);
     loop {
         let left = wait.unwrap_or_default().saturating_sub(started.elapsed());
         let request = Request {
@@ -41,6 +42,7 @@ pub fn news(News { reader, seen, patterns, wait, peek, max_bytes, remote }: &New
         };
         let mut news: tidings::News =
             serde_json::from_str(&server.send(Method::POST, "/news", &serde_json::to_string(&request)?)?)?;
+        progress.take();
         was_fresh |= news.fresh;
         if news.text.is_empty() && left > LONGEST_WAIT {
             continue;

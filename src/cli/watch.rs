@@ -168,6 +168,7 @@ impl Watcher<'_> {
             excludes,
             _meta: Meta { pending: self.options.allow_missing },
         };
+        let _progress = crate::progress::Progress::start(&self.options.remote);
         let channel: Channel = socket.call("createResourceWatch", &create)?;
         self.last_seen = socket.call::<Subscribed>("subscribe", &channel)?.snapshot.from_seq;
         self.channel = Some(channel.channel);

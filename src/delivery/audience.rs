@@ -29,6 +29,10 @@ impl<T> Audience<T> {
         Listening { audience: self.clone(), id }
     }
 
+    pub fn len(&self) -> usize {
+        self.0.lock().by_id.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.lock().by_id.is_empty()
     }

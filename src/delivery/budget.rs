@@ -40,6 +40,11 @@ impl ReplyBudget {
         Charge { budget: self.clone(), bytes: 0 }
     }
 
+    /// The bytes in use, and the limit.
+    pub fn usage(&self) -> (usize, usize) {
+        (self.0.used.load(Ordering::Relaxed), self.0.limit)
+    }
+
     /// One reply always fits, however low the limit is.
     pub fn has_room(&self, bytes: usize) -> bool {
         let used = self.0.used.load(Ordering::Relaxed);

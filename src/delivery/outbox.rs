@@ -81,6 +81,7 @@ pub struct Outbox {
     wire: Rc<dyn Wire>,
     queue: RefCell<Queue>,
     lag: Cell<usize>,
+    ending: Cell<Option<Close>>,
 }
 
 struct Queue {
@@ -134,7 +135,7 @@ impl Outbox {
             writer: None,
             wanting_room: Vec::new(),
         };
-        Rc::new(Self { wire, queue: queue.into(), lag: Cell::new(0) })
+        Rc::new(Self { wire, queue: queue.into(), lag: Cell::new(0), ending: Cell::new(None) })
     }
 
     /// Queues one text frame, made of `parts`. After a close, does nothing.
@@ -152,6 +153,7 @@ impl Outbox {
 
     /// Queues the last frame.
     pub fn close(&self, Close(code, reason): Close) {
+        self.ending.update(|first| first.or(Some(Close(code, reason))));
         let parts = [Part::Copied(&code.to_be_bytes()), Part::Copied(reason.as_bytes())];
         self.frame(CLOSE, Traffic::Update, &parts);
         self.queue.borrow_mut().closed = true;
@@ -239,6 +241,11 @@ impl Outbox {
     /// The bytes that this session's subscriptions hold back.
     pub fn lag(&self) -> &Cell<usize> {
         &self.lag
+    }
+
+    /// Why it was closed.
+    pub fn ending(&self) -> Option<Close> {
+        self.ending.get()
     }
 
     pub fn is_closed(&self) -> bool {

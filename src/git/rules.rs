@@ -87,6 +87,11 @@ impl ProjectRules {
         inherited.or_else(|| self.by_patterns(file, false)).filter(|_| !self.is_tracked(file, false))
     }
 
+    /// Why the untracked files of a folder are left out, if they are.
+    pub fn folder_exclusion(&mut self, folder: &[u8]) -> Option<Exclusion> {
+        self.load(folder)
+    }
+
     /// Whether anything in the folder can belong to the project.
     pub fn enters(&mut self, folder: &[u8]) -> bool {
         folder.is_empty()

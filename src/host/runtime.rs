@@ -28,6 +28,7 @@ use crate::{
     delivery::{Audience, ReplyBudget},
     http::{self, Access, Site},
     protocol::{Services, ahp, tesseron},
+    report::Broadcast,
     resources::{
         Resources,
         store::{Publisher, StoreOptions},
@@ -166,7 +167,7 @@ impl Plan {
             Err(error) => return drop(ready.send(Err(error))),
         };
         sessions.stopping.cancelled().await;
-        sessions.closing.tell(|| ());
+        sessions.services.sessions.tell(|| Broadcast::Shutdown);
         let _ = timeout(CLOSING_TIME, sessions.services.supervisor.drained()).await;
         if let Some(server) = server {
             let _ = timeout(WORKER_STOP_TIME, server.stop(false)).await;
@@ -206,6 +207,7 @@ impl Plan {
             resources: resources.clone(),
             actions: actions.clone(),
             live: Mutex::default(),
+            awaited: Mutex::default(),
             own_identity: (options.id.clone(), origin.clone()),
             is_valid_id: tesseron::is_valid_app_id,
             stall_timeout: options.stall_timeout,
@@ -250,6 +252,7 @@ impl Plan {
             }),
             resources,
             actions,
+            sessions: Audience::default(),
             supervisor,
         });
         let (max_sessions, max_connections) = match listener {
@@ -269,7 +272,6 @@ impl Plan {
             stall_timeout: options.stall_timeout,
             reply_budget: ReplyBudget::new(options.max_unsent),
             stopping,
-            closing: Audience::default(),
         });
         let Some(listener) = listener else { return Ok((parts, sessions, None)) };
         let site = Site {
@@ -277,6 +279,7 @@ impl Plan {
             mcp: http::mcp::Endpoint::new(parts.mcp.clone(), max_sessions, &sessions),
             sessions: sessions.clone(),
             publisher: parts.publisher.clone(),
+            passes: http::Passes::new(&access.tokens),
             access,
             apps,
             connections: parts.connections.clone(),

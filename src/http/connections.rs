@@ -87,10 +87,13 @@ impl Connections {
         Some(Arc::new(connection))
     }
 
+    pub fn in_use(&self) -> usize {
+        self.sessions() + self.calls.load(Ordering::Relaxed)
+    }
+
     /// Whether the session or call in hand, which is counted already, fits.
     pub fn has_room(&self) -> bool {
-        let has_room =
-            self.sessions() + self.calls.load(Ordering::Relaxed) <= self.limit + SPARE_CONNECTIONS / 4;
+        let has_room = self.in_use() <= self.limit + SPARE_CONNECTIONS / 4;
         if !has_room {
             self.warn();
         }

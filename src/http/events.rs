@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 
 use super::{
     Refusal, Site,
-    query::{check_query, query_list, since},
+    query::{check_query, query_flag, query_list, since},
 };
 use crate::{ChangesPage, ChangesRequest, access::Principal, json::Json};
 
@@ -28,7 +28,8 @@ pub async fn get(
     request: HttpRequest,
 ) -> Result<HttpResponse, Refusal> {
     let head = request.head();
-    check_query(head, &["since", "cursor", "include", "exclude"])?;
+    check_query(head, &["since", "cursor", "include", "exclude", "temporary"])?;
+    let lease = query_flag(head, "temporary")?.then(|| site.services().journal.lease());
     // A browser that reconnects sends the old URL, and the newer cursor here.
     let resumed = request
         .headers()
@@ -39,6 +40,7 @@ pub async fn get(
         since: resumed.or_else(|| since(head)),
         include: query_list(head, "include"),
         exclude: query_list(head, "exclude"),
+        is_temporary: lease.is_some(),
         ..ChangesRequest::now()
     };
     let first = site.unless_stopping(site.services().journal.changes(&principal, asked.clone())).await??;
@@ -62,7 +64,10 @@ pub async fn get(
             Some((text, (site, principal, asked, page.cursor, page.more)))
         },
     );
-    let events = stream::iter([opening]).chain(later).map(Ok::<_, Refusal>);
+    let events = stream::iter([opening]).chain(later).map(move |text| {
+        let _held = &lease;
+        Ok::<_, Refusal>(text)
+    });
     Ok(HttpResponse::Ok()
         .content_type(CONTENT_TYPE)
         .insert_header(("cache-control", "no-store"))

@@ -11,7 +11,11 @@ use actix_web::{
 };
 
 use super::{Refusal, Site, connections::Connection, news::parse};
-use crate::{access::Principal, news::Verdict, supervise::Kind};
+use crate::{
+    access::Principal,
+    news::{Event, Verdict},
+    supervise::Kind,
+};
 
 /// A hook has given up by then, and the reader's next call is waiting.
 const TIME_TO_CONFIRM: Duration = Duration::from_secs(2);
@@ -22,7 +26,9 @@ pub async fn post(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, Refusal> {
-    let answering = site.services().news.hook(&principal, parse(&site, &request, payload).await?);
+    let event: Event = parse(&site, &request, payload).await?;
+    let span = tracing::debug_span!("hook", client = ?format!("{:.200}", event.reader));
+    let answering = site.services().news.hook(&principal, event);
     let (verdict, receipt) = site.unless_stopping(answering).await??;
     if verdict == Verdict::Silence {
         receipt.confirm();
@@ -35,6 +41,12 @@ pub async fn post(
             }
         });
     }
+    let outcome = match verdict {
+        Verdict::Silence => "nothing to tell",
+        Verdict::Tell(_) => "told",
+        Verdict::Block(_) => "blocked",
+    };
+    tracing::debug!(parent: span, outcome, "answered");
     Ok(HttpResponse::Ok().json(verdict))
 }
 

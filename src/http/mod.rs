@@ -12,12 +12,14 @@ mod files;
 mod guard;
 #[cfg(feature = "news")]
 mod hooks;
+mod inspection;
 mod lines;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 #[cfg(feature = "news")]
 mod news;
 mod operations;
+mod passes;
 mod query;
 mod refusal;
 mod resources;
@@ -25,10 +27,12 @@ mod routes;
 mod server;
 mod site;
 mod socket;
+mod ui;
 mod upgrade;
 
 pub use access::{Access, origin_text};
 pub use connections::Connections;
+pub use passes::Passes;
 use refusal::Refusal;
 pub use server::serve;
 pub use site::Site;

@@ -6,7 +6,7 @@ use actix_web::{
     web::{self, ServiceConfig},
 };
 
-use super::{Refusal, changes, events, files, operations, resources};
+use super::{Refusal, changes, events, files, inspection, operations, resources, ui};
 
 fn at(path: &str) -> Resource {
     let other_method = async || {
@@ -35,6 +35,12 @@ pub fn routes(config: &mut ServiceConfig) {
         .service(get("/healthz", operations::health))
         .service(get("/readyz", operations::readiness))
         .service(get("/metrics", operations::metrics))
+        .service(get("/status", inspection::status))
+        .service(get("/explain", inspection::explain))
+        .service(get("/ui", ui::page))
+        .service(at("/ui/tickets").post(ui::new_ticket))
+        .service(at("/ui/passes").post(ui::redeem))
+        .service(get("/ui/{file:.*}", ui::file))
         .service(get("/changes", changes::get))
         .service(at("/events").get(events::get))
         .service(get("/files/{path:.*}", files::get).put(files::put).delete(files::delete))

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Access, Connections, Refusal};
+use super::{Access, Connections, Passes, Refusal};
 use crate::{protocol::Services, resources::store::Publisher, session::Sessions};
 
 pub struct Site {
     pub sessions: Arc<Sessions>,
     pub publisher: Arc<Publisher>,
     pub access: Access,
+    pub passes: Passes,
     pub apps: Arc<crate::apps::Apps>,
     pub connections: Arc<Connections>,
     pub max_sessions: usize,

@@ -58,6 +58,11 @@ pub async fn upgrade(
             Ok(())
         }
         Err(refusal) => {
+            tracing::debug!(
+                status = refusal.status.as_u16(),
+                cause = refusal.error,
+                "a WebSocket is refused"
+            );
             let (mut response, body) =
                 (Response::from(refusal.error_response()).drop_body(), Json::of_message(&refusal));
             response.head_mut().set_connection_type(actix_http::ConnectionType::Close);

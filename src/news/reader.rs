@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     content::{Content, Key, Observed},
+    history::History,
     ledger::{Ledger, Sequence},
 };
 use crate::{
@@ -43,6 +44,7 @@ pub struct Reader {
     pub blocked: IndexMap<Key, Content>,
     /// Seen files that the ledger does not hold, as they last were, to spare hashing them again.
     pub ignored: HashMap<Key, Observed>,
+    pub history: History,
 }
 
 impl Reader {
@@ -56,6 +58,7 @@ impl Reader {
             read: IndexMap::new(),
             blocked: IndexMap::new(),
             ignored: HashMap::new(),
+            history: History::default(),
         }
     }
 

@@ -21,10 +21,13 @@ use super::{
 };
 use crate::{
     access::Principal,
+    report::{ReaderReport, Sample},
     supervise::{Kind, Supervisor},
 };
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// For the status, a ledger that is a moment behind is better than none.
+const CATCH_UP_PATIENCE: Duration = Duration::from_millis(300);
 const TIDY_INTERVAL: Duration = Duration::from_secs(600);
 
 pub struct NewsService {
@@ -110,6 +113,12 @@ impl NewsService {
         self.call((principal.owner(), name.into()), begin).await
     }
 
+    /// The readers, and whether the first baseline is still being read. It does not start news.
+    pub async fn report(&self) -> Option<Overview> {
+        let Some(desk) = self.desk.get() else { return Some((Sample::EMPTY, false)) };
+        desk.send(Report).await.ok()
+    }
+
     /// False if there was no such reader.
     pub async fn forget(self: &Arc<Self>, principal: &Principal, name: &str) -> Result<bool, NewsError> {
         check_reader(name)?;
@@ -133,6 +142,12 @@ struct Job {
     id: ReaderId,
     work: Box<dyn FnOnce(Rc<Teller>) -> LocalBoxFuture<'static, ()> + Send>,
 }
+
+type Overview = (Sample<ReaderReport>, bool);
+
+#[derive(Message)]
+#[rtype("Overview")]
+struct Report;
 
 /// The readers that have jobs, each with how many.
 type Active = Rc<RefCell<HashMap<ReaderId, (Addr<ReaderActor>, usize)>>>;
@@ -171,6 +186,18 @@ impl Actor for Desk {
 }
 
 impl Supervised for Desk {}
+
+impl Handler<Report> for Desk {
+    type Result = actix::ResponseFuture<Overview>;
+
+    fn handle(&mut self, _: Report, _: &mut Context<Self>) -> Self::Result {
+        let room = self.room.clone();
+        Box::pin(async move {
+            let _ = tokio::time::timeout(CATCH_UP_PATIENCE, room.catch_up()).await;
+            (room.readers(), !*room.is_hashed.borrow())
+        })
+    }
+}
 
 impl Handler<Job> for Desk {
     type Result = ();

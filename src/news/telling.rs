@@ -87,7 +87,10 @@ impl Teller {
         match prepared {
             Ok((mut prepared, _turn)) => {
                 let news = std::mem::take(&mut prepared.news);
-                self.deliver(caller, news, Some(prepared).filter(|_| !is_peek)).await;
+                let text = news.text.clone();
+                if self.deliver(caller, news, Some(prepared).filter(|_| !is_peek)).await && !is_peek {
+                    self.with_reader(|reader| reader.history.note_told(&text));
+                }
             }
             Err(refusal) => drop(caller.send(Err(refusal))),
         }
@@ -120,6 +123,7 @@ impl Teller {
             self.room.catch_up().await?;
         }
         let fresh = self.greet().await;
+        self.with_reader(|reader| reader.history.principal = Some(principal));
         for (key, look) in self.look(seen).await {
             self.learn(&key, Learnt::Seen, &look.observed.content, look.text.as_ref());
         }

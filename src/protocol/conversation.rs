@@ -10,6 +10,7 @@ use super::{
     actions::{ActionEvent, ActionMethods},
     ahp::{AhpSession, ClientEvent},
     family::{Call, Family, Handled},
+    log,
     peer::Peer,
     resources::{ResourceEvent, ResourceMethods},
     rpc::{self, Answer, Message},
@@ -20,6 +21,7 @@ use crate::{
     delivery::{Close, Outbox, Post},
     failure::{ActionError, code},
     limits::{QUEUED_REQUEST_BYTES, QUEUED_REQUESTS},
+    report::{self, Moment, ReportSender, Sample, SessionReport},
 };
 
 /// How a session opens.
@@ -39,6 +41,7 @@ pub enum Event {
     Resources(ResourceEvent),
     Actions(ActionEvent),
     Client(ClientEvent),
+    Report(ReportSender),
 }
 
 /// Lets one address of the session serve as each family's own.
@@ -69,6 +72,14 @@ pub struct Conversation {
     /// Requests that came while the session was busy.
     queue: VecDeque<Bytes>,
     queued_bytes: usize,
+    last_heard: Moment,
+}
+
+/// What a request is about, for the log.
+#[derive(serde::Deserialize)]
+struct Target {
+    name: Option<String>,
+    uri: Option<String>,
 }
 
 impl Conversation {
@@ -95,6 +106,7 @@ impl Conversation {
             stage,
             queue: VecDeque::new(),
             queued_bytes: 0,
+            last_heard: Moment::now(),
         };
         if let Stage::Tesseron(session) = &mut conversation.stage {
             // Before the hello, so that no change falls between the two.
@@ -124,6 +136,7 @@ impl Conversation {
     }
 
     pub fn receive(&mut self, frame: Bytes) {
+        self.last_heard = Moment::now();
         let must_wait = !self.queue.is_empty() || self.is_busy();
         if !self.take(&frame, must_wait) {
             self.queued_bytes += frame.len();
@@ -141,6 +154,8 @@ impl Conversation {
                 if must_wait && !self.actions.is_cancelled_by(&call) {
                     return false;
                 }
+                let target = || call.params().ok().and_then(|Target { name, uri }| name.or(uri));
+                log::request(&peer.span, call.method, target);
                 if let Err(refusal) = self.route(&call) {
                     peer.refuse(&call.id, &refusal);
                 }
@@ -208,6 +223,24 @@ impl Conversation {
             (Event::Actions(event), _) => self.actions.hear(event),
             (Event::Client(event), Stage::Ahp(session)) => session.reverse.hear(event),
             (Event::Client(_), _) => {}
+            (Event::Report(to), _) => drop(to.send(self.report())),
+        }
+    }
+
+    fn report(&self) -> SessionReport {
+        let (protocol, watches) = match &self.stage {
+            Stage::Tesseron(_) => ("Tesseron", Sample::EMPTY),
+            Stage::AwaitingAhp => ("AHP", Sample::EMPTY),
+            Stage::Ahp(session) => ("AHP", session.watched()),
+        };
+        SessionReport {
+            client_id: self.peer.client_id.borrow().clone(),
+            protocol,
+            subject: report::subject(&self.peer.principal.owner()),
+            last_heard: self.last_heard,
+            resources: self.resources.followed(),
+            watches,
+            behind_bytes: self.peer.outbox.progress().1 + self.peer.outbox.lag().get(),
         }
     }
 
@@ -241,6 +274,8 @@ impl Conversation {
 
     /// The orderly end. After a panic the conversation is only dropped, and leaves nothing to resume.
     pub fn end(self) {
+        let Close(code, cause) = self.peer.outbox.ending().unwrap_or(Close::NORMAL);
+        tracing::debug!(parent: &self.peer.span, code, cause, "ended");
         self.peer.outbox.close(Close::NORMAL);
         if let Stage::Ahp(session) = self.stage {
             session.park();

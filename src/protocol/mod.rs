@@ -5,6 +5,7 @@ pub mod ahp;
 mod conversation;
 mod family;
 mod lists;
+mod log;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 mod peer;

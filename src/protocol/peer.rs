@@ -1,8 +1,9 @@
 //! The other end of a session: who it is, what it is owed, and writing JSON-RPC messages to it.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     rc::Rc,
+    sync::Arc,
     task::{self, Waker},
 };
 
@@ -21,6 +22,8 @@ pub struct Peer {
     pub outbox: Rc<Outbox>,
     pub principal: Principal,
     pub capabilities: Cell<Capabilities>,
+    pub client_id: RefCell<Option<Arc<str>>>,
+    pub span: tracing::Span,
     /// To resources and to watches, which count together.
     subscriptions: Cell<usize>,
     last_id: Cell<u64>,
@@ -73,6 +76,8 @@ pub fn too_many_subscriptions() -> ActionError {
 impl Peer {
     pub fn new(outbox: Rc<Outbox>, principal: Principal) -> Rc<Self> {
         Rc::new(Self {
+            client_id: RefCell::default(),
+            span: super::log::session_span(),
             outbox,
             principal,
             capabilities: Cell::default(),
@@ -82,6 +87,13 @@ impl Peer {
             waiting_session: Cell::default(),
             rereading: Default::default(),
         })
+    }
+
+    pub fn introduce(&self, client_id: &str) {
+        let client_id = Arc::from(format!("{client_id:.200}"));
+        if self.client_id.replace(Some(Arc::clone(&client_id))).is_none() {
+            self.span.record("client", tracing::field::debug(&client_id));
+        }
     }
 
     /// Whether the next request has to wait.
@@ -106,6 +118,7 @@ impl Peer {
     }
 
     pub fn refuse(&self, id: &Id, error: &ActionError) {
+        super::log::refusal(&self.span, error.code);
         let Some(raw_id) = id.text() else { return };
         let error = Json::of_message(error);
         if raw_id.len() + error.len() > OUTBOUND_MESSAGE_BYTES - 64 {

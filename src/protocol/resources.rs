@@ -22,6 +22,7 @@ use super::{
 use crate::{
     delivery::{Close, Ending, ListChange, Mail, Sink, Traffic, ValueSink},
     json::Json,
+    report::Sample,
     resources::{Descriptor, Resources, Subscribed, not_subscribable},
 };
 
@@ -42,6 +43,7 @@ pub struct ResourceMethods {
 }
 
 struct Slot {
+    name: Arc<str>,
     /// `None` while it is stopping.
     subscribed: Option<Subscribed>,
     turns: VecDeque<Turn>,
@@ -166,11 +168,15 @@ impl ResourceMethods {
             start: start.into(),
         };
         let subscribed = Some(match turn.follows {
-            true => self.resources.follow(&self.peer.principal, name, sink),
-            false => self.resources.subscribe(&self.peer.principal, name, sink),
+            true => self.resources.follow(&self.peer.principal, name.clone(), sink),
+            false => self.resources.subscribe(&self.peer.principal, name.clone(), sink),
         });
-        self.slots.insert(subscription_id, Slot { subscribed, turns: VecDeque::new() });
+        self.slots.insert(subscription_id, Slot { name, subscribed, turns: VecDeque::new() });
         self.peer.count_subscriptions(1);
+    }
+
+    pub fn followed(&self) -> Sample<Arc<str>> {
+        Sample::of(self.slots.values(), |slot| slot.name.clone())
     }
 
     pub fn follow_list(&mut self) {

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::{ahp, tesseron};
-use crate::{actions::Actions, resources::Resources, sources::journal::Journal, supervise::Supervisor};
+use crate::{
+    actions::Actions, delivery::Audience, report::Broadcast, resources::Resources, sources::journal::Journal,
+    supervise::Supervisor,
+};
 
 pub struct Services {
     pub tesseron: Arc<tesseron::Shared>,
@@ -13,5 +16,6 @@ pub struct Services {
     pub journal: Arc<Journal>,
     #[cfg(feature = "news")]
     pub news: Arc<crate::news::NewsService>,
+    pub sessions: Audience<Broadcast>,
     pub supervisor: Supervisor,
 }

@@ -60,6 +60,11 @@ impl Resources {
         all
     }
 
+    /// How many there are, and the bytes of their list.
+    pub fn size(&self) -> (usize, usize) {
+        (self.catalog.len(), self.catalog.list_bytes())
+    }
+
     #[cfg(feature = "mcp")]
     pub fn list_changed_since(&self, moment: std::time::Instant) -> bool {
         self.catalog.changed_since(moment)

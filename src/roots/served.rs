@@ -68,7 +68,6 @@ impl Roots {
         &self.outermost
     }
 
-    #[cfg(feature = "news")]
     pub fn first(&self) -> Option<&Path> {
         self.spellings.first().map(|root| &**root)
     }

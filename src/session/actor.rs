@@ -19,9 +19,10 @@ use super::{
 };
 use crate::{
     access::Principal,
-    delivery::{Audience, Close, Listening, Outbox, ReplyBudget},
+    delivery::{Close, Listening, Outbox, ReplyBudget},
     limits::INBOUND_MESSAGE_BYTES,
     protocol::{Conversation, Dialect, Event, Services},
+    report::Broadcast,
     supervise::{Kind, Pumped, Tracked},
 };
 
@@ -34,8 +35,6 @@ pub struct Sessions {
     pub stall_timeout: Duration,
     pub reply_budget: ReplyBudget,
     pub stopping: CancellationToken,
-    /// Told once `stopping` is cancelled.
-    pub closing: Audience<()>,
 }
 
 /// What the handshake settled.
@@ -55,7 +54,7 @@ struct Session {
     conversation: Option<Conversation>,
     fragments: Vec<u8>,
     fragments_are_text: bool,
-    _closing: Option<Listening<()>>,
+    _broadcasts: Option<Listening<Broadcast>>,
 }
 
 impl Sessions {
@@ -76,7 +75,7 @@ impl Sessions {
             conversation: None,
             fragments: Vec::new(),
             fragments_are_text: false,
-            _closing: None,
+            _broadcasts: None,
         };
         let (input, codec) = (Input::new(reading, early, flow), Codec::new().max_size(INBOUND_MESSAGE_BYTES));
         let mut running = Box::pin(WebsocketContext::with_codec(session, input, codec));
@@ -132,9 +131,11 @@ impl Actor for Session {
         let Some((dialect, principal, writer)) = self.startup.take().map(|startup| *startup) else { return };
         let (address, services) = (Arc::new(ctx.address().recipient()), self.sessions.services.clone());
         services.supervisor.spawn(Kind::Writer, writer.run(address.clone()));
-        let for_shutdown = address.clone();
-        self._closing =
-            Some(self.sessions.closing.listen(move |()| for_shutdown.do_send(Event::Close(Close::SHUTDOWN))));
+        let own = address.clone();
+        self._broadcasts = Some(services.sessions.listen(move |broadcast| match broadcast {
+            Broadcast::Shutdown => own.do_send(Event::Close(Close::SHUTDOWN)),
+            Broadcast::Report(to) => own.do_send(Event::Report(to.clone())),
+        }));
         if self.sessions.stopping.is_cancelled() {
             return self.close(Close::SHUTDOWN, ctx);
         }

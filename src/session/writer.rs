@@ -87,9 +87,7 @@ impl Writer {
                     break;
                 }
                 if others_wait && written == *written_then {
-                    return Poll::Ready(Err(io::Error::other(
-                        "it takes nothing, and others wait for --max-unsent",
-                    )));
+                    return Poll::Ready(Err(io::ErrorKind::Other.into()));
                 }
                 (*look_at, *written_then) = (next_look, written);
             }
@@ -109,11 +107,19 @@ impl Writer {
             self.poll_write(task)
         });
         let written = written.await;
+        if let Err(cause) = &written {
+            self.outbox.close(match cause.kind() {
+                io::ErrorKind::TimedOut => {
+                    Close(1006, "it took nothing, or answered no ping, for --stall-timeout")
+                }
+                io::ErrorKind::Other => Close(1006, "it takes nothing, and others wait for --max-unsent"),
+                _ => Close(1006, "the connection broke"),
+            });
+        }
         drop(session);
         match written {
             Ok(()) => drop(timeout(LINGER, self.hang_up()).await),
-            Err(cause) => {
-                tracing::debug!(%cause, "a session is reset");
+            Err(_) => {
                 let _ = SockRef::from(self.stream()).set_linger(Some(Duration::ZERO));
             }
         }

@@ -1,7 +1,7 @@
 //! How each open folder's changes are noticed: by a kernel watch, or by polling.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -15,7 +15,8 @@ use notify::{
 
 use super::hints::{Hints, Streak};
 use crate::{
-    roots::{RelPath, Root, mounts::Mounts},
+    report::{FolderGroup, Sample},
+    roots::{RelPath, Root, mounts::Mounts, path::ancestors},
     supervise::Supervisor,
 };
 
@@ -37,6 +38,16 @@ pub enum Polling {
     Every(Duration),
 }
 
+/// How one folder's changes are noticed.
+pub enum Cover {
+    Watched,
+    Polled(Arc<str>),
+    /// It is this folder, or lies in it.
+    Unreadable(RelPath),
+    /// Its events cannot be had for this reason, and polling is off.
+    Unwatched(Arc<str>),
+}
+
 pub struct Coverage {
     /// Where the root is.
     place: Arc<Path>,
@@ -49,7 +60,9 @@ pub struct Coverage {
     denied: BTreeSet<RelPath>,
     /// Why a folder is neither watched nor polled, which only `Polling::Never` allows.
     pub gap: Option<String>,
-    warned: HashSet<String>,
+    /// Why a folder's events cannot be had.
+    causes: HashMap<RelPath, Arc<str>>,
+    warned: HashSet<Arc<str>>,
     /// This tree's share of the two gauges.
     published: (usize, usize),
     supervisor: Supervisor,
@@ -70,6 +83,7 @@ impl Coverage {
             polled: BTreeSet::new(),
             denied: BTreeSet::new(),
             gap: None,
+            causes: HashMap::new(),
             warned: HashSet::new(),
             published: (0, 0),
             supervisor,
@@ -105,7 +119,10 @@ impl Coverage {
         if folders.is_empty() {
             return;
         }
-        folders.iter().for_each(|folder| _ = self.denied.remove(folder));
+        for folder in folders {
+            self.denied.remove(folder);
+            self.causes.remove(folder);
+        }
         if let Polling::Every(_) = self.polling {
             return self.polled.extend(folders.iter().cloned());
         }
@@ -191,10 +208,10 @@ impl Coverage {
         } else if !self.watched.contains(folder) {
             self.gap = Some(cause.to_owned());
         }
-        if !self.warned.contains(cause) {
-            self.warned.insert(cause.to_owned());
+        if self.warned.insert(cause.into()) {
             tracing::warn!(folder = ?absolute(&self.place, folder), "{cause}: {outcome}");
         }
+        self.causes.extend(self.warned.get(cause).map(|cause| (folder.clone(), cause.clone())));
     }
 
     /// Looks at a folder again with the next poll, after a failure that should pass.
@@ -211,6 +228,7 @@ impl Coverage {
         for folder in folders {
             self.polled.remove(&folder);
             self.denied.remove(&folder);
+            self.causes.remove(&folder);
             unwatch.extend(self.watched.take(&folder));
         }
         if self.watched.is_empty() {
@@ -237,6 +255,39 @@ impl Coverage {
                 self.hints.overflow();
             }
         }
+    }
+
+    fn why_polled(&self, folder: &[u8]) -> Arc<str> {
+        match (self.polling, self.causes.get(folder)) {
+            (Polling::Every(interval), _) => format!("--poll is {interval:?}").into(),
+            (_, Some(cause)) => cause.clone(),
+            _ if self.place.as_os_str().len() + 1 + folder.len() >= PATH_MAX => {
+                "the path is too long for the kernel to watch".into()
+            }
+            _ => "it could not be watched or listed, as in a mount that does not answer".into(),
+        }
+    }
+
+    /// A folder that is not there yet would fare as the nearest one above it.
+    pub fn cover_of(&self, folder: &[u8]) -> Cover {
+        let own = |folder: &[u8]| match self.causes.get(folder) {
+            _ if self.denied.contains(folder) => Some(Cover::Unreadable(folder.into())),
+            _ if self.polled.contains(folder) => Some(Cover::Polled(self.why_polled(folder))),
+            Some(cause) => Some(Cover::Unwatched(cause.clone())),
+            None => self.watched.contains(folder).then_some(Cover::Watched),
+        };
+        ancestors(folder).find_map(own).unwrap_or(Cover::Watched)
+    }
+
+    /// How many folders have a kernel watch, those that are polled, and those that cannot be read.
+    pub fn report(&self) -> (usize, Vec<FolderGroup>, Sample<String>) {
+        let (shown, mut groups) =
+            (|folder: &RelPath| absolute(&self.place, folder).display().to_string(), BTreeMap::new());
+        for folder in &self.polled {
+            let new = |why: &Arc<str>| FolderGroup { why: why.clone(), folders: 0, first: shown(folder) };
+            groups.entry(self.why_polled(folder)).or_insert_with_key(new).folders += 1;
+        }
+        (self.watched.len(), groups.into_values().collect(), Sample::of(self.denied.iter(), shown))
     }
 
     pub fn publish_gauges(&mut self) {

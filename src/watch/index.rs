@@ -188,6 +188,12 @@ impl Index {
         files
     }
 
+    /// How many files are known, and how many folders are open.
+    pub fn size(&self) -> (usize, usize) {
+        let entries = self.folders.values().flat_map(BTreeMap::values);
+        (entries.filter(|entry| entry.stamp.folder_identity().is_none()).count(), self.folders.len())
+    }
+
     /// The subfolders of a folder that is open.
     pub fn subfolders<'a>(&'a self, folder: &'a RelPath) -> impl Iterator<Item = RelPath> {
         let entries = self.folders.get(folder).into_iter().flatten();

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use actix::{Message, Recipient};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::{FilterError, Seat, links::Resolver, scope::Scope, view::View};
-use crate::roots::{AccessError, RelPath};
+use super::{Cover, FilterError, Seat, links::Resolver, scope::Scope, view::View};
+use crate::{
+    report::RootReport,
+    roots::{AccessError, RelPath},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WatchError {
@@ -25,7 +28,7 @@ pub enum WatchError {
 /// Whether a message was done with. Dropped unsent, it means that the watch is gone.
 pub type Done = oneshot::Sender<()>;
 
-/// To a tree. Each names a watcher by its id.
+/// To a tree. A number is a watcher's id.
 #[derive(Message)]
 #[rtype("()")]
 pub enum ToTree {
@@ -35,6 +38,8 @@ pub enum ToTree {
     /// Opens and closes folders at and below a path, as the watcher's selection now says, and lists it.
     Inventory(u64, RelPath, oneshot::Sender<Inventory>),
     Release(u64),
+    Report(oneshot::Sender<RootReport>),
+    Cover(RelPath, oneshot::Sender<Cover>),
 }
 
 /// Files, each with the digest of its stamp.

@@ -29,7 +29,7 @@ mod watcher;
 
 pub use account::Account;
 pub use change::{Change, ChangeKind, FileChange, Fold};
-pub use coverage::Polling;
+pub use coverage::{Cover, Polling};
 pub use filter::{Filter, FilterError};
 pub use handles::{Claim, Membership, Watch};
 pub use messages::WatchError;

@@ -50,7 +50,7 @@ pub struct Extension {
 }
 
 pub struct Scanner {
-    root: Arc<Root>,
+    pub root: Arc<Root>,
     mounts: Mounts,
     pub index: Index,
     pub coverage: Coverage,

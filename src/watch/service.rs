@@ -1,13 +1,13 @@
 //! Creates watches, and finds them by their channel.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use actix::{Addr, Arbiter};
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Account, Claim, Descriptor, Filter, FilterError, Membership, Polling, Watch, WatchError,
+    Account, Claim, Cover, Descriptor, Filter, FilterError, Membership, Polling, Watch, WatchError,
     account::next_id,
     handles::{ChannelKey, Channels, Listed},
     hints::Hints,
@@ -20,6 +20,7 @@ use super::{
 use crate::{
     access::Principal,
     metrics::Counted,
+    report::{RootReport, RootState, Sample},
     roots::{Follow, Located, RelPath, Root, Roots, uri},
     supervise::{Kind, Supervisor},
 };
@@ -140,6 +141,38 @@ impl Watches {
             memberships.push(membership);
         }
         Ok(memberships)
+    }
+
+    pub async fn report(&self, patience: Duration) -> Vec<RootReport> {
+        let reports = self.trees.iter().zip(self.roots.outermost()).map(async |((tree, _), root)| {
+            let (answer, answered) = oneshot::channel();
+            tree.do_send(ToTree::Report(answer));
+            tokio::time::timeout(patience, answered).await.ok().and_then(Result::ok).unwrap_or_else(|| {
+                RootReport {
+                    path: root.absolute(b"").display().to_string(),
+                    state: RootState::Busy,
+                    files: 0,
+                    folders: 0,
+                    watched_folders: 0,
+                    polled: Vec::new(),
+                    unreadable: Sample::EMPTY,
+                }
+            })
+        });
+        futures_util::future::join_all(reports).await
+    }
+
+    /// Watches a folder for a moment, to learn how its changes are noticed.
+    pub async fn cover(&self, root_index: usize, folder: RelPath) -> Result<Cover, WatchError> {
+        let root = &self.roots.outermost()[root_index];
+        let uri = uri::join(&root.uri(), &folder);
+        let descriptor =
+            Descriptor { uri, recursive: false, includes: None, excludes: None, may_be_missing: true };
+        let target = Target { root_index, scope: scope(&descriptor, root, folder.clone())?, resolver: None };
+        let _claim = self.arm(target, descriptor.into(), &Account::default(), None).await?;
+        let (answer, answered) = oneshot::channel();
+        self.trees[root_index].0.do_send(ToTree::Cover(folder, answer));
+        answered.await.map_err(|_| WatchError::Ended)
     }
 
     async fn arm(

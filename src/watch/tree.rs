@@ -26,6 +26,7 @@ use super::{
     scope::Scope,
 };
 use crate::{
+    report::{RootReport, RootState},
     roots::{RelPath, Root},
     supervise::{Alarm, Kind, Pumped, Supervisor},
 };
@@ -107,6 +108,19 @@ impl Tree {
             self.next_poll =
                 (Instant::now() + started.elapsed() * REST_FACTOR).max(started + self.poll_interval);
         }
+    }
+
+    fn describe(&self) -> RootReport {
+        let Scanner { root, index, coverage, .. } = &self.scanner;
+        let ((files, folders), (watched_folders, polled, unreadable)) = (index.size(), coverage.report());
+        let state = match () {
+            () if self.distribution.is_empty() => RootState::Idle,
+            () if !self.arming.is_empty() => RootState::Listing,
+            () if index.is_folder(b"") => RootState::Watching,
+            () => RootState::Missing,
+        };
+        let path = root.absolute(b"").display().to_string();
+        RootReport { path, state, files, folders, watched_folders, polled, unreadable }
     }
 
     fn poll_due(&self) -> Option<Instant> {
@@ -240,6 +254,8 @@ impl Handler<ToTree> for Tree {
 
     fn handle(&mut self, message: ToTree, _: &mut Context<Self>) {
         match message {
+            ToTree::Report(answer) => drop(answer.send(self.describe())),
+            ToTree::Cover(folder, answer) => drop(answer.send(self.scanner.coverage.cover_of(&folder))),
             ToTree::Arm(arm) => self.begin_arming(arm),
             ToTree::Settle(watcher, settled) => self.settling.push((watcher, settled)),
             ToTree::Inventory(watcher, around, answer) => {

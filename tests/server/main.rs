@@ -16,6 +16,7 @@ mod flow;
 mod following;
 mod hooks;
 mod init;
+mod inspection;
 mod interleaving;
 mod library;
 mod limits;

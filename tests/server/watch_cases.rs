@@ -4,7 +4,7 @@ use std::{
     ffi::OsStr,
     fs,
     io::Write,
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt, process::CommandExt},
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
     path::PathBuf,
 };
 
@@ -234,18 +234,9 @@ async fn an_exclude_holds_for_folders_made_later() {
 
 #[tokio::test]
 async fn an_unreadable_folder_is_an_entry_until_it_can_be_read() {
-    let server = Server::start_with(&[], |scratch| {
-        sh(scratch, "chmod 755 . root; mkdir root/locked; touch root/locked/secret; chmod 000 root/locked");
-        if !rustix::process::geteuid().is_root() {
-            return command(BINARY);
-        }
-        // Root reads anything, so the server runs as nobody, from a copy that nobody can reach.
-        sh(scratch, &format!("cp '{BINARY}' tidings; chmod 755 tidings"));
-        let mut as_nobody = command(scratch.join("tidings"));
-        as_nobody.uid(65534).gid(65534);
-        as_nobody
-    })
-    .await;
+    let server =
+        Server::start_unprivileged("mkdir root/locked; touch root/locked/secret; chmod 000 root/locked")
+            .await;
     let mut mirror = server.mirror(json!({})).await;
     mirror.replica.files.remove(&PathBuf::from("locked/secret"));
     server.sh("touch f");
@@ -270,7 +261,7 @@ async fn an_unreadable_folder_is_an_entry_until_it_can_be_read() {
 }
 
 /// The limit is lowered in a user namespace of the server's own, so the machine's stays as it is.
-async fn with_two_kernel_watches(options: &[&str]) -> Server {
+pub async fn with_two_kernel_watches(options: &[&str]) -> Server {
     Server::start_with(options, |scratch| {
         sh(scratch, "mkdir -p root/a root/b root/c/d");
         let mut limited = command("unshare");

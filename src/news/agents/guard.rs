@@ -107,6 +107,8 @@ impl Block {
     pub fn note_delivered(self, teller: &Teller) {
         teller.room.book.borrow_mut().edit(&teller.id, |reader, _, _| {
             self.files.iter().for_each(|(key, look)| reader.note_blocked(key, look.observed.content.clone()));
+            reader.history.note_blocked(self.files.iter().map(|(key, _)| teller.room.shown(key)));
+            reader.history.note_told(&self.reason);
         });
         for (key, look) in &self.files[..self.named] {
             teller.learn(key, Learnt::Seen, &look.observed.content, look.text.as_ref());

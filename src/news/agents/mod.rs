@@ -8,4 +8,4 @@ mod own_work;
 mod steps;
 
 pub use activity::Activity;
-pub use event::Verdict;
+pub use event::{Event, Verdict};

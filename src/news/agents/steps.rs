@@ -64,6 +64,7 @@ impl Teller {
             self.room.prune_activities();
             self.room.save().await;
         }
+        self.with_reader(|reader| reader.history.principal = Some(principal.clone()));
         let occasion = match step {
             Step::Start { .. } | Step::Prompt => {
                 self.with_activity(|activity| activity.calls.clear());
@@ -182,8 +183,9 @@ impl Teller {
         };
         let text = format!("{}{}", if has_expired { EXPIRED } else { "" }, prepared.news.text);
         let told = prepared.draft.items.iter().take(FILES_A_CALL).map(|item| item.key.clone()).collect();
-        let verdict = if text.is_empty() { Verdict::Silence } else { Verdict::Tell(text) };
+        let verdict = if text.is_empty() { Verdict::Silence } else { Verdict::Tell(text.clone()) };
         if self.deliver(caller, verdict, Some(prepared)).await {
+            self.with_reader(|reader| reader.history.note_told(&text));
             self.with_activity(|activity| {
                 activity.must_hear_of_expiry = false;
                 activity.note_told(told, occasion);

@@ -143,6 +143,7 @@ impl AhpSession {
             "initialize" => {
                 let params: Initialize<'_> = call.params()?;
                 check_length("clientId", &params.client_id)?;
+                call.peer.introduce(&params.client_id);
                 let Some(version) = negotiate(&params.protocol_versions) else {
                     let message = "Unsupported protocol version: offer 1.x, 0.10.x or 0.9.x";
                     let supported = Supported { supported_versions: ["1.0.0", "0.9.0"] };
@@ -163,6 +164,7 @@ impl AhpSession {
             }
             "reconnect" => {
                 let params: Reconnect = call.params()?;
+                call.peer.introduce(&params.client_id);
                 let unknown =
                     || ActionError::coded(NOT_FOUND, "Unknown clientId: send initialize, and list again");
                 let (ticket, parked) =
@@ -178,6 +180,10 @@ impl AhpSession {
     /// The reply to `initialize` or `reconnect` is still to come.
     pub fn is_opening(&self) -> bool {
         !self.ticket.is_introduced()
+    }
+
+    pub fn watched(&self) -> crate::report::Sample<String> {
+        self.watches.watched()
     }
 
     pub fn route(&mut self, call: &Call<'_>) -> Option<Handled> {

@@ -30,6 +30,7 @@ use crate::{
         family::{Call, Family, Handled, InFlight, Method},
         peer::{Peer, Reply},
     },
+    report::Sample,
     watch::{Account, Claim, DEFAULT_MAX_LATENCY, Descriptor, Membership, Subscribed, WatchError},
 };
 
@@ -136,6 +137,10 @@ impl Family for WatchMethods {
 }
 
 impl WatchMethods {
+    pub fn watched(&self) -> Sample<String> {
+        Sample::of(self.slots.values(), |slot| format!("{:.1000}", slot.membership.watch.descriptor.uri))
+    }
+
     pub fn new(shared: &Arc<Shared>, peer: &Rc<Peer>) -> Self {
         Self {
             shared: shared.clone(),

@@ -150,6 +150,10 @@ impl Follower {
         due
     }
 
+    pub fn uris(&self) -> Vec<Arc<str>> {
+        self.wanted.lock().keys().cloned().collect()
+    }
+
     fn detached(&self) -> Vec<(Arc<str>, bool)> {
         let is_detached = |slot: &Option<Attachment>| {
             slot.as_ref().is_none_or(|live| live.has_ended.load(Ordering::Acquire))

@@ -20,6 +20,7 @@ use super::{
     arguments::Arguments,
     follower::{Follower, Notice},
     invoke,
+    presence::Presence,
     remembered::Remembered,
     schema, tools,
     uris::{name_in, uri_of},
@@ -80,6 +81,7 @@ impl Mcp {
     pub fn handler(&self, principal: Principal, most: usize) -> Option<Handler> {
         Some(Handler {
             principal,
+            presence: Presence::new(&self.services),
             own_reader: None,
             mcp: self.clone(),
             session: OnceLock::new(),
@@ -88,15 +90,12 @@ impl Mcp {
             _counted: Counted::below(&self.services.supervisor.metrics().mcp_sessions, most)?,
         })
     }
-
-    fn follower(&self, principal: Principal) -> Follower {
-        Follower::new(self.services.clone(), principal, self.arbiter.clone())
-    }
 }
 
 /// Serves one session, or one request of a client that has none.
 pub struct Handler {
     mcp: Mcp,
+    presence: Presence,
     principal: Principal,
     /// On stdio, the reader of `what_changed` unless a call names another.
     pub(super) own_reader: Option<String>,
@@ -112,9 +111,20 @@ impl Handler {
         invoke::attached(context).unwrap_or(&self.principal).clone()
     }
 
+    fn hear(&self, context: &RequestContext<RoleServer>, method: &str, target: Option<&str>) {
+        self.presence.hear(context, &self.principal(context), method, target);
+    }
+
+    fn follower(&self, principal: Principal) -> Arc<Follower> {
+        let follower =
+            Arc::new(Follower::new(self.mcp.services.clone(), principal, self.mcp.arbiter.clone()));
+        self.presence.add(&follower);
+        follower
+    }
+
     fn session(&self, context: &RequestContext<RoleServer>) -> &Follower {
         let start = || {
-            let follower = Arc::new(self.mcp.follower(self.principal(context)));
+            let follower = self.follower(self.principal(context));
             let (notices, peer) = (follower.clone(), context.peer.clone());
             let notify = async move {
                 loop {
@@ -142,7 +152,7 @@ impl Handler {
         let (principal, resources) =
             (self.principal(listener.request_context()), &self.mcp.services.resources);
         let (follower, accepted, sink) =
-            (self.mcp.follower(principal.clone()), listener.accepted(), listener.sink());
+            (self.follower(principal.clone()), listener.accepted(), listener.sink());
         for uri in accepted.resource_subscriptions.iter().flatten() {
             follower.subscribe(uri.as_str().into()).await?;
             if name_in(uri)
@@ -223,6 +233,7 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<InitializeResult, ErrorData> {
         context.peer.set_peer_info(request.clone());
+        self.hear(&context, "initialize", None);
         let follower = self.session(&context);
         // Only a session that is being restored has an id already. It may have missed anything.
         if let Some(id) = session_id(&context) {
@@ -240,6 +251,7 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListResourcesResult, ErrorData> {
+        self.hear(&context, "resources/list", None);
         let resources =
             self.mcp.services.resources.descriptors(&self.principal(&context)).into_iter().map(|resource| {
                 Resource::new(uri_of(&resource.name), &*resource.name)
@@ -256,14 +268,20 @@ impl ServerHandler for Handler {
         request: ReadResourceRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        let unknown =
-            || ErrorData::resource_not_found(format!("Resource not readable: {}", request.uri), None);
+        self.hear(&context, "resources/read", Some(&request.uri));
+        let unknown = || {
+            self.presence.refused(ErrorData::resource_not_found(
+                format!("Resource not readable: {}", request.uri),
+                None,
+            ))
+        };
         let value = self
             .mcp
             .services
             .resources
             .read(&self.principal(&context), &name_in(&request.uri).ok_or_else(unknown)?)
-            .await?;
+            .await
+            .map_err(|error| self.presence.refused(error))?;
         let contents =
             ResourceContents::text(tools::as_text(&value)?, request.uri).with_mime_type("application/json");
         Ok(ReadResourceResult::new(vec![contents])
@@ -277,14 +295,15 @@ impl ServerHandler for Handler {
         request: SubscribeRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<(), ErrorData> {
+        self.hear(&context, "resources/subscribe", Some(&request.uri));
         // The session may have begun with a wider token of the same subject.
         if name_in(&request.uri).is_some_and(|name| !self.principal(&context).may_follow(&name)) {
-            return Err(not_subscribable(&request.uri).into());
+            return Err(self.presence.refused(not_subscribable(&request.uri)));
         }
         let follower = self.session(&context);
         if !follower.subscribe(request.uri.as_str().into()).await? {
             follower.unsubscribe(&request.uri);
-            return Err(not_subscribable(&request.uri).into());
+            return Err(self.presence.refused(not_subscribable(&request.uri)));
         }
         session_id(&context).inspect(|id| self.mcp.remembered.set_subscribed(id, &request.uri, true));
         Ok(())
@@ -295,6 +314,7 @@ impl ServerHandler for Handler {
         request: UnsubscribeRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<(), ErrorData> {
+        self.hear(&context, "resources/unsubscribe", Some(&request.uri));
         self.session(&context).unsubscribe(&request.uri);
         session_id(&context).inspect(|id| self.mcp.remembered.set_subscribed(id, &request.uri, false));
         Ok(())
@@ -308,6 +328,7 @@ impl ServerHandler for Handler {
     }
 
     async fn listen(&self, listener: SubscriptionContext) -> Result<(), ErrorData> {
+        self.hear(listener.request_context(), "subscriptions/listen", None);
         let asked_at = self.listens_asked.lock().pop_front().unwrap_or_else(Instant::now);
         tokio::select! {
             failure = self.relay(&listener, asked_at) => failure,
@@ -321,6 +342,7 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
+        self.hear(&context, "tools/list", None);
         let actions = self.mcp.services.actions.descriptors(&self.principal(&context)).into_iter();
         let actions = actions.map(|action| {
             Tool::new(
@@ -341,12 +363,13 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        self.hear(&context, "tools/call", Some(&request.name));
         let last_call = async {
             self.mcp.stopping.cancelled().await;
             tokio::time::sleep(LAST_CALL).await;
         };
         tokio::select! {
-            response = self.run_tool(request, &context) => response,
+            response = self.run_tool(request, &context) => response.map_err(|error| self.presence.refused(error)),
             () = context.ct.cancelled() => Err(ActionError::coded(code::CANCELLED, "Invocation cancelled").into()),
             () = last_call => Err(ActionError::coded(code::CANCELLED, "The server is shutting down").into()),
         }

@@ -4,6 +4,7 @@ mod arguments;
 mod follower;
 mod handler;
 mod invoke;
+mod presence;
 mod remembered;
 mod schema;
 mod stdio;

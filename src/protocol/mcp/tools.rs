@@ -131,7 +131,7 @@ async fn changes_since(
         include: include.unwrap_or_default(),
         exclude: exclude.unwrap_or_default(),
         most_bytes: Some(PAGE_BYTES),
-        is_pushed: false,
+        ..ChangesRequest::now()
     };
     let page = services.journal.changes(principal, request).await;
     page.map(|page| Json::of_message(&page)).map_err(|error| ActionError::new(error.to_string()))

@@ -92,6 +92,8 @@ struct Welcome {
     protocol_version: String,
     capabilities: Option<Capabilities>,
     claim_code: Option<String>,
+    /// Only shown, so one of another shape is no reason to refuse the welcome.
+    agent: Option<serde_json::Value>,
     #[serde(flatten)]
     credentials: Option<Credentials>,
 }
@@ -172,6 +174,8 @@ impl TesseronSession {
         let cause = match answer.parse::<Welcome>() {
             Ok(welcome) if welcome.protocol_version.split('.').next() == VERSION.split('.').next() => {
                 self.greeting = Greeting::Welcomed;
+                let agent = welcome.agent.and_then(|agent| Agent::deserialize(agent).ok()?.name);
+                agent.inspect(|name| self.peer.introduce(name));
                 if let Some(code) = &welcome.claim_code {
                     tracing::info!(claim_code = ?format!("{code:.64}"), "give this code to the agent that is to claim the session");
                 }
@@ -193,8 +197,7 @@ impl TesseronSession {
     }
 
     fn claimed(&mut self, call: &Call<'_>, claimed: Claimed) -> Handled {
-        let agent = claimed.agent.and_then(|agent| agent.name).unwrap_or_default();
-        tracing::debug!(agent = ?format!("{agent:.200}"), "a session was claimed");
+        claimed.agent.iter().flat_map(|agent| &agent.name).for_each(|name| self.peer.introduce(name));
         self.peer.capabilities.update(|known| claimed.agent_capabilities.unwrap_or(known));
         call.acknowledge()
     }

@@ -21,6 +21,18 @@ pub enum Location {
     },
 }
 
+/// Without the credentials that a URL may hold.
+impl std::fmt::Display for Location {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Memory => write!(out, "memory"),
+            Self::Disk(folder) => write!(out, "the folder {}", folder.display()),
+            #[cfg(feature = "nats")]
+            Self::Nats { bucket, .. } => write!(out, "the NATS bucket {bucket}"),
+        }
+    }
+}
+
 impl Location {
     #[cfg(feature = "news")]
     pub fn folder(&self) -> Option<PathBuf> {

@@ -13,4 +13,4 @@ mod quota;
 mod uploads;
 
 pub use interface::{Change, Existed, Location, StoreOptions, WriteError};
-pub use publisher::Publisher;
+pub use publisher::{Publisher, StoreReport};

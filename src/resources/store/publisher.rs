@@ -37,7 +37,19 @@ struct Writer {
     _upload: Option<Upload>,
 }
 
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoreReport {
+    pub place: String,
+    pub is_available: bool,
+    pub bytes: usize,
+    pub most_bytes: usize,
+}
+
 pub struct Publisher {
+    place: String,
+    stored_bytes: Arc<std::sync::atomic::AtomicUsize>,
+    most_bytes: usize,
     writes: mpsc::Sender<(Write, Writer)>,
     uploads: Uploads,
     status: Arc<dyn Status>,
@@ -51,26 +63,27 @@ impl Publisher {
         resources: Arc<Resources>,
         supervisor: &Supervisor,
     ) -> Result<Self, OpenError> {
-        let most_bytes = options.most_bytes;
+        let (place, most_bytes) = (options.location.to_string(), options.most_bytes);
         Ok(match options.location {
             Location::Memory => {
-                Self::start((Local::default(), Vec::new()), most_bytes, resources, supervisor).await
+                Self::start((Local::default(), Vec::new()), place, most_bytes, resources, supervisor).await
             }
             Location::Disk(folder) => {
-                Self::start(Local::on_disk(&folder)?, most_bytes, resources, supervisor).await
+                Self::start(Local::on_disk(&folder)?, place, most_bytes, resources, supervisor).await
             }
             #[cfg(feature = "nats")]
             Location::Nats { url, bucket } => {
                 let nats =
                     super::nats::Nats::open(&url, &bucket, options.nats_credentials.as_deref(), supervisor)
                         .await?;
-                Self::start(nats, most_bytes, resources, supervisor).await
+                Self::start(nats, place, most_bytes, resources, supervisor).await
             }
         })
     }
 
     async fn start(
         (store, held): (impl Store, Vec<Event>),
+        place: String,
         most_bytes: usize,
         resources: Arc<Resources>,
         supervisor: &Supervisor,
@@ -85,8 +98,18 @@ impl Publisher {
             supervisor: supervisor.clone(),
         };
         committer.apply().await;
+        let stored_bytes = committer.quota.bytes.clone();
         supervisor.keep_running(Kind::Store, committer, Committer::run);
-        Self { writes, uploads: Uploads::default(), status, resources }
+        Self { place, stored_bytes, most_bytes, writes, uploads: Uploads::default(), status, resources }
+    }
+
+    pub fn report(&self) -> StoreReport {
+        StoreReport {
+            place: self.place.clone(),
+            is_available: self.is_available(),
+            bytes: self.stored_bytes.load(std::sync::atomic::Ordering::Relaxed),
+            most_bytes: self.most_bytes,
+        }
     }
 
     pub fn is_available(&self) -> bool {

@@ -1,6 +1,12 @@
 //! The limits on what is published in all. They hold for new writes: what a store has is served.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use super::interface::{Change, Write, WriteError};
 use crate::{
@@ -11,7 +17,7 @@ use crate::{
 
 pub struct Quota {
     most_bytes: usize,
-    bytes: usize,
+    pub bytes: Arc<AtomicUsize>,
     by_name: HashMap<Arc<str>, usize>,
 }
 
@@ -28,14 +34,15 @@ pub struct Admission<'a> {
 
 impl Quota {
     pub fn new(most_bytes: usize) -> Self {
-        Self { most_bytes, bytes: 0, by_name: HashMap::new() }
+        Self { most_bytes, bytes: Arc::default(), by_name: HashMap::new() }
     }
 
     pub fn note(&mut self, event: &Event) {
-        self.bytes -= self.by_name.remove(event.name()).unwrap_or(0);
+        self.bytes.fetch_sub(self.by_name.remove(event.name()).unwrap_or(0), Relaxed);
         if let Event::Stored(record) = event {
-            self.bytes +=
-                *self.by_name.entry(record.name.clone()).or_insert(record.values.last().map_or(0, Json::len));
+            let bytes = record.values.last().map_or(0, Json::len);
+            self.by_name.insert(record.name.clone(), bytes);
+            self.bytes.fetch_add(bytes, Relaxed);
         }
     }
 
@@ -46,7 +53,7 @@ impl Quota {
             resources,
             granted: HashMap::new(),
             names,
-            value_bytes: self.bytes,
+            value_bytes: self.bytes.load(Relaxed),
             list_bytes,
         }
     }

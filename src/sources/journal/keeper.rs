@@ -72,6 +72,10 @@ pub struct Read {
     pub most_bytes: usize,
 }
 
+#[derive(Message)]
+#[rtype("()")]
+pub struct Stop;
+
 impl Keeper {
     pub fn new(
         roots: Vec<Membership>,
@@ -168,6 +172,14 @@ impl Handler<Nudge> for Keeper {
     fn handle(&mut self, _: Nudge, _: &mut Context<Self>) {
         self.supervisor.fault_point(Kind::Journal);
         self.collect();
+    }
+}
+
+impl Handler<Stop> for Keeper {
+    type Result = ();
+
+    fn handle(&mut self, _: Stop, ctx: &mut Context<Self>) {
+        actix::ActorContext::stop(ctx);
     }
 }
 

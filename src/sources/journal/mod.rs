@@ -4,14 +4,20 @@ mod keeper;
 mod log;
 mod page;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use actix::{Addr, ArbiterHandle};
 use futures_util::future::join_all;
 pub use page::{ChangesPage, ChangesRequest};
 use tokio::sync::{Mutex, oneshot, watch};
 
-use self::keeper::{Keeper, Read, Wanted};
+use self::keeper::{Keeper, Read, Stop, Wanted};
 use super::file::FileResources;
 use crate::{
     access::Principal,
@@ -38,6 +44,9 @@ pub enum JournalError {
 
 pub struct Journal {
     running: Mutex<Option<Running>>,
+    /// Someone may hold a cursor, so the journal runs for good.
+    is_lasting: AtomicBool,
+    leases: AtomicUsize,
     excludes: Vec<String>,
     arbiter: ArbiterHandle,
     watches: Arc<Watches>,
@@ -53,6 +62,22 @@ struct Running {
     end: watch::Receiver<u64>,
 }
 
+/// When the last is dropped, a journal that only lease holders have used stops.
+pub struct Lease(Arc<Journal>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let journal = self.0.clone();
+        journal.leases.fetch_sub(1, SeqCst);
+        self.0.arbiter.spawn(async move {
+            let mut running = journal.running.lock().await;
+            let unused =
+                running.take_if(|_| !journal.is_lasting.load(SeqCst) && journal.leases.load(SeqCst) == 0);
+            unused.inspect(|running| running.keeper.do_send(Stop));
+        });
+    }
+}
+
 impl Journal {
     /// It will run on this arbiter, from its first use.
     pub fn new(
@@ -63,14 +88,37 @@ impl Journal {
         supervisor: Supervisor,
     ) -> Arc<Self> {
         let arbiter = actix::Arbiter::current();
-        Arc::new(Self { running: Mutex::default(), excludes, arbiter, watches, resources, files, supervisor })
+        Arc::new(Self {
+            running: Mutex::default(),
+            is_lasting: false.into(),
+            leases: 0.into(),
+            excludes,
+            arbiter,
+            watches,
+            resources,
+            files,
+            supervisor,
+        })
+    }
+
+    pub fn lease(self: &Arc<Self>) -> Lease {
+        self.leases.fetch_add(1, SeqCst);
+        Lease(self.clone())
+    }
+
+    /// The pattern that keeps a path out of the journal.
+    pub fn exclusion(&self, root: usize, path: &[u8]) -> Option<&String> {
+        self.excludes.iter().find(|&pattern| {
+            let alone = RootFilter::new(self.watches.roots(), &[], std::slice::from_ref(pattern));
+            alone.is_ok_and(|filter| !filter.passes(root, path))
+        })
     }
 
     /// Every change made before the call is in the answer, or in the pages that follow it.
     pub async fn changes(
         self: &Arc<Self>,
         principal: &Principal,
-        ChangesRequest { mut since, wait_ms, limit, include, exclude, most_bytes, is_pushed }: ChangesRequest,
+        ChangesRequest { mut since, wait_ms, limit, include, exclude, most_bytes, is_pushed, is_temporary }: ChangesRequest,
     ) -> Result<ChangesPage, JournalError> {
         let wait_ms = Some(wait_ms.unwrap_or(0))
             .filter(|&wait| wait <= LONGEST_WAIT_MS)
@@ -85,6 +133,7 @@ impl Journal {
             filter,
             has_resources: include.iter().all(String::is_empty),
         });
+        self.is_lasting.fetch_or(!is_temporary, SeqCst);
         let live = self.running.try_lock().ok().and_then(|running| running.clone()).filter(|_| is_pushed);
         let mut running = match live {
             Some(running) => running,

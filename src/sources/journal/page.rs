@@ -18,6 +18,8 @@ pub struct ChangesRequest {
     pub(crate) most_bytes: Option<usize>,
     /// For a stream, which takes changes as they are found and has no scan made for it.
     pub(crate) is_pushed: bool,
+    /// The caller holds a lease, and needs no cursor to outlast it.
+    pub(crate) is_temporary: bool,
 }
 
 impl ChangesRequest {

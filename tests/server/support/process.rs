@@ -3,6 +3,7 @@ use std::{
     fs,
     io::{BufRead, BufReader},
     ops::Deref,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
 };
@@ -165,6 +166,22 @@ impl Server {
             let mut unshared = command("unshare");
             unshared.args(["-Urm", "sh", "-ec", &format!(r#"{script}; exec "$0" "$@""#), BINARY]);
             unshared
+        })
+        .await
+    }
+
+    /// As a user whom permissions bind. The script runs first, beside the root.
+    pub async fn start_unprivileged(script: &str) -> Self {
+        Self::start_with(&[], |scratch| {
+            super::sh(scratch, &format!("chmod 755 . root; {script}"));
+            if !rustix::process::geteuid().is_root() {
+                return command(BINARY);
+            }
+            // Root reads anything, so the server runs as nobody, from a copy that nobody can reach.
+            super::sh(scratch, &format!("cp '{BINARY}' tidings; chmod 755 tidings"));
+            let mut as_nobody = command(scratch.join("tidings"));
+            as_nobody.uid(65534).gid(65534);
+            as_nobody
         })
         .await
     }

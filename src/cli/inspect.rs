@@ -1,0 +1,62 @@
+//! `status`, `explain` and `ui`.
+
+use std::{
+    io::IsTerminal,
+    os::unix::ffi::OsStrExt,
+    process::{Command, Stdio},
+};
+
+use percent_encoding::percent_encode;
+use serde::Deserialize;
+use ureq::http::Method;
+
+use crate::{
+    Outcome,
+    args::{Explain, Remote, Ui},
+    http::{Address, ESCAPED, Server},
+    output,
+};
+
+fn show(server: &Server, remote: &Remote, route: &str) -> Outcome {
+    match remote.json {
+        true => output::line(&server.get(route)?),
+        false => output::lines(&server.get(&format!("{route}&format=text"))?),
+    }
+    Ok(())
+}
+
+pub fn status(remote: &Remote) -> Outcome {
+    show(&Server::new(remote)?, remote, "/status?")
+}
+
+pub fn explain(Explain { path, remote }: &Explain) -> Outcome {
+    #[derive(Deserialize)]
+    struct Status {
+        roots: Vec<Root>,
+    }
+    #[derive(Deserialize)]
+    struct Root {
+        path: std::path::PathBuf,
+    }
+    let server = Server::new(remote)?;
+    let (Status { roots }, here) = (serde_json::from_str(&server.get("/status")?)?, std::env::current_dir()?);
+    // Elsewhere, as beside a container, this folder means nothing to the server.
+    let is_from_here = here.join(path).exists() || roots.iter().any(|root| here.starts_with(&root.path));
+    let path = if is_from_here { here.join(path) } else { path.clone() };
+    show(&server, remote, &format!("/explain?path={}", percent_encode(path.as_os_str().as_bytes(), ESCAPED)))
+}
+
+pub fn ui(Ui { no_open, remote }: &Ui) -> Outcome {
+    let address = Address::new(remote)?;
+    let base = address.base.clone();
+    let link = format!("{base}/ui#ticket={}", Server::at(address).send(Method::POST, "/ui/tickets", "")?);
+    output::status(remote, &link);
+    if !no_open && std::io::stdout().is_terminal() {
+        let mut opener = Command::new(if cfg!(target_os = "macos") { "open" } else { "xdg-open" });
+        if opener.arg(&link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().is_err()
+        {
+            output::note("no browser could be started; open the link within five minutes");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! `/ui`: the inspector's files, and its way in.
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::{StatusCode, header},
+    web::{Data, Path},
+};
+
+use super::{Refusal, Site};
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+macro_rules! files {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../ui/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = &files!(
+    "style.css",
+    "icon.svg",
+    "main.js",
+    "server.js",
+    "dom.js",
+    "json.js",
+    "changes.js",
+    "resources.js",
+    "agents.js",
+    "status.js"
+);
+
+fn respond(name: &str, content: &'static str) -> HttpResponse {
+    HttpResponse::Ok()
+        .content_type(format!("{}; charset=utf-8", mime_guess::from_path(name).first_or_text_plain()))
+        .insert_header((header::CONTENT_SECURITY_POLICY, POLICY))
+        .insert_header((header::REFERRER_POLICY, "no-referrer"))
+        .insert_header((header::CACHE_CONTROL, "no-cache"))
+        .body(content)
+}
+
+pub async fn page() -> HttpResponse {
+    respond("index.html", include_str!("../../ui/index.html"))
+}
+
+pub async fn file(name: Path<String>) -> Result<HttpResponse, Refusal> {
+    // Relative, as all of the page's addresses are, so that it works below a proxy's prefix.
+    if name.is_empty() {
+        return Ok(HttpResponse::PermanentRedirect().insert_header((header::LOCATION, "../ui")).finish());
+    }
+    let found = FILES.iter().find(|(known, _)| *known == *name);
+    found
+        .map(|(name, content)| respond(name, content))
+        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "no such route"))
+}
+
+pub async fn new_ticket(site: Data<Site>) -> String {
+    site.passes.new_ticket()
+}
+
+/// The ticket comes as a token would, so that a stranger can send no body.
+pub async fn redeem(site: Data<Site>, request: HttpRequest) -> Result<String, Refusal> {
+    let ticket = request
+        .headers()
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    let spent =
+        || Refusal::new(StatusCode::UNAUTHORIZED, "this link has been used, or is over five minutes old");
+    ticket.and_then(|ticket| site.passes.redeem(ticket)).ok_or_else(spent)
+}

@@ -1,0 +1,151 @@
+//! The status and explanations, for a terminal.
+
+use std::fmt::{Display, Formatter, Result};
+
+use bytesize::ByteSize;
+
+use super::{explain::Explanation, status::Status};
+use crate::report::{Moment, ReaderReport, RootReport, RootState, Sample, SessionReport};
+
+/// Someone else's text, which can neither begin a line nor steer a terminal.
+fn plain(text: &str) -> String {
+    let escaped = |character: char| match character {
+        '\'' | '"' | '\\' => character.to_string(),
+        _ if character.is_alphanumeric() => character.to_string(),
+        _ => character.escape_debug().to_string(),
+    };
+    text.chars().map(escaped).collect()
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn ago(Moment(then): Moment) -> String {
+    match then.elapsed().unwrap_or_default().as_secs() {
+        seconds @ ..120 => format!("{seconds} s ago"),
+        seconds @ ..7200 => format!("{} min ago", seconds / 60),
+        seconds => format!("{} h ago", seconds / 3600),
+    }
+}
+
+/// One indented line, unless there are no names.
+fn names(out: &mut Formatter<'_>, label: &str, items: &[impl AsRef<str>], total: usize) -> Result {
+    const SHOWN: usize = 5;
+    let shown = Vec::from_iter(items.iter().take(SHOWN).map(|name| plain(name.as_ref())));
+    match total - shown.len() {
+        _ if total == 0 => Ok(()),
+        0 => writeln!(out, "    {label}: {}", shown.join(", ")),
+        more => writeln!(out, "    {label}: {} and {more} more", shown.join(", ")),
+    }
+}
+
+fn whose(subject: Option<&str>) -> String {
+    subject.map(|subject| format!(", token of {}", plain(subject))).unwrap_or_default()
+}
+
+fn section<T: Display>(out: &mut Formatter<'_>, title: &str, Sample { total, items }: &Sample<T>) -> Result {
+    writeln!(out, "{title}: {total}")?;
+    items.iter().try_for_each(|item| write!(out, "  {item}"))?;
+    if *total > items.len() { writeln!(out, "  and {} more", total - items.len()) } else { Ok(()) }
+}
+
+impl Display for RootReport {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        let size = format!("{} in {}", count(self.files, "file"), count(self.folders, "folder"));
+        let state = match self.state {
+            RootState::Idle => "nothing watches it yet".into(),
+            RootState::Listing => format!("being listed, {size} so far"),
+            RootState::Watching => format!("{size}, {} with a kernel watch", self.watched_folders),
+            RootState::Missing => "it is gone, and is watched again when it is back".into(),
+            RootState::Busy => "busy with a scan, or with a mount that does not answer".into(),
+        };
+        writeln!(out, "{}: {state}", plain(&self.path))?;
+        for group in &self.polled {
+            writeln!(
+                out,
+                "    polled: {}, from {}: {}",
+                count(group.folders, "folder"),
+                plain(&group.first),
+                group.why
+            )?;
+        }
+        names(out, "unreadable", &self.unreadable.items, self.unreadable.total)
+    }
+}
+
+impl Display for SessionReport {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        let (name, whose) =
+            (plain(self.client_id.as_deref().unwrap_or("unnamed")), whose(self.subject.as_deref()));
+        write!(out, "{name} ({}{whose}): heard {}", self.protocol, ago(self.last_heard))?;
+        match self.behind_bytes {
+            0 => writeln!(out)?,
+            bytes => writeln!(out, ", {} behind", ByteSize(bytes as u64))?,
+        }
+        names(out, "follows", &self.resources.items, self.resources.total)?;
+        names(out, "watches", &self.watches.items, self.watches.total)
+    }
+}
+
+impl Display for ReaderReport {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        write!(
+            out,
+            "{}{}: heard {}",
+            plain(&self.name),
+            whose(self.subject.as_deref()),
+            ago(self.last_heard)
+        )?;
+        match self.behind {
+            None => writeln!(out)?,
+            Some(0) => writeln!(out, ", up to date")?,
+            Some(changes) => writeln!(out, ", {} behind", count(changes, "change"))?,
+        }
+        names(out, "follows", &self.follows.items, self.follows.total)?;
+        names(out, "stale", &self.stale.items, self.stale.total)?;
+        self.blocked.iter().take(3).try_for_each(|call| {
+            names(out, &format!("blocked {}", ago(call.at)), &call.files, call.files.len() + call.omitted)
+        })
+    }
+}
+
+impl Display for Status {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        writeln!(out, "Tidings {}\nroots: {}", self.version, self.roots.len())?;
+        self.roots.iter().try_for_each(|root| write!(out, "  {root}"))?;
+        if self.is_hashing {
+            writeln!(out, "  news is reading the files for its first baseline")?;
+        }
+        let (store, trouble) =
+            (&self.store, if self.store.is_available { "" } else { ", UNAVAILABLE: see the log" });
+        writeln!(out, "store: {}, {}{trouble}", plain(&store.place), ByteSize(store.bytes as u64))?;
+        let near = Vec::from_iter(self.limits.iter().filter(|limit| limit.is_near));
+        writeln!(out, "limits that are near: {}", near.len())?;
+        near.iter().try_for_each(|near| writeln!(out, "  {}: {} of {}", near.name, near.used, near.limit))?;
+        writeln!(out, "apps: {}", self.apps.len())?;
+        for app in &self.apps {
+            let heard = app.last_heard.map(|at| format!("attached, heard {}", ago(at)));
+            let absence = app.absence.as_deref().map(|cause| format!("waited for: {}", plain(cause)));
+            writeln!(out, "  {}: {}", plain(&app.name), absence.or(heard).unwrap_or_default())?;
+        }
+        section(out, "sessions", &self.sessions)?;
+        match &self.readers {
+            Some(readers) => section(out, "readers", readers),
+            None => writeln!(out, "readers: unknown, because news is busy"),
+        }
+    }
+}
+
+impl Display for Explanation {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        writeln!(out, "{}", plain(&self.path))?;
+        for (name, reach) in [("watches", &self.watches), ("journal", &self.journal), ("news", &self.news)] {
+            match &reach.obstacle {
+                None => writeln!(out, "  {name:8} yes")?,
+                Some(reason) => writeln!(out, "  {name:8} no: {}", plain(&reason.text))?,
+            }
+        }
+        self.notes.iter().try_for_each(|note| writeln!(out, "  {:8} {}", "note", plain(&note.text)))
+    }
+}

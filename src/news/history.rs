@@ -1,0 +1,41 @@
+//! What a reader was last told and stopped from, for the status. It is not stored.
+
+use std::collections::VecDeque;
+
+use crate::{
+    access::Principal,
+    limits::KIB,
+    report::{BlockedCall, Moment, Told},
+};
+
+const TOLD_BYTES: usize = 8 * KIB;
+const BLOCKED_CALLS: usize = 10;
+const FILES_A_BLOCK: usize = 5;
+
+#[derive(Default)]
+pub struct History {
+    /// Of its last call.
+    pub principal: Option<Principal>,
+    pub last_told: Option<Told>,
+    pub blocked: VecDeque<BlockedCall>,
+}
+
+impl History {
+    pub fn note_told(&mut self, text: &str) {
+        let (kept, rest) = text.split_at(text.floor_char_boundary(TOLD_BYTES));
+        if !kept.is_empty() {
+            let text = if rest.is_empty() {
+                kept.into()
+            } else {
+                format!("{kept}\n[and {} more bytes]", rest.len())
+            };
+            self.last_told = Some(Told { at: Moment::now(), text });
+        }
+    }
+
+    pub fn note_blocked(&mut self, mut paths: impl ExactSizeIterator<Item = String>) {
+        let files = paths.by_ref().take(FILES_A_BLOCK).map(|path| format!("{path:.200}")).collect();
+        self.blocked.push_front(BlockedCall { at: Moment::now(), files, omitted: paths.len() });
+        self.blocked.truncate(BLOCKED_CALLS);
+    }
+}

@@ -1,38 +1,78 @@
-//! Tidings and nats-server, each behind the same three calls.
+//! Tidings and the other servers that fan values out, each behind the same three calls.
 
-use std::{fs, io::Write};
+use std::{cell::Cell, fs, io::Write, path::PathBuf};
 
 use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use crate::{
     common::wire::{Wire, frame, value},
-    support::{Process, Server, nats, process::command},
+    floor,
+    support::{Endpoint, Process, Server, nats, process::command},
+    watchers::PEERS_FOLDER,
 };
 
 const VALUE_BYTES: usize = 200;
-/// Makes up for JSON-RPC's longer envelope, so that a delivery is the same size on the wire.
+/// A value in Tidings' envelope and frame. The others' payloads are padded to the same size.
+pub const DELIVERY_BYTES: usize = 291;
 const NATS_PAYLOAD_BYTES: usize = VALUE_BYTES + 76;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Tidings,
+    Bun,
     Nats,
+    Floor,
 }
 
 impl Kind {
     pub fn name(self) -> &'static str {
-        if self == Self::Tidings { "Tidings" } else { "nats-server" }
+        match self {
+            Self::Tidings => "Tidings",
+            Self::Bun => "Bun",
+            Self::Nats => "nats-server",
+            Self::Floor => "a bare loop",
+        }
     }
+
+    /// `None` if it is not installed. This project's own programs have an empty one.
+    pub fn version(self) -> Option<String> {
+        let program = match self {
+            Self::Tidings | Self::Floor => return Some(String::new()),
+            Self::Bun => bun(),
+            Self::Nats => nats::program()?.into(),
+        };
+        Some(String::from_utf8(command(program).arg("-v").output().ok()?.stdout).ok()?.trim().into())
+    }
+}
+
+fn bun() -> PathBuf {
+    format!("{PEERS_FOLDER}/node_modules/.bin/bun").into()
 }
 
 pub enum Broker {
     Tidings(Server),
+    Bun(Process, Endpoint),
     Nats { process: Process, websocket: String, publisher: TcpStream, _folder: TempDir },
+    Floor { process: Process, address: String, subscribers: Cell<usize> },
 }
 
 impl Broker {
+    /// Bun and the floor have one thread in any case.
     pub async fn start(kind: Kind, threads: usize) -> Self {
+        if kind == Kind::Bun {
+            let mut process = Process::spawn(command(bun()).arg(format!("{PEERS_FOLDER}/pubsub.mjs")));
+            let endpoint = process.listening().await;
+            return Self::Bun(process, endpoint);
+        }
+        if kind == Kind::Floor {
+            let mut process = Process::spawn(command(std::env::current_exe().unwrap()).arg(floor::OPTION));
+            return Self::Floor {
+                address: process.listening().await.address,
+                process,
+                subscribers: 0.into(),
+            };
+        }
         if kind == Kind::Tidings {
             let server = Server::start(&["--workers", &threads.to_string(), "--stall-timeout", "10m"]).await;
             server.put("r", "0").await;
@@ -57,7 +97,7 @@ impl Broker {
     pub fn process(&self) -> &Process {
         match self {
             Self::Tidings(server) => &server.process,
-            Self::Nats { process, .. } => process,
+            Self::Bun(process, _) | Self::Nats { process, .. } | Self::Floor { process, .. } => process,
         }
     }
 
@@ -76,6 +116,16 @@ impl Broker {
                 wire.subscribe("r").await;
                 wire
             }
+            Self::Bun(_, endpoint) => {
+                let mut wire = Wire::connect(&endpoint.address).await;
+                wire.send(&frame("r")).await;
+                wire.until("subscribed").await;
+                wire
+            }
+            Self::Floor { address, subscribers, .. } => {
+                subscribers.update(|count| count + 1);
+                Wire::connect(address).await
+            }
             Self::Nats { websocket, .. } => {
                 let mut wire = Wire::connect(websocket).await;
                 wire.send(&frame("CONNECT {\"verbose\":false}\r\nSUB r 1\r\nPING\r\n")).await;
@@ -89,6 +139,16 @@ impl Broker {
         match self {
             Self::Tidings(server) => {
                 assert_eq!(server.post("r", (value(VALUE_BYTES) + "\n").repeat(count)).await.status, 204)
+            }
+            Self::Bun(_, endpoint) => {
+                assert_eq!(
+                    endpoint.post("r", (value(DELIVERY_BYTES - 4) + "\n").repeat(count)).await.status,
+                    204
+                )
+            }
+            Self::Floor { process, subscribers, .. } => {
+                let line = format!("{count} to {}\n", subscribers.get());
+                process.child.stdin.as_mut().unwrap().write_all(line.as_bytes()).unwrap();
             }
             Self::Nats { publisher, .. } => {
                 let message = format!("PUB r {NATS_PAYLOAD_BYTES}\r\n{}\r\n", value(NATS_PAYLOAD_BYTES));

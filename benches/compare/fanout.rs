@@ -1,4 +1,4 @@
-//! Resources, beside nats-server.
+//! Resources, beside Bun, nats-server and the floor.
 
 use std::time::{Duration, Instant};
 
@@ -7,40 +7,50 @@ use tokio::task::JoinSet;
 
 use crate::{
     RUNS,
-    brokers::{Broker, Kind},
+    brokers::{Broker, DELIVERY_BYTES, Kind},
     common::{
         Samples, affordable, cpu_time, millis,
         wire::{Wire, request, value},
     },
     report::Report,
-    support::{Server, json, nats, process::command, soon},
+    support::{Server, json, soon},
 };
 
-/// Runs `measure` for Tidings and for nats-server in turns, and reports the first against the second.
-async fn beside_nats(
+const SERVERS: [Kind; 3] = [Kind::Tidings, Kind::Bun, Kind::Nats];
+const WITH_FLOOR: [Kind; 4] = [Kind::Tidings, Kind::Bun, Kind::Nats, Kind::Floor];
+
+/// Runs `measure` for each kind in turns, and reports the first against the fastest real peer.
+async fn in_turns(
     report: &mut Report,
+    kinds: &[Kind],
     (work, unit): (&str, &str),
-    target: f64,
+    target: Option<f64>,
     measure: impl AsyncFn(Kind) -> f64,
-) {
-    let peer = nats::program();
-    match &peer {
-        Some(program) => {
-            print!("{}", String::from_utf8_lossy(&command(program).arg("-v").output().unwrap().stdout))
+) -> Samples {
+    let mut samples = Vec::new();
+    for kind in kinds {
+        match kind.version() {
+            Some(version) => samples.push((*kind, version, Samples::default())),
+            None => report.absent(kind.name()),
         }
-        None => report.absent("nats-server"),
     }
-    let mut samples = [(Kind::Tidings, Samples::default()), (Kind::Nats, Samples::default())];
-    let samples = &mut samples[..1 + usize::from(peer.is_some())];
     for _ in 0..RUNS {
-        for (kind, samples) in samples.iter_mut() {
+        for (kind, _, samples) in &mut samples {
             samples.push(measure(*kind).await);
         }
     }
-    samples.iter().for_each(|(kind, samples)| report.line(kind.name(), samples, unit));
-    if let [(_, ours), (kind, theirs)] = samples {
-        report.ratio(work, unit, ours, (kind.name(), theirs), target);
+    for (kind, version, samples) in &samples {
+        report.line(&format!("{} {version}", kind.name()), samples, unit);
     }
+    let (_, _, ours) = samples.remove(0);
+    samples.retain(|(kind, ..)| *kind != Kind::Floor);
+    if let Some((kind, _, theirs)) = samples.iter().min_by(|a, b| a.2.median().total_cmp(&b.2.median())) {
+        match target {
+            Some(target) => report.ratio(work, unit, &ours, (kind.name(), theirs), target),
+            None => report.bar(work, unit, &ours, (kind.name(), theirs)),
+        }
+    }
+    ours
 }
 
 /// Has each subscriber take exactly `count` values. Each gives back when they came, if asked to.
@@ -92,27 +102,41 @@ async fn one_burst(kind: Kind, threads: usize, subscribers: usize) -> Burst {
 }
 
 pub async fn burst(report: &mut Report) {
-    beside_nats(
-        report,
-        ("Server CPU a delivery, in a burst to 1,000 subscribers", "µs"),
-        2.0 / 3.0,
-        async |kind| {
-            let burst = one_burst(kind, 1, 1000).await;
-            assert!(
-                (burst.bytes - 291.0).abs() < 1.0,
-                "{} sent {} bytes a delivery",
-                kind.name(),
-                burst.bytes
-            );
-            burst.cpu_micros
-        },
-    )
+    let work = ("Server CPU a delivery, in a burst to 1,000 subscribers", "µs");
+    in_turns(report, &WITH_FLOOR, work, Some(1.0 / 1.75), async |kind| {
+        let Burst { bytes, cpu_micros, .. } = one_burst(kind, 1, 1000).await;
+        assert!((bytes - DELIVERY_BYTES as f64).abs() < 1.0, "{} sent {bytes} bytes a delivery", kind.name());
+        cpu_micros
+    })
+    .await;
+}
+
+/// The next value is published only once everyone has the last, so no two can share a write.
+pub async fn single(report: &mut Report) {
+    const WARM_UP: usize = 20;
+    const VALUES: usize = 200;
+    let work = ("Server CPU a delivery, one value at a time to 1,000 subscribers", "µs");
+    in_turns(report, &WITH_FLOOR, work, Some(1.0), async |kind| {
+        let mut broker = Broker::start(kind, 1).await;
+        let (mut wires, mut before) = (broker.subscribers(1000).await, Duration::ZERO);
+        for number in 0..WARM_UP + VALUES {
+            if number == WARM_UP {
+                before = cpu_time(broker.process());
+            }
+            let receiving = receive(wires, 1, false);
+            broker.publish(1).await;
+            let received = soon("every delivery", receiving.join_all()).await;
+            wires = received.into_iter().map(|(wire, _)| wire).collect();
+        }
+        1e3 * millis(cpu_time(broker.process()) - before) / (VALUES * wires.len()) as f64
+    })
     .await;
 }
 
 pub async fn paced(report: &mut Report) {
     const VALUES: usize = 50;
-    beside_nats(report, ("p99 delay at 20 values a second to 1,000 subscribers", "ms"), 1.0, async |kind| {
+    let work = ("p99 delay at 20 values a second to 1,000 subscribers", "ms");
+    in_turns(report, &SERVERS, work, Some(1.0), async |kind| {
         let mut broker = Broker::start(kind, 2).await;
         let receiving = receive(broker.subscribers(1000).await, VALUES, true);
         let (mut pace, mut sent) = (tokio::time::interval(Duration::from_millis(50)), Vec::new());
@@ -131,13 +155,15 @@ pub async fn paced(report: &mut Report) {
 }
 
 pub async fn sessions(report: &mut Report) {
-    beside_nats(report, ("Memory of an idle session with one subscription", "KiB"), 0.7, async |kind| {
+    let work = ("Memory of an idle session with one subscription", "KiB");
+    let ours = in_turns(report, &SERVERS, work, None, async |kind| {
         let broker = Broker::start(kind, 2).await;
         let before = broker.process().kibibytes("VmRSS");
         let subscribers = broker.subscribers(affordable(4000)).await;
         (broker.process().kibibytes("VmRSS") - before) as f64 / subscribers.len() as f64
     })
     .await;
+    report.at_most("KiB of an idle session", ours.median(), 4.0);
 }
 
 /// In microseconds.

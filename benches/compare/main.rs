@@ -9,8 +9,10 @@ mod common;
 #[path = "../../tests/server/support/mod.rs"]
 mod support;
 
+mod apps;
 mod brokers;
 mod fanout;
+mod floor;
 mod hooks;
 mod news;
 mod report;
@@ -27,6 +29,9 @@ const RUNS: usize = 7;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
+    if std::env::args().any(|argument| argument == floor::OPTION) {
+        return floor::serve();
+    }
     let mut report = Report::default();
     common::affordable(0);
     macro_rules! scenarios {
@@ -38,6 +43,7 @@ async fn main() {
         )*};
     }
     scenarios!(
+        fanout::single,
         fanout::burst,
         fanout::paced,
         fanout::sessions,
@@ -55,6 +61,7 @@ async fn main() {
         sidecar::listing,
         sidecar::streams,
         sidecar::scoped,
+        apps::apps,
         stores::stores
     );
     report.finish(std::env::args().find_map(|argument| Some(argument.strip_prefix("--chart=")?.to_owned())));

@@ -42,6 +42,10 @@ impl Report {
         target: f64,
     ) {
         self.at_most(&format!("{work}, as a share of {peer}'s"), ours.median() / theirs.median(), target);
+        self.bar(work, unit, ours, (peer, theirs));
+    }
+
+    pub fn bar(&mut self, work: &str, unit: &str, ours: &Samples, (peer, theirs): (&str, &Samples)) {
         self.bars.push(Bar {
             work: work.into(),
             unit: unit.into(),

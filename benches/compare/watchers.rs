@@ -17,17 +17,18 @@ use crate::{
     support::{Process, Value, json, process::command, until},
 };
 
-const PEERS_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers");
+pub const PEERS_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers");
 pub const EXCLUDED: &str = "node_modules";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Peer {
     Watchman,
+    Watchfiles,
     Node(&'static str),
 }
 
-pub const CHOKIDAR: Peer = Peer::Node("chokidar");
-pub const PEERS: [Peer; 3] = [Peer::Watchman, Peer::Node("@parcel/watcher"), CHOKIDAR];
+pub const PARCEL: Peer = Peer::Node("@parcel/watcher");
+pub const PEERS: [Peer; 4] = [Peer::Watchman, PARCEL, Peer::Node("chokidar"), Peer::Watchfiles];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,15 +46,25 @@ impl Measured {
 
 impl Peer {
     pub fn name(self) -> &'static str {
-        if let Self::Node(package) = self { package } else { "watchman" }
+        match self {
+            Self::Watchman => "watchman",
+            Self::Watchfiles => "watchfiles",
+            Self::Node(package) => package,
+        }
     }
 
     /// `None` if it is not installed.
     pub fn version(self) -> Option<String> {
-        let Self::Node(package) = self else {
-            return Some(
-                String::from_utf8(command("watchman").arg("-v").output().ok()?.stdout).ok()?.trim().into(),
-            );
+        let printed = |program, arguments: &[&str]| {
+            let output = command(program).args(arguments).output().ok().filter(|run| run.status.success())?;
+            Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
+        };
+        let package = match self {
+            Self::Watchman => return printed("watchman", &["-v"]),
+            Self::Watchfiles => {
+                return printed("python3", &["-c", "import watchfiles as w; print(w.VERSION)"]);
+            }
+            Self::Node(package) => package,
         };
         let manifest = fs::read(format!("{PEERS_FOLDER}/node_modules/{package}/package.json")).ok()?;
         Some(serde_json::from_slice::<Value>(&manifest).ok()?["version"].as_str()?.into())
@@ -61,13 +72,16 @@ impl Peer {
 
     /// Arms a watch on `root`, and then writes to its files `0` up to `writes`.
     pub async fn measure(self, root: &Path, writes: usize) -> Measured {
-        let Self::Node(package) = self else { return watchman(root, writes).await };
-        let mut node = command("node");
-        node.arg(format!("{PEERS_FOLDER}/watch.mjs"))
-            .arg(package)
-            .arg(root)
-            .args([EXCLUDED, &writes.to_string()]);
-        serde_json::from_slice(&node.stderr(Stdio::inherit()).output().unwrap().stdout).unwrap()
+        let mut script = command(if self == Self::Watchfiles { "python3" } else { "node" });
+        match self {
+            Self::Watchman => return watchman(root, writes).await,
+            Self::Watchfiles => script.arg(format!("{PEERS_FOLDER}/watch.py")).arg(root),
+            Self::Node(package) => {
+                script.arg(format!("{PEERS_FOLDER}/watch.mjs")).arg(package).arg(root).arg(EXCLUDED)
+            }
+        };
+        let printed = script.arg(writes.to_string()).stderr(Stdio::inherit()).output().unwrap().stdout;
+        serde_json::from_slice(&printed).unwrap()
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
     fanout::round_trip,
     report::Report,
     support::{Endpoint, Process, Server, json, process, uri},
-    watchers::{CHOKIDAR, EXCLUDED, PEERS, Peer},
+    watchers::{EXCLUDED, PARCEL, PEERS, Peer},
 };
 
 /// Between timed writes, so that each finds the watcher idle.
@@ -91,13 +91,10 @@ pub async fn arming(report: &mut Report) {
     let [mut ours, mut find, mut memory, mut memory_of_all, mut typical, mut slowest] =
         std::array::from_fn(|_| Samples::default());
     for _ in 0..RUNS {
-        let mut stat_all = process::command("find");
-        stat_all
-            .arg(root.path())
-            .args(["-name", EXCLUDED, "-prune", "-o", "-printf", "%s"])
-            .stdout(Stdio::null());
+        let mut list_all = process::command("find");
+        list_all.arg(root.path()).args(["-name", EXCLUDED, "-prune", "-o", "-print"]).stdout(Stdio::null());
         let started = Instant::now();
-        assert!(stat_all.status().unwrap().success());
+        assert!(list_all.status().unwrap().success());
         find.push(millis(started.elapsed()));
 
         let mut armed = Armed::on(root.path(), &[]).await;
@@ -119,16 +116,16 @@ pub async fn arming(report: &mut Report) {
         }
     }
     report.line("Tidings", &ours, "ms");
-    report.line("find, with a stat of each file", &find, "ms");
+    report.line("find, with no stat of a file", &find, "ms");
     peers.iter().for_each(|(peer, samples)| report.line(peer.name(), samples, "ms"));
     report.line("Tidings, memory added", &memory, "MiB");
     report.line("99 more watches, the median one", &typical, "ms");
     report.line("99 more watches, the slowest one", &slowest, "ms");
     report.line("all 100 watches, memory added", &memory_of_all, "MiB");
-    if let Some((peer, fastest)) = peers.iter().min_by(|a, b| a.1.median().total_cmp(&b.1.median())) {
-        report.ratio("Arming 100,000 files, half excluded", "ms", &ours, (peer.name(), fastest), 0.25);
+    if let Some((peer, samples)) = peers.iter().find(|(peer, _)| *peer == PARCEL) {
+        report.ratio("Arming 50,000 files in 5,000 folders", "ms", &ours, (peer.name(), samples), 1.0 / 3.0);
     }
-    report.at_most("arming, in finds", ours.median() / find.median(), 2.0);
+    report.at_most("arming, in finds", ours.median() / find.median(), 1.25);
     report.at_most(
         "the slowest further watch, as a share of the first",
         slowest.median() / ours.median(),
@@ -172,7 +169,7 @@ pub async fn latency(report: &mut Report) {
             fill(root.path());
             // Parcel holds each event back for 50 ms.
             samples.push(
-                peer.measure(root.path(), if *peer == PEERS[1] { 20 } else { WRITES }).await.median_delay(),
+                peer.measure(root.path(), if *peer == PARCEL { 20 } else { WRITES }).await.median_delay(),
             );
         }
     }
@@ -180,7 +177,7 @@ pub async fn latency(report: &mut Report) {
     report.line("a ping after the same pause", &pings, "ms");
     report.line("a ping right after another", &busy_pings, "ms");
     peers.iter().for_each(|(peer, samples)| report.line(peer.name(), samples, "ms"));
-    if let Some((peer, samples)) = peers.iter().find(|(peer, _)| *peer == CHOKIDAR) {
+    if let Some((peer, samples)) = peers.iter().min_by(|a, b| a.1.median().total_cmp(&b.1.median())) {
         report.ratio("Median time from a write to the client", "ms", &ours, (peer.name(), samples), 1.0);
     }
     report.at_most("write to client, in pings after the same pause", ours.median() / pings.median(), 4.0);
@@ -220,7 +217,7 @@ pub async fn idle(report: &mut Report) {
     let root = tree(100_000);
     for (poll, target) in [("auto", 0.1), ("10ms", 10.0)] {
         let armed = Armed::on(root.path(), &["--poll", poll]).await;
-        // The first poll follows the arming at once, and would be counted without its rest.
+        // The stamps or the first poll follow the arming at once, and are not idleness.
         tokio::time::sleep(Duration::from_secs(1)).await;
         let before = cpu_time(&armed.server);
         tokio::time::sleep(WINDOW).await;

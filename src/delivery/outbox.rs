@@ -9,6 +9,7 @@ use std::{
     io::{self, IoSlice},
     rc::Rc,
     task::{self, Poll, Waker},
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -26,6 +27,9 @@ const SHARE_FROM_BYTES: usize = 16 * KIB;
 
 /// After this much, the other sessions of the thread get their turn, however fast the peer reads.
 const BYTES_A_TURN: u64 = MIB as u64;
+
+/// Bursts that end this soon after one that was written at once share the writer's next write.
+const CROWDED: Duration = Duration::from_millis(1);
 
 const TEXT: u8 = 0x81;
 const CLOSE: u8 = 0x88;
@@ -94,6 +98,10 @@ struct Queue {
     written: u64,
     /// How much had been written when the writer last ran.
     turn_start: u64,
+    /// When a burst was last written at once.
+    written_through: Option<Instant>,
+    /// A subscription is writing, and its `end_burst` sees the frames off.
+    in_burst: bool,
     closed: bool,
     broken: bool,
     writer: Option<Waker>,
@@ -130,6 +138,8 @@ impl Outbox {
             charge: budget.charge(),
             written: 0,
             turn_start: 0,
+            written_through: None,
+            in_burst: false,
             closed: false,
             broken: false,
             writer: None,
@@ -165,8 +175,8 @@ impl Outbox {
             return;
         }
         queue.push_frame(opcode, traffic, parts);
-        if let Some(writer) = queue.writer.take() {
-            writer.wake();
+        if !queue.in_burst || opcode == CLOSE {
+            queue.wake_writer();
         }
         if queue.unsent_replies > UNSENT_REPLY_BYTES {
             queue.keep_only_begun_frames();
@@ -181,8 +191,11 @@ impl Outbox {
         if queue.unsent >= CHUNK_BYTES {
             queue.write_to(&*self.wire);
         }
-        let has_room =
-            queue.unsent < CHUNK_BYTES && queue.written - queue.turn_start < BYTES_A_TURN && !queue.closed;
+        let turn_is_over = queue.written - queue.turn_start >= BYTES_A_TURN;
+        if turn_is_over {
+            queue.wake_writer();
+        }
+        let has_room = queue.unsent < CHUNK_BYTES && !turn_is_over && !queue.closed;
         if !has_room {
             queue.want_room(task.waker());
         }
@@ -229,12 +242,25 @@ impl Outbox {
         charge.is_held().then(|| charge.budget.is_wanted())
     }
 
-    /// Writes the tail of a burst now. Left to the writer's turn, each of a thousand sessions would
-    /// hold a full-sized chunk at once. A few small frames do wait, to share a write with others.
+    /// Until [`end_burst`](Self::end_burst), which must follow, frames do not wake the writer.
+    pub fn begin_burst(&self) {
+        self.queue.borrow_mut().in_burst = true;
+    }
+
+    /// Writes a burst's tail now: left to the writer's turn, each of a thousand sessions would hold
+    /// a full-sized chunk at once. So is a lone value, which then costs no further wake-up.
     pub fn end_burst(&self) {
         let mut queue = self.queue.borrow_mut();
-        if queue.unsent > SMALL_CHUNK_BYTES {
+        if !std::mem::take(&mut queue.in_burst) {
+            return;
+        }
+        let now = Instant::now();
+        if queue.unsent > SMALL_CHUNK_BYTES || queue.written_through.is_none_or(|last| now > last + CROWDED) {
+            queue.written_through = Some(now);
             queue.write_to(&*self.wire);
+        }
+        if queue.unsent > 0 {
+            queue.wake_writer();
         }
     }
 
@@ -357,6 +383,10 @@ impl Queue {
         }
     }
 
+    fn wake_writer(&mut self) {
+        self.writer.take().into_iter().for_each(Waker::wake);
+    }
+
     fn want_room(&mut self, waker: &Waker) {
         // A subscription asks again with each new value; clear out its repeats before growing.
         if self.wanting_room.len() == self.wanting_room.capacity() {
@@ -381,6 +411,10 @@ impl Queue {
                 bytes.clear();
                 SPARE.set(bytes);
             }
+        }
+        if self.chunks.is_empty() {
+            // An idle session owns no buffer.
+            self.chunks = VecDeque::new();
         }
     }
 

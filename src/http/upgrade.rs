@@ -18,7 +18,6 @@ use actix_web::{
         header::{self, HeaderValue},
     },
 };
-use bytes::Bytes;
 use futures_util::SinkExt;
 use tokio_tungstenite::{WebSocketStream, tungstenite::protocol::Role};
 
@@ -53,7 +52,7 @@ pub async fn upgrade(
                 .await;
                 drop(Attachment::start(&site.apps, socket, admitted.principal, Some(admitted.tracked)));
             } else {
-                site.sessions.start(parts.io.stream, Bytes::copy_from_slice(&parts.read_buf), admitted);
+                site.sessions.start(parts.io.stream, &parts.read_buf, admitted);
             }
             Ok(())
         }

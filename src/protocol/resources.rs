@@ -246,6 +246,7 @@ impl ValueSink for UpdateSink {
     }
 
     fn deliver(&mut self, value: &Json, skipped: u64) {
+        self.peer.outbox.begin_burst();
         let send = |end: &str| {
             self.peer.outbox.text(Traffic::Update, &[text(&self.start), shared(value), text(end)])
         };

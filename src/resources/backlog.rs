@@ -52,7 +52,7 @@ impl Backlog {
         if run.next == run.batch.values.len() {
             self.runs.pop_front();
             if self.runs.is_empty() {
-                self.runs.shrink_to(4);
+                self.runs = VecDeque::new();
             }
         }
     }

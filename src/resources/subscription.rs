@@ -232,7 +232,8 @@ impl<S: ValueSink> Subscription<S> {
             missing += self.backlog.push(batch, &mut source.expected);
         }
         if let Stage::Live { expected, .. } = &mut self.stage {
-            missing += self.arrived.drain(..).map(|batch| self.backlog.push(batch, expected)).sum::<u64>();
+            let arrived = std::mem::take(&mut self.arrived).into_iter();
+            missing += arrived.map(|batch| self.backlog.push(batch, expected)).sum::<u64>();
         }
         missing
     }

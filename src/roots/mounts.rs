@@ -165,7 +165,7 @@ impl Mount {
         let probe = move |_: &dyn Fn()| {
             let point =
                 rustix::fs::open(path, PASS_THROUGH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
-            Ok((rustix::fs::fstat(&point)?, silent_file_system(&point)?))
+            Ok((rustix::fs::fstat(&point)?, file_system(&point)?.silent))
         };
         self.run(probe).inspect(|(stat, _)| *self.last_stat.lock() = Some(*stat))
     }
@@ -209,15 +209,25 @@ impl Drop for Stuck {
     }
 }
 
-/// The name of the file system, if it is one whose remote changes raise no events.
+#[derive(Clone, Copy, Default)]
+pub struct FileSystem {
+    /// Its name, if it is one whose remote changes raise no events.
+    pub silent: Option<&'static str>,
+    /// Every change to a file, a rename too, is known to set its ctime from this machine's clock.
+    pub keeps_change_times: bool,
+}
+
 #[cfg(target_os = "linux")]
-pub fn silent_file_system(file: impl AsFd) -> Result<Option<&'static str>> {
-    Ok(silent_by_magic(rustix::fs::fstatfs(file)?.f_type as u32))
+pub fn file_system(file: impl AsFd) -> Result<FileSystem> {
+    let magic = rustix::fs::fstatfs(file)?.f_type as u32;
+    // ext4, XFS, Btrfs, tmpfs and overlayfs.
+    let keeps_change_times = matches!(magic, 0xef53 | 0x5846_5342 | 0x9123_683e | 0x0102_1994 | 0x794c_7630);
+    Ok(FileSystem { silent: silent_by_magic(magic), keeps_change_times })
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn silent_file_system(_: impl AsFd) -> Result<Option<&'static str>> {
-    Ok(None)
+pub fn file_system(_: impl AsFd) -> Result<FileSystem> {
+    Ok(FileSystem::default())
 }
 
 /// By the magic numbers of statfs(2), and of the file systems that are not in the kernel's tree.

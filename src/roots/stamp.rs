@@ -1,5 +1,7 @@
 //! What tells one state of a file from another without reading it.
 
+use std::time::{Duration, SystemTime};
+
 use rustix::fs::Stat;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -64,13 +66,21 @@ impl FileStamp {
     /// Whether the file changed so recently that a write now could get the same times.
     #[cfg(feature = "news")]
     pub fn is_racy(&self) -> bool {
-        let tick_ms = if self.changed.1 == 0 { 2000 } else { 50 };
         // A time far in the future says nothing of now, and would stay racy for ever.
-        self.changed().elapsed().unwrap_or_else(|ahead| ahead.duration()).as_millis() < tick_ms
+        self.changed().elapsed().unwrap_or_else(|ahead| ahead.duration()) < self.clock_tick()
+    }
+
+    /// The last change came before this, however coarse the file system's clock is.
+    pub fn changed_before(&self) -> SystemTime {
+        self.changed() + self.clock_tick()
+    }
+
+    fn clock_tick(&self) -> Duration {
+        Duration::from_millis(if self.changed.1 == 0 { 2000 } else { 50 })
     }
 
     /// The ctime, which no program can set.
-    pub fn changed(&self) -> std::time::SystemTime {
+    pub fn changed(&self) -> SystemTime {
         jiff::Timestamp::new(self.changed.0, self.changed.1 as i32).unwrap_or_default().into()
     }
 }

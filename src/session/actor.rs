@@ -1,21 +1,22 @@
 //! The session actor: frames in, whole messages to the conversation.
-//!
-//! This is the only file that uses `actix-web-actors`, which is deprecated upstream. It decodes
-//! frames and runs the actor; nothing is sent through it.
 
-use std::{rc::Rc, sync::Arc, task, time::Duration};
+use std::{
+    rc::Rc,
+    sync::Arc,
+    task::{self, Poll},
+    time::{Duration, Instant},
+};
 
-use actix::{Actor, ActorContext, AsyncContext, Handler, StreamHandler};
-use actix_http::ws::{Codec, Item};
-use actix_web_actors::ws::{Message, ProtocolError, WebsocketContext};
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Recipient};
+use actix_http::ws::{Frame, Item, ProtocolError};
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::future::join;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    input::{Flow, Input},
-    writer::Writer,
+    input::Input,
+    writer::{Link, Writer},
 };
 use crate::{
     access::Principal,
@@ -23,7 +24,7 @@ use crate::{
     limits::INBOUND_MESSAGE_BYTES,
     protocol::{Conversation, Dialect, Event, Services},
     report::Broadcast,
-    supervise::{Kind, Pumped, Tracked},
+    supervise::{Alarm, Kind, Pumped, Tracked},
 };
 
 const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,9 +48,12 @@ pub struct Admitted {
 struct Session {
     sessions: Arc<Sessions>,
     outbox: Rc<Outbox>,
-    flow: Rc<Flow>,
+    link: Rc<Link>,
+    input: Input,
     /// Until it starts.
-    startup: Option<Box<(Dialect, Principal, Writer)>>,
+    startup: Option<Box<(Dialect, Principal, Arc<Recipient<Event>>)>>,
+    /// Until it has opened: by when it must.
+    opening: Option<Box<(Instant, Alarm)>>,
     /// From its start to its orderly end.
     conversation: Option<Conversation>,
     fragments: Vec<u8>,
@@ -62,30 +66,36 @@ impl Sessions {
     pub fn start(
         self: &Arc<Self>,
         socket: TcpStream,
-        early: Bytes,
+        early: &[u8],
         Admitted { dialect, principal, tracked }: Admitted,
     ) {
-        let ((reading, writing), flow) = (socket.into_split(), Rc::<Flow>::default());
-        let writer = Writer::new(writing, flow.clone(), self.stall_timeout, &self.reply_budget, tracked);
+        let ((reading, writing), context) = (socket.into_split(), Context::new());
+        let (link, address) = (Link::new(writing), Arc::new(context.address().recipient()));
+        let outbox = Outbox::new(link.clone(), &self.reply_budget);
+        let writer = Writer::new(link.clone(), outbox.clone(), address.clone(), self.stall_timeout, tracked);
         let session = Session {
             sessions: self.clone(),
-            outbox: writer.outbox.clone(),
-            flow: flow.clone(),
-            startup: Some(Box::new((dialect, principal, writer))),
+            outbox,
+            link,
+            input: Input::new(reading, early),
+            startup: Some(Box::new((dialect, principal, address))),
+            opening: Some(Box::new((Instant::now() + OPENING_TIMEOUT, Alarm::default()))),
             conversation: None,
             fragments: Vec::new(),
             fragments_are_text: false,
             _broadcasts: None,
         };
-        let (input, codec) = (Input::new(reading, early, flow), Codec::new().max_size(INBOUND_MESSAGE_BYTES));
-        let mut running = Box::pin(WebsocketContext::with_codec(session, input, codec));
-        let running = std::future::poll_fn(move |task| running.poll_next_unpin(task).map(drop));
-        self.services.supervisor.spawn(Kind::Session, running);
+        let supervisor = &self.services.supervisor;
+        // In this order, a reply is written in the turn in which its request is read.
+        actix::spawn(join(
+            supervisor.contain_in_place(Kind::Session, context.into_future(session)),
+            supervisor.contain_in_place(Kind::Writer, writer),
+        ));
     }
 }
 
 impl Session {
-    fn close(&mut self, close: Close, ctx: &mut WebsocketContext<Self>) {
+    fn close(&mut self, close: Close, ctx: &mut Context<Self>) {
         self.outbox.close(close);
         if let Some(conversation) = self.conversation.take() {
             conversation.end();
@@ -93,7 +103,23 @@ impl Session {
         ctx.stop();
     }
 
-    fn fragment(&mut self, item: Item, ctx: &mut WebsocketContext<Self>) {
+    fn frame(&mut self, frame: Result<Frame, ProtocolError>, ctx: &mut Context<Self>) {
+        match frame {
+            _ if self.outbox.is_closed() => self.close(Close::NORMAL, ctx),
+            Ok(Frame::Text(text)) if str::from_utf8(&text).is_err() => self.close(NOT_TEXT, ctx),
+            Ok(Frame::Text(bytes) | Frame::Binary(bytes)) => self.message(bytes),
+            Ok(Frame::Continuation(item)) => self.fragment(item, ctx),
+            Ok(Frame::Ping(payload)) => self.outbox.pong(&payload),
+            Ok(Frame::Pong(_)) => {}
+            Ok(Frame::Close(reason)) => {
+                self.close(reason.map_or(Close::NORMAL, |reason| Close(reason.code.into(), "")), ctx)
+            }
+            Err(ProtocolError::Overflow) => self.close(TOO_LARGE, ctx),
+            Err(_) => self.close(Close(1002, "not a valid WebSocket frame"), ctx),
+        }
+    }
+
+    fn fragment(&mut self, item: Item, ctx: &mut Context<Self>) {
         let (Item::FirstText(bytes) | Item::FirstBinary(bytes) | Item::Continue(bytes) | Item::Last(bytes)) =
             &item;
         if self.fragments.len() + bytes.len() > INBOUND_MESSAGE_BYTES {
@@ -119,19 +145,16 @@ impl Session {
         self.sessions.services.supervisor.fault_point(Kind::Session);
         if let Some(conversation) = &mut self.conversation {
             conversation.receive(message);
-            self.flow.paused.set(!conversation.has_room());
         }
     }
 }
 
 impl Actor for Session {
-    type Context = WebsocketContext<Self>;
+    type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Self::Context) {
-        let Some((dialect, principal, writer)) = self.startup.take().map(|startup| *startup) else { return };
-        let (address, services) = (Arc::new(ctx.address().recipient()), self.sessions.services.clone());
-        services.supervisor.spawn(Kind::Writer, writer.run(address.clone()));
-        let own = address.clone();
+        let Some((dialect, principal, address)) = self.startup.take().map(|startup| *startup) else { return };
+        let (own, services) = (address.clone(), self.sessions.services.clone());
         self._broadcasts = Some(services.sessions.listen(move |broadcast| match broadcast {
             Broadcast::Shutdown => own.do_send(Event::Close(Close::SHUTDOWN)),
             Broadcast::Report(to) => own.do_send(Event::Report(to.clone())),
@@ -145,47 +168,30 @@ impl Actor for Session {
         self.conversation =
             Some(Conversation::start(dialect, principal, services, self.outbox.clone(), address));
         Self::start_pump(ctx);
-        ctx.run_later(OPENING_TIMEOUT, |session, ctx| {
-            if !session.conversation.as_ref().is_some_and(Conversation::has_opened) {
-                session.close(Close(1008, "not opened within the limit of 10 s"), ctx);
-            }
-        });
     }
 }
 
 impl Pumped for Session {
-    fn pump(&mut self, _: &mut Self::Context, task: &mut task::Context<'_>) {
-        let Some(conversation) = &mut self.conversation else { return };
-        conversation.poll(task);
-        if conversation.has_room() && self.flow.paused.take() {
+    /// Takes one frame a turn, so that a peer which sends without pause holds up no other.
+    fn pump(&mut self, ctx: &mut Self::Context, task: &mut task::Context<'_>) {
+        if !self.link.is_paused.get()
+            && let Poll::Ready(frame) = self.input.poll_frame(&self.link, task)
+        {
+            match frame {
+                Some(frame) => self.frame(frame, ctx),
+                None => self.close(Close::NORMAL, ctx),
+            }
             task.waker().wake_by_ref();
         }
-    }
-}
-
-impl StreamHandler<Result<Message, ProtocolError>> for Session {
-    fn handle(&mut self, frame: Result<Message, ProtocolError>, ctx: &mut Self::Context) {
-        self.flow.decoded.set(true);
-        match frame {
-            _ if self.outbox.is_closed() => self.close(Close::NORMAL, ctx),
-            Ok(Message::Text(text)) if self.fragments.is_empty() => self.message(text.into_bytes()),
-            Ok(Message::Binary(bytes)) => self.message(bytes),
-            Ok(Message::Continuation(item)) => self.fragment(item, ctx),
-            Ok(Message::Ping(payload)) => self.outbox.pong(&payload),
-            Ok(Message::Pong(_) | Message::Nop) => {}
-            Ok(Message::Close(reason)) => {
-                self.close(reason.map_or(Close::NORMAL, |reason| Close(reason.code.into(), "")), ctx)
-            }
-            Err(ProtocolError::Overflow) => self.close(TOO_LARGE, ctx),
-            Err(ProtocolError::Io(error)) if error.kind() == std::io::ErrorKind::Other => {
-                self.close(NOT_TEXT, ctx);
-            }
-            Ok(Message::Text(_)) | Err(_) => self.close(Close(1002, "not a valid WebSocket frame"), ctx),
+        let Some(conversation) = &mut self.conversation else { return };
+        conversation.poll(task);
+        if self.link.is_paused.replace(!conversation.has_room()) && conversation.has_room() {
+            task.waker().wake_by_ref();
         }
-    }
-
-    fn finished(&mut self, ctx: &mut Self::Context) {
-        self.close(Close::NORMAL, ctx);
+        self.opening.take_if(|_| conversation.has_opened());
+        if self.opening.as_deref_mut().is_some_and(|(deadline, alarm)| alarm.is_due(*deadline, task)) {
+            self.close(Close(1008, "not opened within the limit of 10 s"), ctx);
+        }
     }
 }
 

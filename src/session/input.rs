@@ -1,61 +1,47 @@
-//! The socket's bytes, let through only when the frame decoder has run out.
-//!
-//! The decoder reads for as long as it is given bytes and then decodes one frame, so a peer that
-//! sends without pause would otherwise be buffered without bound.
+//! The frames that a peer sends. Between frames no buffer is kept.
 
 use std::{
-    cell::Cell,
     mem::MaybeUninit,
     pin::Pin,
-    rc::Rc,
     task::{self, Poll, ready},
 };
 
-use actix_http::error::PayloadError;
-use bytes::Bytes;
-use futures_util::Stream;
+use actix_codec::Decoder;
+use actix_http::ws::{Codec, Frame, ProtocolError};
+use bytes::BytesMut;
 use tokio::{
     io::{AsyncRead, ReadBuf},
     net::tcp::OwnedReadHalf,
 };
 
-use crate::limits::KIB;
-
-/// What the reading side, the session and the writing side know of each other.
-#[derive(Default)]
-pub struct Flow {
-    /// A frame came out of the decoder, so there may be another in it.
-    pub decoded: Cell<bool>,
-    pub paused: Cell<bool>,
-    pub heard: Cell<bool>,
-}
+use super::writer::Link;
+use crate::limits::{INBOUND_MESSAGE_BYTES, KIB};
 
 pub struct Input {
     socket: OwnedReadHalf,
-    early: Bytes,
-    pub flow: Rc<Flow>,
+    codec: Codec,
+    undecoded: BytesMut,
 }
 
 impl Input {
-    pub fn new(socket: OwnedReadHalf, early: Bytes, flow: Rc<Flow>) -> Self {
-        Self { socket, early, flow }
+    pub fn new(socket: OwnedReadHalf, early: &[u8]) -> Self {
+        Self { socket, codec: Codec::new().max_size(INBOUND_MESSAGE_BYTES), undecoded: early.into() }
     }
-}
 
-impl Stream for Input {
-    type Item = Result<Bytes, PayloadError>;
-
-    fn poll_next(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
-        if self.flow.decoded.take() {
-            task.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        // The session shares this task, and wakes it when the pause is over.
-        if self.flow.paused.get() {
-            return Poll::Pending;
-        }
-        let mut bytes = std::mem::take(&mut self.early);
-        if bytes.is_empty() {
+    /// Reads only when no whole frame is at hand, so that a peer cannot be buffered without bound.
+    /// `None` once the peer has gone.
+    pub fn poll_frame(
+        &mut self,
+        link: &Link,
+        task: &mut task::Context<'_>,
+    ) -> Poll<Option<Result<Frame, ProtocolError>>> {
+        loop {
+            if let Some(frame) = self.codec.decode(&mut self.undecoded).transpose() {
+                if self.undecoded.is_empty() {
+                    self.undecoded = BytesMut::new();
+                }
+                return Poll::Ready(Some(frame));
+            }
             let mut space = [MaybeUninit::uninit(); 16 * KIB];
             let mut space = ReadBuf::uninit(&mut space);
             if ready!(Pin::new(&mut self.socket).poll_read(task, &mut space)).is_err()
@@ -63,10 +49,8 @@ impl Stream for Input {
             {
                 return Poll::Ready(None);
             }
-            bytes = Bytes::copy_from_slice(space.filled());
+            link.was_heard.set(true);
+            self.undecoded.extend_from_slice(space.filled());
         }
-        self.flow.heard.set(true);
-        self.flow.decoded.set(true);
-        Poll::Ready(Some(Ok(bytes)))
     }
 }

@@ -1,7 +1,7 @@
 //! A socket's life after the upgrade: framing, the outbox, the heartbeat and the close.
 //!
-//! Reading and writing are separate tasks, so a peer that takes no bytes stops neither the
-//! session's timers nor its mailbox.
+//! The writer runs beside the session and never waits in its place, so a peer that takes no bytes
+//! stops neither the session's timers nor its mailbox.
 
 mod actor;
 mod heartbeat;

@@ -14,6 +14,9 @@ use crate::{
     json::Json,
 };
 
+/// For this long after a call has started, its thread serves others but does not sleep.
+const STAY_AWAKE: Duration = Duration::from_micros(100);
+
 /// The runtime from which the host was started.
 #[derive(Clone)]
 pub struct Application(pub Handle);
@@ -32,6 +35,11 @@ impl Application {
         let (task, name) = (AbortOnDropHandle::new(self.0.spawn(work)), name.to_owned());
         let started = Instant::now();
         async move {
+            // Most readers answer sooner than this thread could fall asleep and be woken again.
+            while !task.is_finished() && started.elapsed() < STAY_AWAKE {
+                std::thread::yield_now();
+                tokio::task::yield_now().await;
+            }
             let cause = match tokio::time::timeout(timeout.saturating_sub(started.elapsed()), task).await {
                 Ok(Ok(Ok(value))) => return Ok(value),
                 Ok(Ok(Err(error))) => match error.downcast::<ActionError>() {

@@ -4,7 +4,7 @@
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Session,
-    /// Drains a session's outbox into its socket.
+    /// Drains a session's outbox into its socket, in the session's task.
     Writer,
     Subscription,
     Watcher,

@@ -6,6 +6,7 @@ use std::{
     any::Any,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
+    task::Poll,
     time::{Duration, Instant},
 };
 
@@ -98,7 +99,7 @@ impl Supervisor {
     pub fn start<A: Actor<Context = Context<A>>>(&self, kind: Kind, actor: A) -> Addr<A> {
         let running = Context::new().into_future(actor);
         let address = running.address();
-        self.spawn(kind, running);
+        actix::spawn(self.contain_in_place(kind, running));
         address
     }
 
@@ -109,17 +110,28 @@ impl Supervisor {
 
     /// `task`, made fit to be spawned anywhere.
     pub fn contain<T: Future<Output = ()>>(&self, kind: Kind, task: T) -> impl Future<Output = ()> + use<T> {
-        let (supervisor, counted, mut task) = (self.clone(), self.count(kind), Box::pin(task));
-        async move {
-            if let Err(panic) = AssertUnwindSafe(&mut task).catch_unwind().await {
-                supervisor.record(kind, &*panic);
+        self.contain_in_place(kind, Box::pin(task))
+    }
+
+    /// As `contain`, without an allocation of its own, for what a server has thousands of.
+    pub fn contain_in_place<T>(&self, kind: Kind, task: T) -> impl Future<Output = ()> + use<T>
+    where
+        T: Future<Output = ()> + Unpin,
+    {
+        let (supervisor, mut running) = (self.clone(), Some((task, self.count(kind))));
+        std::future::poll_fn(move |context| {
+            let Some((task, _)) = &mut running else { return Poll::Ready(()) };
+            match catch_unwind(AssertUnwindSafe(|| task.poll_unpin(context))) {
+                Ok(Poll::Pending) => return Poll::Pending,
+                Ok(Poll::Ready(())) => {}
+                Err(panic) => supervisor.record(kind, &*panic),
             }
             // Dropped here rather than while unwinding, where a second panic would abort.
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| drop(task))) {
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| drop(running.take()))) {
                 supervisor.record(kind, &*panic);
             }
-            drop(counted);
-        }
+            Poll::Ready(())
+        })
     }
 
     /// Starts an actor that keeps its state, address and mailbox through a panic. Its timers and

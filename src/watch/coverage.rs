@@ -22,8 +22,16 @@ use crate::{
 
 const PATH_MAX: usize = 4096;
 const WATCH_LIMIT: &str = "the kernel's limit on watches is reached; raise fs.inotify.max_user_watches";
-/// Elsewhere one recursive watch on the root is far cheaper than a watch a folder.
-const WATCH_EACH_FOLDER: bool = cfg!(target_os = "linux");
+
+/// What the kernel's events are like.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Events {
+    /// inotify: a watch a folder, and an event is queued before the call that causes it returns.
+    Exact,
+    /// FSEvents: one watch on the root. Events come late and merged, and a rename does not say
+    /// which of its names is the old one.
+    Coarse,
+}
 
 /// Where changes are found by scanning again and again, rather than from the kernel's events.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +57,7 @@ pub enum Cover {
 }
 
 pub struct Coverage {
+    pub events: Events,
     /// Where the root is.
     place: Arc<Path>,
     polling: Polling,
@@ -75,6 +84,7 @@ fn absolute(place: &Path, folder: &[u8]) -> PathBuf {
 impl Coverage {
     pub fn new(root: Arc<Root>, polling: Polling, hints: Arc<Hints>, supervisor: Supervisor) -> Self {
         Self {
+            events: if cfg!(target_os = "linux") { Events::Exact } else { Events::Coarse },
             place: root.path(),
             polling,
             hints,
@@ -146,8 +156,8 @@ impl Coverage {
                 return folders.iter().for_each(|folder| self.fall_back(folder, &cause));
             }
         };
-        let mut rest: Vec<_> =
-            folders.into_iter().filter(|folder| WATCH_EACH_FOLDER || folder.is_empty()).collect();
+        let (mut rest, below_root): (Vec<_>, Vec<_>) =
+            folders.into_iter().partition(|folder| self.has_own_watch(folder));
         while !rest.is_empty() {
             // The kernel stops at the first refusal.
             let refusal =
@@ -177,6 +187,18 @@ impl Coverage {
             }
         }
         self.kernel = Some(kernel);
+        for folder in below_root {
+            if self.watched.contains(&RelPath::default()) {
+                self.polled.remove(folder);
+                self.watched.insert(folder.clone());
+            } else {
+                self.fall_back(folder, "the root cannot be watched");
+            }
+        }
+    }
+
+    fn has_own_watch(&self, folder: &RelPath) -> bool {
+        self.events == Events::Exact || folder.is_empty()
     }
 
     fn start_kernel(&self) -> notify::Result<RecommendedWatcher> {
@@ -189,7 +211,8 @@ impl Coverage {
     }
 
     fn watch_op(&self, folder: &RelPath) -> PathOp {
-        let mode = if WATCH_EACH_FOLDER { RecursiveMode::NonRecursive } else { RecursiveMode::Recursive };
+        let mode =
+            if self.events == Events::Exact { RecursiveMode::NonRecursive } else { RecursiveMode::Recursive };
         PathOp::Watch(
             absolute(&self.place, folder),
             WatchPathConfig::new(mode).with_dereference_symlinks(false),
@@ -229,7 +252,7 @@ impl Coverage {
             self.polled.remove(&folder);
             self.denied.remove(&folder);
             self.causes.remove(&folder);
-            unwatch.extend(self.watched.take(&folder));
+            unwatch.extend(self.watched.take(&folder).filter(|folder| self.has_own_watch(folder)));
         }
         if self.watched.is_empty() {
             self.watched = HashSet::new();
@@ -246,9 +269,9 @@ impl Coverage {
         }
     }
 
-    /// Returns once every event that the kernel had queued has become a hint.
+    /// Returns once every exact event that the kernel had queued has become a hint.
     pub fn catch_up(&mut self) {
-        let Some(kernel) = self.kernel.as_mut().filter(|_| WATCH_EACH_FOLDER) else { return };
+        let Some(kernel) = self.kernel.as_mut().filter(|_| self.events == Events::Exact) else { return };
         // notify drains the queue for an update, but answers before it hands the events on.
         for _ in 0..2 {
             if kernel.update_paths(Vec::new()).is_err() {

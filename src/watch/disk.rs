@@ -1,19 +1,20 @@
 //! Looking at the disk on behalf of the index. No link is ever followed.
 
 use std::{
+    collections::HashSet,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     time::SystemTime,
 };
 
 use rustix::{
-    fs::{AtFlags, Stat},
+    fs::{AtFlags, FileType, Stat},
     io::{Errno, Result},
 };
 
 use super::index::{Name, Stamp};
 use crate::roots::{
     FileStamp, digest,
-    mounts::{MountKind, Mounts, silent_file_system},
+    mounts::{MountKind, Mounts, file_system},
     open::{file_type, for_each_entry, open_to_list, pass_to},
     path::{below, is_temporary, split},
 };
@@ -27,6 +28,15 @@ pub struct Disk<'a> {
     pub mounts: &'a Mounts,
     /// Paths come sorted, so the next one is often in the same folder or below it.
     last_folder: Option<(Vec<u8>, OwnedFd)>,
+    /// The last folder whose spelling of its names was asked for.
+    last_names: Option<(Vec<u8>, HashSet<Name>)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Stamps,
+    /// Files are left [`Stamp::UNKNOWN`], if their ctimes can tell later what has changed since.
+    Names,
 }
 
 /// Gets a path, and something to call whenever it has got further.
@@ -37,6 +47,9 @@ pub struct Listing {
     /// Why changes in the folder may raise no events.
     pub silence: Option<String>,
     pub newest_change: SystemTime,
+    /// For each entry, a time that its last change came before, if it was looked at.
+    pub changed_before: Vec<Option<SystemTime>>,
+    pub detail: Detail,
 }
 
 pub fn is_gone(errno: Errno) -> bool {
@@ -53,12 +66,12 @@ pub fn stamp_of(stat: &Stat) -> Stamp {
 
 impl<'a> Disk<'a> {
     pub fn new(root: &'a OwnedFd, mounts: &'a Mounts) -> Self {
-        Self { root: root.as_fd(), mounts, last_folder: None }
+        Self { root: root.as_fd(), mounts, last_folder: None, last_names: None }
     }
 
     /// For another thread.
     pub fn fork(&self) -> Self {
-        Self { root: self.root, mounts: self.mounts, last_folder: None }
+        Self { root: self.root, mounts: self.mounts, last_folder: None, last_names: None }
     }
 
     fn parent_and_name<'p>(&mut self, path: &'p [u8]) -> Result<(BorrowedFd<'_>, &'p [u8])> {
@@ -103,11 +116,37 @@ impl<'a> Disk<'a> {
         }
     }
 
-    pub fn list(&mut self, folder: &[u8]) -> Result<Listing> {
-        self.at(folder, |disk, folder, progress| disk.list_here(folder, progress))
+    /// Whether the folder lists exactly this name. Where case does not count, a stat finds a file
+    /// under the name that it had before a rename, too.
+    pub fn is_spelled_so(&mut self, path: &[u8]) -> Result<bool> {
+        let Some((folder, name)) = split(path) else { return Ok(true) };
+        if self.last_names.as_ref().is_some_and(|(last, names)| last == folder && names.contains(name)) {
+            return Ok(true);
+        }
+        let names = self.at(folder, |disk, folder, progress| {
+            let ((parent, name), mut names) = (disk.parent_and_name(folder)?, HashSet::new());
+            for_each_entry(open_to_list(parent, name)?, |_, name, _| {
+                progress();
+                names.insert(name.to_bytes().into());
+                Ok(())
+            })?;
+            Ok(names)
+        })?;
+        Ok(self.last_names.insert((folder.into(), names)).1.contains(name))
     }
 
-    fn list_here(&mut self, folder: &[u8], progress: &dyn Fn()) -> Result<Listing> {
+    pub fn list(&mut self, folder: &[u8], detail: Detail) -> Result<Listing> {
+        match detail {
+            Detail::Stamps => {
+                self.at(folder, |disk, at, progress| disk.list_here(at, Detail::Stamps, progress))
+            }
+            Detail::Names => {
+                self.at(folder, |disk, at, progress| disk.list_here(at, Detail::Names, progress))
+            }
+        }
+    }
+
+    fn list_here(&mut self, folder: &[u8], wanted: Detail, progress: &dyn Fn()) -> Result<Listing> {
         let mounts = self
             .mounts
             .iter()
@@ -115,39 +154,49 @@ impl<'a> Disk<'a> {
         let mounts: Vec<_> = mounts.filter(|(_, mount)| mount.kind() != MountKind::Folder).collect();
         let (parent, name) = self.parent_and_name(folder)?;
         let folder = open_to_list(parent, name)?;
-        let silent_file_system = silent_file_system(&folder).ok().flatten();
+        let file_system = file_system(&folder).unwrap_or_default();
         let mut silence =
-            silent_file_system.map(|kind| format!("a {kind} mount raises no events for remote changes"));
-        let (mut entries, mut newest) = (Vec::<(Name, Stamp)>::new(), None::<Stat>);
+            file_system.silent.map(|kind| format!("a {kind} mount raises no events for remote changes"));
+        let may_skip_stats = wanted == Detail::Names
+            && file_system.keeps_change_times
+            && mounts.is_empty()
+            // A folder that gives its names but no stat has to be found unreadable now.
+            && rustix::fs::statat(&folder, c".", AtFlags::empty()).is_ok();
+        let (mut entries, mut newest_change) = (Vec::<((Name, Stamp), _)>::new(), SystemTime::UNIX_EPOCH);
         for_each_entry(folder, |folder, name, kind| {
             progress();
+            if may_skip_stats && !matches!(kind, FileType::Directory | FileType::Unknown) {
+                entries.push(((name.to_bytes().into(), Stamp::UNKNOWN), None));
+                return Ok(());
+            }
             let mount = mounts.iter().find(|(mounted, _)| *mounted == name.to_bytes());
             let stat = match mount {
                 Some((_, mount)) => mount.stat().ok_or(Errno::IO),
                 None => rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW),
             };
-            let stamp = match stat {
+            let (stamp, changed_before) = match stat {
                 Ok(stat) => {
-                    let changed = |stat: &Stat| (stat.st_ctime, stat.st_ctime_nsec);
-                    newest = newest.filter(|newest| changed(newest) > changed(&stat)).or(Some(stat));
-                    stamp_of(&stat)
+                    let times = FileStamp::of(&stat);
+                    newest_change = newest_change.max(times.changed());
+                    (stamp_of(&stat), Some(times.changed_before()))
                 }
                 Err(Errno::NOENT) => return Ok(()),
                 Err(errno @ Errno::ACCESS) => return Err(errno),
                 // One entry that cannot be looked at must not hide the others.
-                Err(_) if kind.is_dir() => UNKNOWN_FOLDER,
-                Err(_) => Stamp::File(0),
+                Err(_) if kind.is_dir() => (UNKNOWN_FOLDER, None),
+                Err(_) => (Stamp::UNKNOWN, None),
             };
             if mount.is_some() && matches!(stamp, Stamp::File(_)) {
                 silence = Some("a file that is mounted raises no events in its folder".into());
             }
-            entries.push((name.to_bytes().into(), stamp));
+            entries.push(((name.to_bytes().into(), stamp), changed_before));
             Ok(())
         })?;
-        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        entries.sort_unstable_by(|(a, _), (b, _)| a.0.cmp(&b.0));
         // A name can be listed twice while its folder changes.
-        entries.dedup_by(|a, b| a.0 == b.0);
-        let newest_change = newest.map_or(SystemTime::UNIX_EPOCH, |stat| FileStamp::of(&stat).changed());
-        Ok(Listing { entries, silence, newest_change })
+        entries.dedup_by(|(a, _), (b, _)| a.0 == b.0);
+        let (entries, changed_before) = entries.into_iter().unzip();
+        let detail = if may_skip_stats { Detail::Names } else { Detail::Stamps };
+        Ok(Listing { entries, silence, newest_change, changed_before, detail })
     }
 }

@@ -18,6 +18,9 @@ pub enum Stamp {
 }
 
 impl Stamp {
+    /// Of a file that has not been looked at. It differs from whatever a look finds.
+    pub const UNKNOWN: Self = Self::File(0);
+
     fn folder_identity(self) -> Option<u64> {
         match self {
             Self::Folder { identity, .. } => Some(identity),
@@ -63,6 +66,10 @@ pub struct Index {
 impl Index {
     pub fn is_open(&self, folder: &[u8]) -> bool {
         self.folders.contains_key(folder)
+    }
+
+    pub fn contains(&self, path: &[u8]) -> bool {
+        self.entry(path).is_some()
     }
 
     pub fn is_folder(&self, path: &[u8]) -> bool {
@@ -137,6 +144,16 @@ impl Index {
             self.set(&path, now, Hint::default());
         }
         subfolders
+    }
+
+    /// Gives files that had no stamp theirs. That is no change.
+    pub fn fill_stamps<'a>(&mut self, folder: &[u8], stamps: impl Iterator<Item = &'a (Name, Stamp)>) {
+        let Some(entries) = self.folders.get_mut(folder) else { return };
+        for (name, stamp) in stamps.filter(|(_, stamp)| matches!(stamp, Stamp::File(_))) {
+            if let Some(entry) = entries.get_mut(name).filter(|entry| entry.stamp == Stamp::UNKNOWN) {
+                entry.stamp = *stamp;
+            }
+        }
     }
 
     /// Opens a folder that cannot be listed. What was last seen in it stays.

@@ -7,7 +7,7 @@ use rustix::io::Result;
 
 use super::{
     coverage::Coverage,
-    disk::{Disk, Listing},
+    disk::{Detail, Disk, Listing},
 };
 use crate::roots::RelPath;
 
@@ -28,10 +28,12 @@ pub fn cover_and_list(
     coverage: &mut Coverage,
     disk: &mut Disk<'_>,
     folders: &[RelPath],
+    detail: Detail,
     may_hurry: bool,
 ) -> Vec<Result<Listing>> {
-    let list =
-        |disk: &mut Disk<'_>, batch: &[RelPath]| Vec::from_iter(batch.iter().map(|folder| disk.list(folder)));
+    let list = |disk: &mut Disk<'_>, batch: &[RelPath]| {
+        Vec::from_iter(batch.iter().map(|folder| disk.list(folder, detail)))
+    };
     let Some(helpers) = (may_hurry && folders.len() >= FOLDERS_TO_SHARE).then(|| HELPERS.as_ref()).flatten()
     else {
         coverage.cover(folders, disk.mounts);

@@ -19,11 +19,14 @@ mod messages;
 mod request;
 mod root_filter;
 mod scanner;
+#[cfg(test)]
+mod scanner_tests;
 mod scope;
 mod seat;
 mod service;
 mod subscription;
 mod tree;
+mod unstamped;
 mod view;
 mod watcher;
 

@@ -11,12 +11,13 @@ use rustix::io::Errno;
 
 use super::{
     Change,
-    coverage::Coverage,
-    disk::{Disk, Listing, is_gone, stamp_of},
-    hints::Pending,
-    index::{Hint, Index},
+    coverage::{Coverage, Events},
+    disk::{Detail, Disk, Listing, is_gone, stamp_of},
+    hints::{Hints, Pending},
+    index::{Hint, Index, Stamp},
     listing::cover_and_list,
     scope::Scope,
+    unstamped::{Moment, Unstamped},
 };
 use crate::roots::{
     RelPath, Root,
@@ -29,6 +30,9 @@ const FOLDERS_A_STEP: usize = 2048;
 const FIRST_PACE: usize = 8;
 /// How long arming a watch keeps a tree from its other watches at a time.
 const STEP_TIME: Duration = Duration::from_millis(15);
+/// A watch on no more folders than this gains nothing by taking its stamps afterwards.
+const FOLDERS_STAMPED_AT_ONCE: usize = 64;
+const STAMPING_STEP_TIME: Duration = Duration::from_millis(1);
 /// File times come from a clock that ticks at least this often.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
@@ -47,6 +51,8 @@ pub struct Extension {
     queue: VecDeque<RelPath>,
     /// How many folders the next step takes.
     pace: usize,
+    /// How many more folders get their stamps with their listing.
+    pub(super) stamped_at_once: usize,
 }
 
 pub struct Scanner {
@@ -54,6 +60,7 @@ pub struct Scanner {
     mounts: Mounts,
     pub index: Index,
     pub coverage: Coverage,
+    unstamped: Unstamped,
     newest_change: SystemTime,
 }
 
@@ -64,6 +71,7 @@ impl Scanner {
             mounts: Mounts::default(),
             index: Index::default(),
             coverage,
+            unstamped: Unstamped::default(),
             newest_change: SystemTime::UNIX_EPOCH,
         }
     }
@@ -101,7 +109,7 @@ impl Scanner {
             let Some((folder, _)) = split(&path).filter(|(folder, _)| self.index.is_open(folder)) else {
                 continue;
             };
-            match disk.stamp(&path) {
+            match self.look(&mut disk, &path, hint) {
                 Ok(now) => {
                     let changed = self.index.set(&path, now, hint);
                     let is_stale = changed
@@ -125,6 +133,29 @@ impl Scanner {
         if overflowed {
             self.outwait_clock_tick();
         }
+    }
+
+    /// What is at a path that a hint names.
+    fn look(&self, disk: &mut Disk<'_>, path: &[u8], hint: Hint) -> Result<Option<Stamp>, Errno> {
+        let may_be_an_old_spelling = match self.coverage.events {
+            Events::Exact => hint.displaced && hint.changed,
+            Events::Coarse => hint.displaced || !self.index.contains(path),
+        };
+        match disk.stamp(path)? {
+            Some(_) if may_be_an_old_spelling && !disk.is_spelled_so(path)? => Ok(None),
+            stamp => Ok(stamp),
+        }
+    }
+
+    /// Makes sure that the next [`follow`](Self::follow) finds all that has happened so far.
+    pub fn catch_up(&mut self, hints: &Hints) -> Pending {
+        self.coverage.catch_up();
+        let mut pending = hints.take();
+        if self.coverage.events == Events::Coarse {
+            // Events may still be on their way, and nothing says when the last has come.
+            pending.paths.entry(RelPath::default()).or_default().displaced = true;
+        }
+        pending
     }
 
     /// No event comes when a folder above the root moves, so every pass starts here.
@@ -167,7 +198,10 @@ impl Scanner {
     /// The folders that a new scope adds, to be opened by [`advance`](Self::advance).
     pub fn plan(&self, scope: &Scope, around: &RelPath) -> Extension {
         let unopened = self.index.unopened_around(around).into_iter();
-        Extension { queue: unopened.filter(|folder| scope.enters(folder)).collect(), pace: FIRST_PACE }
+        // News, which alone selects its folders, asks for the stamps at once.
+        let stamped_at_once = if scope.selection.0.is_some() { usize::MAX } else { FOLDERS_STAMPED_AT_ONCE };
+        let queue = unopened.filter(|folder| scope.enters(folder)).collect();
+        Extension { queue, pace: FIRST_PACE, stamped_at_once }
     }
 
     /// Takes one step of a few milliseconds. Hints may be followed between steps. True once done.
@@ -191,15 +225,20 @@ impl Scanner {
         }
     }
 
-    fn open_next(&mut self, disk: &mut Disk<'_>, Extension { queue, pace }: &mut Extension, scope: &Scope) {
+    fn open_next(&mut self, disk: &mut Disk<'_>, extension: &mut Extension, scope: &Scope) {
+        let Extension { queue, pace, stamped_at_once } = extension;
         let (started, taken) = (Instant::now(), queue.len().min(*pace));
         // A hint or another extension may have opened one meanwhile. Listing that again, quietly,
         // would swallow its changes.
         let (open, unopened): (Vec<_>, Vec<_>) =
             queue.range(..taken).cloned().partition(|folder| self.index.is_open(folder));
         let mut found: Vec<_> = open.iter().flat_map(|folder| self.index.subfolders(folder)).collect();
+        // A poll would want the stamps right away.
+        let may_wait = *stamped_at_once == 0 && self.coverage.polled().is_empty();
+        let detail = if may_wait { Detail::Names } else { Detail::Stamps };
+        *stamped_at_once = stamped_at_once.saturating_sub(unopened.len());
         self.index.quiet = true;
-        found.extend(self.step(disk, unopened.into_iter().map(|folder| (folder, Depth::Deep))));
+        found.extend(self.step(disk, unopened.into_iter().map(|folder| (folder, Depth::Deep)), detail));
         self.index.quiet = false;
         // Only now, so that a panic in the step leaves it to be taken again.
         queue.drain(..taken);
@@ -209,6 +248,24 @@ impl Scanner {
             slow if slow > STEP_TIME * 2 => *pace = (taken / 2).max(1),
             _ => {}
         }
+    }
+
+    /// Takes some of the stamps that arming left for later. True if more are left.
+    pub fn stamp_some(&mut self) -> bool {
+        // Without the root there is nothing to do until a later pass finds it back, or gone.
+        let Some(Ok(root)) = self.unstamped.first().map(|_| self.root.open()) else { return false };
+        let (started, mounts) = (Instant::now(), self.mounts.clone());
+        let mut disk = Disk::new(&root, &mounts);
+        while let Some(folder) = self.unstamped.first().cloned() {
+            match disk.list(&folder, Detail::Stamps) {
+                Ok(listing) => self.unstamped.fill(&folder, &listing, &mut self.index),
+                Err(_) => self.unstamped.remove(&folder),
+            }
+            if started.elapsed() > STAMPING_STEP_TIME {
+                break;
+            }
+        }
+        self.unstamped.first().is_some()
     }
 
     /// All steps at once.
@@ -231,6 +288,7 @@ impl Scanner {
     }
 
     fn uncover_closed(&mut self) {
+        self.index.closed.iter().for_each(|folder| self.unstamped.remove(folder));
         self.coverage.uncover(std::mem::take(&mut self.index.closed));
     }
 
@@ -238,7 +296,7 @@ impl Scanner {
         let mounts = self.mounts.clone();
         let mut disk = Disk::new(root, &mounts);
         while !queue.is_empty() {
-            let found = self.step(&mut disk, queue.drain(..queue.len().min(FOLDERS_A_STEP)));
+            let found = self.step(&mut disk, queue.drain(..queue.len().min(FOLDERS_A_STEP)), Detail::Stamps);
             queue.extend(
                 found
                     .into_iter()
@@ -249,16 +307,22 @@ impl Scanner {
     }
 
     /// Lists the folders, and returns those below them that are worth a look.
-    fn step(&mut self, disk: &mut Disk<'_>, folders: impl Iterator<Item = (RelPath, Depth)>) -> Vec<RelPath> {
+    fn step(
+        &mut self,
+        disk: &mut Disk<'_>,
+        folders: impl Iterator<Item = (RelPath, Depth)>,
+        detail: Detail,
+    ) -> Vec<RelPath> {
         let (folders, depths): (Vec<_>, Vec<_>) =
             folders.filter(|(folder, _)| self.index.is_folder(folder)).unzip();
         self.uncover_closed();
         // A poll keeps to one thread, whose time is what its budget is counted in.
         let may_hurry = !depths.contains(&Depth::Shallow);
-        let listings = cover_and_list(&mut self.coverage, disk, &folders, may_hurry);
+        let before_listing = Moment::now();
+        let listings = cover_and_list(&mut self.coverage, disk, &folders, detail, may_hurry);
         let mut found = Vec::new();
         for ((folder, depth), listing) in folders.into_iter().zip(depths).zip(listings) {
-            let subfolders = self.record(folder, listing).into_iter();
+            let subfolders = self.record(folder, listing, before_listing).into_iter();
             found.extend(
                 subfolders.filter(|(_, changed)| depth == Depth::Deep || *changed).map(|(path, _)| path),
             );
@@ -266,7 +330,12 @@ impl Scanner {
         found
     }
 
-    fn record(&mut self, folder: RelPath, listing: Result<Listing, Errno>) -> Vec<(RelPath, bool)> {
+    fn record(
+        &mut self,
+        folder: RelPath,
+        listing: Result<Listing, Errno>,
+        before_listing: Moment,
+    ) -> Vec<(RelPath, bool)> {
         if !self.index.is_folder(&folder) {
             // An earlier listing of the same step found it gone.
             self.index.closed.push(folder);
@@ -276,6 +345,10 @@ impl Scanner {
             Ok(listing) => {
                 listing.silence.iter().for_each(|cause| self.coverage.fall_back(&folder, cause));
                 self.newest_change = self.newest_change.max(listing.newest_change);
+                match listing.detail {
+                    Detail::Names => self.unstamped.insert(folder.clone(), before_listing),
+                    Detail::Stamps => self.unstamped.fill(&folder, &listing, &mut self.index),
+                }
                 self.index.set_listing(&folder, listing.entries)
             }
             Err(errno) => {
@@ -287,50 +360,5 @@ impl Scanner {
                 Vec::new()
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use super::*;
-    use crate::{
-        roots::Roots,
-        supervise::Supervisor,
-        watch::{ChangeKind, Filter, Polling},
-    };
-
-    #[test]
-    fn a_poll_right_after_a_release_leaves_the_released_folders_to_the_next_watch() {
-        let folder = tempfile::tempdir().unwrap();
-        let at = |path: &str| folder.path().join(path);
-        ["d", "other"].iter().for_each(|path| fs::create_dir(at(path)).unwrap());
-        let root = Roots::new(&[folder.path().into()]).unwrap().outermost()[0].clone();
-        let polling = Polling::Every(Duration::ZERO);
-        let mut scanner =
-            Scanner::new(root.clone(), Coverage::new(root, polling, Arc::default(), Supervisor::default()));
-        let whole = Scope {
-            base: RelPath::default(),
-            recursive: true,
-            filter: Filter::new(&[], &[]).unwrap().into(),
-            selection: Default::default(),
-        };
-        let (everything, only_the_top) = (|_: &RelPath| true, |folder: &RelPath| folder.is_empty());
-        scanner.follow(Pending::default(), &everything);
-
-        scanner.shrink(&whole.base, &only_the_top);
-        scanner.poll(&only_the_top);
-        scanner.take_changes();
-        let polled_after_release = scanner.coverage.polled().clone();
-        fs::rename(at("other"), at("d")).unwrap();
-        scanner.poll(&only_the_top);
-        scanner.take_changes();
-
-        scanner.extend(&whole).unwrap();
-        fs::write(at("d/f"), "").unwrap();
-        scanner.poll(&everything);
-        assert_eq!(scanner.take_changes(), [Change::file("d/f".into(), ChangeKind::Added)]);
-        assert_eq!(polled_after_release, [RelPath::default()].into());
     }
 }

@@ -92,10 +92,8 @@ impl Tree {
         while let Some(base) = self.released.pop_first() {
             self.scanner.shrink(&base, &needed);
         }
-        if !self.settling.is_empty() {
-            self.scanner.coverage.catch_up();
-        }
-        let hints = self.hints.take();
+        let hints =
+            if self.settling.is_empty() { self.hints.take() } else { self.scanner.catch_up(&self.hints) };
         if hints.overflowed {
             self.supervisor.metrics().rescans.inc();
             tracing::info!("events were lost, so the tree is scanned again");
@@ -243,7 +241,9 @@ impl Pumped for Tree {
             self.root_check = now + ROOT_CHECK_INTERVAL;
         }
         let wake_at = self.poll_due().map_or(self.root_check, |due| due.min(self.root_check));
-        if self.distribution.has_backlog() || !self.arming.is_empty() || self.alarm.is_due(wake_at, task) {
+        let has_work =
+            self.distribution.has_backlog() || !self.arming.is_empty() || self.scanner.stamp_some();
+        if has_work || self.alarm.is_due(wake_at, task) {
             task.waker().wake_by_ref();
         }
     }

@@ -225,6 +225,9 @@ async fn a_writer_that_races_with_links_and_renames_stays_in_its_grant() {
         racer.join().unwrap();
         assert!(outside() == before && successes > 20, "seed {seed}: {successes} successes");
         server.sh("test -z \"$(grep -rl SECRET own)\"; test $(ls | wc -l) = 2");
-        assert!(!scoped.page_since(&cursor).await.to_string().contains("other"), "seed {seed}");
+        // A link that was moved into `own/a` leads to `own/other`, which the token may write and see.
+        let page = scoped.page_since(&cursor).await;
+        let is_own = |change: &Value| change["uri"].as_str().unwrap().starts_with(&server.uri("own"));
+        assert!(page["changes"].as_array().unwrap().iter().all(is_own), "seed {seed}: {page}");
     }
 }

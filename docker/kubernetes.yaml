@@ -30,7 +30,7 @@ spec:
       containers:
         # Yours mounts "workspace" too, but not "tokens": whoever has the key can grant anything.
         - name: tidings
-          image: tidings:0.1.0
+          image: tidings:0.2.0
           ports:
             - { name: http, containerPort: 7480 }
           env:

@@ -40,9 +40,15 @@ impl Kind {
         let program = match self {
             Self::Tidings | Self::Floor => return Some(String::new()),
             Self::Bun => bun(),
-            Self::Nats => nats::program()?.into(),
+            Self::Nats => nats::program()?,
         };
-        Some(String::from_utf8(command(program).arg("-v").output().ok()?.stdout).ok()?.trim().into())
+        Some(
+            String::from_utf8(command(program).arg("-v").output().ok()?.stdout)
+                .ok()?
+                .split_whitespace()
+                .last()?
+                .into(),
+        )
     }
 }
 

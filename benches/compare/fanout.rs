@@ -170,7 +170,18 @@ pub async fn sessions(report: &mut Report) {
 pub async fn round_trip(wire: &mut Wire, request: &[u8]) -> f64 {
     let started = Instant::now();
     wire.send(request).await;
-    assert!(wire.next(|_, reply| memchr::memmem::find(reply, b"\"result\"").is_some()).await);
+    // A push can come first.
+    let is_result = |_, frame: &[u8]| {
+        frame
+            .starts_with(br#"{"jsonrpc":"2.0","id":"#)
+            .then(|| memchr::memmem::find(frame, b"\"result\"").is_some())
+    };
+    loop {
+        match wire.next(is_result).await {
+            Some(is_result) => break assert!(is_result),
+            None => continue,
+        }
+    }
     1e3 * millis(started.elapsed())
 }
 

@@ -16,7 +16,7 @@ mod socket;
 mod token;
 mod watch;
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode};
 
 use args::Command;
 use clap::error::ErrorKind;
@@ -50,6 +50,7 @@ fn run(command: Command) -> Outcome {
         Command::Status(remote) => inspect::status(&remote),
         Command::Explain(options) => inspect::explain(&options),
         Command::Ui(options) => inspect::ui(&options),
+        Command::Completions { shell } => Ok(std::io::stdout().write_all(&args::completions(shell))?),
         Command::Health(remote) => {
             http::Server::new(&remote)?.get("/readyz").map(|_| output::status(&remote, "ready"))
         }

@@ -12,4 +12,4 @@ pub use budget::{Charge, PATIENCE_WHEN_FULL, ReplyBudget, SMALL_REPLY_BYTES};
 pub use list::{List, ListChange};
 pub use mail::{Mail, Post};
 pub use outbox::{Close, Outbox, Part, Traffic, Wire};
-pub use sink::{Ending, Sink, ValueSink};
+pub use sink::{Ending, Shortcut, Sink, ValueSink};

@@ -9,7 +9,6 @@ use std::{
     io::{self, IoSlice},
     rc::Rc,
     task::{self, Poll, Waker},
-    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -27,9 +26,6 @@ const SHARE_FROM_BYTES: usize = 16 * KIB;
 
 /// After this much, the other sessions of the thread get their turn, however fast the peer reads.
 const BYTES_A_TURN: u64 = MIB as u64;
-
-/// Bursts that end this soon after one that was written at once share the writer's next write.
-const CROWDED: Duration = Duration::from_millis(1);
 
 const TEXT: u8 = 0x81;
 const CLOSE: u8 = 0x88;
@@ -98,10 +94,6 @@ struct Queue {
     written: u64,
     /// How much had been written when the writer last ran.
     turn_start: u64,
-    /// When a burst was last written at once.
-    written_through: Option<Instant>,
-    /// A subscription is writing, and its `end_burst` sees the frames off.
-    in_burst: bool,
     closed: bool,
     broken: bool,
     writer: Option<Waker>,
@@ -138,8 +130,6 @@ impl Outbox {
             charge: budget.charge(),
             written: 0,
             turn_start: 0,
-            written_through: None,
-            in_burst: false,
             closed: false,
             broken: false,
             writer: None,
@@ -175,8 +165,8 @@ impl Outbox {
             return;
         }
         queue.push_frame(opcode, traffic, parts);
-        if !queue.in_burst || opcode == CLOSE {
-            queue.wake_writer();
+        if let Some(writer) = queue.writer.take() {
+            writer.wake();
         }
         if queue.unsent_replies > UNSENT_REPLY_BYTES {
             queue.keep_only_begun_frames();
@@ -185,17 +175,33 @@ impl Outbox {
         }
     }
 
+    /// Takes a few small updates, unless much is waiting. With `at_once` they are written here, and
+    /// the writer is woken only for what the wire does not take.
+    pub fn offer<'a>(&self, updates: impl Iterator<Item = [Part<'a>; 3]>, at_once: bool) -> bool {
+        let mut queue = self.queue.borrow_mut();
+        if queue.closed || queue.unsent > SMALL_CHUNK_BYTES {
+            return false;
+        }
+        let was_empty = queue.unsent == 0;
+        updates.for_each(|parts| queue.push_frame(TEXT, Traffic::Update, &parts));
+        if at_once && was_empty {
+            queue.write_to(&*self.wire);
+            queue.turn_start = queue.written;
+        }
+        if queue.unsent > 0 {
+            queue.writer.take().into_iter().for_each(Waker::wake);
+        }
+        true
+    }
+
     /// Whether a subscription may write now. If not, the task is woken when it may.
     pub fn has_room(&self, task: &mut task::Context<'_>) -> bool {
         let mut queue = self.queue.borrow_mut();
         if queue.unsent >= CHUNK_BYTES {
             queue.write_to(&*self.wire);
         }
-        let turn_is_over = queue.written - queue.turn_start >= BYTES_A_TURN;
-        if turn_is_over {
-            queue.wake_writer();
-        }
-        let has_room = queue.unsent < CHUNK_BYTES && !turn_is_over && !queue.closed;
+        let has_room =
+            queue.unsent < CHUNK_BYTES && queue.written - queue.turn_start < BYTES_A_TURN && !queue.closed;
         if !has_room {
             queue.want_room(task.waker());
         }
@@ -242,25 +248,12 @@ impl Outbox {
         charge.is_held().then(|| charge.budget.is_wanted())
     }
 
-    /// Until [`end_burst`](Self::end_burst), which must follow, frames do not wake the writer.
-    pub fn begin_burst(&self) {
-        self.queue.borrow_mut().in_burst = true;
-    }
-
-    /// Writes a burst's tail now: left to the writer's turn, each of a thousand sessions would hold
-    /// a full-sized chunk at once. So is a lone value, which then costs no further wake-up.
+    /// Writes the tail of a burst now. Left to the writer's turn, each of a thousand sessions would
+    /// hold a full-sized chunk at once. A few small frames do wait, to share a write with others.
     pub fn end_burst(&self) {
         let mut queue = self.queue.borrow_mut();
-        if !std::mem::take(&mut queue.in_burst) {
-            return;
-        }
-        let now = Instant::now();
-        if queue.unsent > SMALL_CHUNK_BYTES || queue.written_through.is_none_or(|last| now > last + CROWDED) {
-            queue.written_through = Some(now);
+        if queue.unsent > SMALL_CHUNK_BYTES {
             queue.write_to(&*self.wire);
-        }
-        if queue.unsent > 0 {
-            queue.wake_writer();
         }
     }
 
@@ -381,10 +374,6 @@ impl Queue {
             self.wanting_room.rotate_left(1);
             std::mem::take(&mut self.wanting_room).into_iter().for_each(Waker::wake);
         }
-    }
-
-    fn wake_writer(&mut self) {
-        self.writer.take().into_iter().for_each(Waker::wake);
     }
 
     fn want_room(&mut self, waker: &Waker) {

@@ -1,7 +1,8 @@
 //! Where subscriptions write.
 
-use std::{cell::Cell, task};
+use std::{cell::Cell, rc::Rc, task};
 
+use super::{Outbox, Part};
 use crate::json::Json;
 
 /// Where a subscription writes. It lives on the subscription's arbiter.
@@ -20,6 +21,11 @@ pub trait ValueSink: Sink {
     /// Takes a value, which comes `skipped` values after the one before it.
     fn deliver(&mut self, value: &Json, skipped: u64);
 
+    /// A way to deliver without this sink, if there is one.
+    fn shortcut(&self) -> Option<Shortcut> {
+        None
+    }
+
     /// No more values follow just now.
     fn end_burst(&mut self) {}
 
@@ -28,6 +34,21 @@ pub trait ValueSink: Sink {
 
     /// The last call that a sink gets, unless it failed.
     fn finish(&mut self, ending: Ending);
+}
+
+/// Where a subscription's values go, and the text around each.
+pub struct Shortcut {
+    pub outbox: Rc<Outbox>,
+    pub before: Rc<str>,
+    pub after: &'static str,
+}
+
+impl Shortcut {
+    /// As [`Outbox::offer`].
+    pub fn offer(&self, values: &[Json], at_once: bool) -> bool {
+        let [before, after] = [&*self.before, self.after].map(|text| Part::Copied(text.as_bytes()));
+        self.outbox.offer(values.iter().map(|value| [before, Part::Shared(value.bytes()), after]), at_once)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

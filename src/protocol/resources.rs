@@ -20,7 +20,7 @@ use super::{
     rpc::check_length,
 };
 use crate::{
-    delivery::{Close, Ending, ListChange, Mail, Sink, Traffic, ValueSink},
+    delivery::{Close, Ending, ListChange, Mail, Shortcut, Sink, Traffic, ValueSink},
     json::Json,
     report::Sample,
     resources::{Descriptor, Resources, Subscribed, not_subscribable},
@@ -35,7 +35,8 @@ pub struct ResourceMethods {
     resources: Arc<Resources>,
     peer: Rc<Peer>,
     mail: Mail<ResourceEvent>,
-    slots: HashMap<Arc<str>, Slot>,
+    /// Boxed, because the least table has room for three.
+    slots: HashMap<Arc<str>, Box<Slot>>,
     /// Subscriptions that were ended by changes yet to be announced, each with its change's number.
     ended: Vec<(Arc<str>, u64)>,
     pub list: ListFollower<Descriptor>,
@@ -132,7 +133,7 @@ impl ResourceMethods {
     ) -> Handled {
         check_length("subscriptionId", &subscription_id)?;
         check_length("name", &name).map_err(|_| not_subscribable(&name))?;
-        if !self.slots.get(&subscription_id).is_some_and(Slot::is_wanted) {
+        if !self.slots.get(&subscription_id).is_some_and(|slot| slot.is_wanted()) {
             self.peer.check_room_to_subscribe()?;
         }
         self.take_turn(
@@ -162,7 +163,7 @@ impl ResourceMethods {
         let sink = UpdateSink {
             peer: self.peer.clone(),
             mail: self.mail.clone(),
-            reply: Some(turn.reply),
+            reply: Some(turn.reply.into()),
             name: name.clone(),
             subscription_id: subscription_id.clone(),
             start: start.into(),
@@ -171,7 +172,7 @@ impl ResourceMethods {
             true => self.resources.follow(&self.peer.principal, name.clone(), sink),
             false => self.resources.subscribe(&self.peer.principal, name.clone(), sink),
         });
-        self.slots.insert(subscription_id, Slot { name, subscribed, turns: VecDeque::new() });
+        self.slots.insert(subscription_id, Slot { name, subscribed, turns: VecDeque::new() }.into());
         self.peer.count_subscriptions(1);
     }
 
@@ -223,11 +224,11 @@ struct UpdateSink {
     peer: Rc<Peer>,
     mail: Mail<ResourceEvent>,
     /// Until the subscription is acknowledged or refused.
-    reply: Option<Reply>,
+    reply: Option<Box<Reply>>,
     name: Arc<str>,
     subscription_id: Arc<str>,
     /// An update, up to its value.
-    start: Box<str>,
+    start: Rc<str>,
 }
 
 impl Sink for UpdateSink {
@@ -246,7 +247,6 @@ impl ValueSink for UpdateSink {
     }
 
     fn deliver(&mut self, value: &Json, skipped: u64) {
-        self.peer.outbox.begin_burst();
         let send = |end: &str| {
             self.peer.outbox.text(Traffic::Update, &[text(&self.start), shared(value), text(end)])
         };
@@ -254,6 +254,10 @@ impl ValueSink for UpdateSink {
             0 => send("}}"),
             _ => send(&format!(r#","skipped":{skipped}}}}}"#)),
         }
+    }
+
+    fn shortcut(&self) -> Option<Shortcut> {
+        Some(Shortcut { outbox: self.peer.outbox.clone(), before: self.start.clone(), after: "}}" })
     }
 
     fn end_burst(&mut self) {

@@ -42,6 +42,10 @@ impl Following {
         self.reading = Some(((self.read)(), inbox, first));
     }
 
+    pub fn is_reading(&self) -> bool {
+        self.reading.is_some()
+    }
+
     pub fn stop_reading(&mut self) {
         self.reading = None;
     }

@@ -13,13 +13,25 @@ use crate::json::Json;
 #[derive(Clone, Message)]
 #[rtype("()")]
 pub enum Feed {
-    Values { batch: Arc<Batch>, _turn: Option<Arc<OwnedSemaphorePermit>> },
+    Values {
+        batch: Arc<Batch>,
+        _turn: Option<Arc<OwnedSemaphorePermit>>,
+    },
     Retired(Arc<Retire>),
     Stop,
+    /// A delivery on its behalf panicked.
+    Failed,
 }
 
 /// A resource's subscriptions on one arbiter.
-pub type Members = Arc<IndexMap<u64, Arc<Recipient<Feed>>>>;
+pub type Members = Arc<IndexMap<u64, Member>>;
+
+#[derive(Clone)]
+pub struct Member {
+    pub feed: Arc<Recipient<Feed>>,
+    /// Its key among its arbiter's shortcuts.
+    pub shortcut: usize,
+}
 
 /// To a relay.
 #[derive(Message)]
@@ -33,7 +45,7 @@ pub struct Join {
     pub id: u64,
     pub arbiter: ThreadId,
     pub relay: Recipient<PassOn>,
-    pub feed: Recipient<Feed>,
+    pub member: Member,
     /// `None` is a refusal.
     pub answer: oneshot::Sender<Option<Box<Admission>>>,
     /// Present if it would rather wait for the name than be refused, and hears when it has to.
@@ -41,7 +53,7 @@ pub struct Join {
 }
 
 pub struct Admission {
-    pub resource: Recipient<Leave>,
+    pub resource: Arc<Recipient<Leave>>,
     /// The number of the first value that is for this subscriber.
     pub first: u64,
     /// The value before that, unless only a read can tell.

@@ -14,6 +14,7 @@ mod registry;
 mod relay;
 mod resource;
 mod service;
+mod shortcuts;
 pub mod store;
 mod subscription;
 

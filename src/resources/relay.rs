@@ -4,7 +4,10 @@ use std::{cell::OnceCell, collections::VecDeque, task};
 
 use actix::{Actor, Addr, Context, Handler, Supervised};
 
-use super::messages::PassOn;
+use super::{
+    messages::{Feed, PassOn},
+    shortcuts::Shortcuts,
+};
 use crate::supervise::{Kind, Pumped, Supervisor};
 
 pub struct Relay {
@@ -36,9 +39,24 @@ impl Supervised for Relay {}
 
 impl Pumped for Relay {
     fn pump(&mut self, _: &mut Context<Self>, _: &mut task::Context<'_>) {
+        // Values of several resources that come together are left to share a write.
+        let (shortcuts, at_once) = (Shortcuts::of_this_arbiter(), self.queue.len() == 1);
         while let Some(PassOn(feed, members)) = self.queue.front() {
             self.supervisor.fault_point(Kind::Relay);
-            members.values().for_each(|member| member.do_send(feed.clone()));
+            for (&id, member) in members.iter() {
+                let deliver = || {
+                    let Feed::Values { batch, .. } = feed else { return false };
+                    shortcuts.deliver((id, member.shortcut), batch, |shortcut| {
+                        self.supervisor.fault_point(Kind::Subscription);
+                        shortcut.offer(&batch.values, at_once)
+                    })
+                };
+                match self.supervisor.catch(Kind::Subscription, deliver) {
+                    Some(true) => {}
+                    Some(false) => member.feed.do_send(feed.clone()),
+                    None => member.feed.do_send(Feed::Failed),
+                }
+            }
             self.queue.pop_front();
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{Arc, Weak},
     task::{self, Poll},
     thread::ThreadId,
 };
@@ -25,6 +25,8 @@ pub struct ResourceActor {
     on_subscribe: Option<OnSubscribe>,
     demand: Option<Arc<Demand>>,
     lanes: HashMap<ThreadId, (Recipient<PassOn>, Members)>,
+    /// The one that all its subscriptions share.
+    address: Weak<Recipient<Leave>>,
     /// One batch is on its way at a time. What is published meanwhile becomes the next.
     turn: PollSemaphore,
     supervisor: Supervisor,
@@ -38,6 +40,7 @@ impl ResourceActor {
             on_subscribe: resource.on_subscribe.clone(),
             demand: resource.demand.clone(),
             lanes: HashMap::new(),
+            address: Weak::new(),
             turn: PollSemaphore::new(Arc::new(Semaphore::new(1))),
             supervisor: supervisor.clone(),
         };
@@ -83,10 +86,13 @@ impl Pumped for ResourceActor {
 impl Handler<Join> for ResourceActor {
     type Result = ();
 
-    fn handle(&mut self, Join { id, arbiter, relay, feed, answer, .. }: Join, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Join { id, arbiter, relay, member, answer, .. }: Join, ctx: &mut Context<Self>) {
+        // Held weakly, so that an actor which nobody else can reach still ends.
+        let resource = self.address.upgrade().unwrap_or_else(|| Arc::new(ctx.address().recipient()));
+        self.address = Arc::downgrade(&resource);
         let (first, latest) = self.inbox.position();
         let admission = Admission {
-            resource: ctx.address().recipient(),
+            resource,
             first,
             present: latest.filter(|_| self.holds_value),
             inbox: self.inbox.clone(),
@@ -95,7 +101,7 @@ impl Handler<Join> for ResourceActor {
         };
         if answer.send(Some(admission.into())).is_ok() {
             let (_, members) = self.lanes.entry(arbiter).or_insert_with(|| (relay, Members::default()));
-            Arc::make_mut(members).insert(id, Arc::new(feed));
+            Arc::make_mut(members).insert(id, member);
         }
     }
 }

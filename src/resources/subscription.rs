@@ -23,8 +23,9 @@ use super::{
     demand::Interest,
     following::Following,
     inbox::{Batch, weight},
-    messages::{Admission, Feed, Join, Leave, Retire},
+    messages::{Admission, Feed, Join, Leave, Member, Retire},
     relay::Relay,
+    shortcuts::{Place, Shortcuts},
 };
 use crate::{
     delivery::{Ending, ValueSink},
@@ -34,7 +35,7 @@ use crate::{
 };
 
 /// Ends the subscription when dropped.
-pub struct Subscribed(Recipient<Feed>);
+pub struct Subscribed(Arc<Recipient<Feed>>);
 
 impl Drop for Subscribed {
     fn drop(&mut self) {
@@ -53,7 +54,10 @@ impl Subscribed {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, (answer, answered)) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), oneshot::channel());
         let parked = following.as_mut().map(|following| expect_parking(following));
+        let place = Shortcuts::of_this_arbiter().reserve();
+        let shortcut = place.key;
         let subscription = Subscription {
+            place,
             id,
             sink,
             stage: Stage::Applying(answered),
@@ -71,14 +75,14 @@ impl Subscribed {
             application: application.clone(),
             supervisor: supervisor.clone(),
         };
-        let feed = supervisor.start(Kind::Subscription, subscription).recipient();
-        (Self(feed.clone()), join(id, feed, answer, parked, supervisor))
+        let feed = Arc::new(supervisor.start(Kind::Subscription, subscription).recipient());
+        (Self(feed.clone()), join(id, Member { feed, shortcut }, answer, parked, supervisor))
     }
 }
 
 fn join(
     id: u64,
-    feed: Recipient<Feed>,
+    member: Member,
     answer: oneshot::Sender<Option<Box<Admission>>>,
     parked: Option<oneshot::Sender<()>>,
     supervisor: &Supervisor,
@@ -87,7 +91,7 @@ fn join(
         id,
         arbiter: thread::current().id(),
         relay: Relay::of_this_arbiter(supervisor).recipient(),
-        feed,
+        member,
         answer,
         parked,
     }
@@ -102,13 +106,14 @@ fn expect_parking(following: &mut Following) -> oneshot::Sender<()> {
 struct Subscription<S: ValueSink> {
     id: u64,
     sink: S,
+    place: Place,
     stage: Stage,
     /// Batches from the mailbox, which can come before the admission is seen.
     arrived: Vec<Arc<Batch>>,
     backlog: Backlog,
     /// This subscription's share of its sink's lag.
     counted_lag: usize,
-    source: Option<OwnSource>,
+    source: Option<Box<OwnSource>>,
     interest: Option<Box<Interest>>,
     following: Option<Box<Following>>,
     is_acknowledged: bool,
@@ -122,7 +127,7 @@ struct Subscription<S: ValueSink> {
 
 enum Stage {
     Applying(oneshot::Receiver<Option<Box<Admission>>>),
-    Live { resource: Recipient<Leave>, expected: u64 },
+    Live { resource: Arc<Recipient<Leave>>, expected: u64 },
 }
 
 /// What the `subscribe` callback started for this subscriber.
@@ -151,7 +156,7 @@ impl<S: ValueSink> Subscription<S> {
         if let Some(start) = on_subscribe {
             let inbox = Arc::<Inbox>::default();
             match self.application.call(|| start(Emitter { own: inbox.clone(), shared: shared.clone() })) {
-                Ok(cleanup) => self.source = Some(OwnSource { inbox, expected: 0, cleanup }),
+                Ok(cleanup) => self.source = Some(OwnSource { inbox, expected: 0, cleanup }.into()),
                 Err(cause) => {
                     inbox.close();
                     tracing::error!(cause = ?cause.to_string(), "a subscribe callback failed");
@@ -173,7 +178,7 @@ impl<S: ValueSink> Subscription<S> {
 
     /// Leaves the resource, and runs the cleanup.
     fn leave(&mut self) {
-        if let Some(OwnSource { inbox, cleanup, .. }) = self.source.take() {
+        if let Some(OwnSource { inbox, cleanup, .. }) = self.source.take().map(|source| *source) {
             inbox.close();
             let cleanup = || {
                 cleanup();
@@ -203,7 +208,8 @@ impl<S: ValueSink> Subscription<S> {
         let (Some(following), (answer, answered)) = (&mut self.following, oneshot::channel()) else { return };
         following.stop_reading();
         let parked = expect_parking(following);
-        (following.apply)(join(self.id, ctx.address().recipient(), answer, Some(parked), &self.supervisor));
+        let member = Member { feed: Arc::new(ctx.address().recipient()), shortcut: self.place.key };
+        (following.apply)(join(self.id, member, answer, Some(parked), &self.supervisor));
         self.stage = Stage::Applying(answered);
         task.waker().wake_by_ref();
     }
@@ -257,6 +263,20 @@ impl<S: ValueSink> Subscription<S> {
         }
     }
 
+    /// Only if nothing that is still to be sent could be overtaken.
+    fn open_shortcut(&mut self) {
+        let is_reading = self.following.as_ref().is_some_and(|following| following.is_reading());
+        if let Stage::Live { expected, .. } = self.stage
+            && self.is_acknowledged
+            && self.backlog.is_empty()
+            && self.source.is_none()
+            && !is_reading
+            && let Some(shortcut) = self.sink.shortcut()
+        {
+            self.place.open(self.id, expected, shortcut);
+        }
+    }
+
     /// Brings the sink's lag up to date, and returns it.
     fn count_lag(&mut self) -> usize {
         let lag = self.sink.lag();
@@ -276,6 +296,9 @@ impl<S: ValueSink> Actor for Subscription<S> {
 
 impl<S: ValueSink> Pumped for Subscription<S> {
     fn pump(&mut self, ctx: &mut Context<Self>, task: &mut task::Context<'_>) {
+        if let (Some(next), Stage::Live { expected, .. }) = (self.place.close(), &mut self.stage) {
+            *expected = next;
+        }
         if self.following.as_mut().is_some_and(|following| following.is_parked(task)) {
             self.acknowledge();
             self._retiring.take_if(|_| !matches!(self.ending, Some(Ending::Retired(_))));
@@ -307,15 +330,16 @@ impl<S: ValueSink> Pumped for Subscription<S> {
         self.send(task);
         if self.ending.is_some() {
             self.has_finished = true;
-            ctx.stop();
+            return ctx.stop();
         }
+        self.open_shortcut();
     }
 }
 
 impl<S: ValueSink> Handler<Feed> for Subscription<S> {
     type Result = ();
 
-    fn handle(&mut self, feed: Feed, _: &mut Context<Self>) {
+    fn handle(&mut self, feed: Feed, ctx: &mut Context<Self>) {
         match feed {
             Feed::Values { batch, .. } => self.arrived.push(batch),
             Feed::Retired(retiring) => {
@@ -323,6 +347,7 @@ impl<S: ValueSink> Handler<Feed> for Subscription<S> {
                 self._retiring = Some(retiring);
             }
             Feed::Stop => self.ending = Some(Ending::Unsubscribed),
+            Feed::Failed => ctx.stop(),
         }
     }
 }

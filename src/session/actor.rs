@@ -45,13 +45,19 @@ pub struct Admitted {
     pub tracked: Tracked,
 }
 
+struct Startup {
+    dialect: Dialect,
+    principal: Principal,
+    address: Arc<Recipient<Event>>,
+}
+
 struct Session {
     sessions: Arc<Sessions>,
     outbox: Rc<Outbox>,
     link: Rc<Link>,
     input: Input,
     /// Until it starts.
-    startup: Option<Box<(Dialect, Principal, Arc<Recipient<Event>>)>>,
+    startup: Option<Box<Startup>>,
     /// Until it has opened: by when it must.
     opening: Option<Box<(Instant, Alarm)>>,
     /// From its start to its orderly end.
@@ -78,7 +84,7 @@ impl Sessions {
             outbox,
             link,
             input: Input::new(reading, early),
-            startup: Some(Box::new((dialect, principal, address))),
+            startup: Some(Box::new(Startup { dialect, principal, address })),
             opening: Some(Box::new((Instant::now() + OPENING_TIMEOUT, Alarm::default()))),
             conversation: None,
             fragments: Vec::new(),
@@ -153,7 +159,10 @@ impl Actor for Session {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Self::Context) {
-        let Some((dialect, principal, address)) = self.startup.take().map(|startup| *startup) else { return };
+        let Some(Startup { dialect, principal, address }) = self.startup.take().map(|startup| *startup)
+        else {
+            return;
+        };
         let (own, services) = (address.clone(), self.sessions.services.clone());
         self._broadcasts = Some(services.sessions.listen(move |broadcast| match broadcast {
             Broadcast::Shutdown => own.do_send(Event::Close(Close::SHUTDOWN)),

@@ -63,8 +63,12 @@ impl Link {
 impl Wire for Link {
     fn try_write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         match slices {
-            // `send` skips the file layer that `writev` goes through.
-            [only] => self.socket.try_write(only),
+            // `send` skips the file layer that `writev` goes through. Tokio's record of the socket is
+            // a cache miss, and is needed only to note that the socket is full.
+            [only] => match SockRef::from(self.stream()).send(only) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.socket.try_write(only),
+                sent => sent,
+            },
             _ => self.socket.try_write_vectored(slices),
         }
     }

@@ -121,17 +121,18 @@ impl Supervisor {
         let (supervisor, mut running) = (self.clone(), Some((task, self.count(kind))));
         std::future::poll_fn(move |context| {
             let Some((task, _)) = &mut running else { return Poll::Ready(()) };
-            match catch_unwind(AssertUnwindSafe(|| task.poll_unpin(context))) {
-                Ok(Poll::Pending) => return Poll::Pending,
-                Ok(Poll::Ready(())) => {}
-                Err(panic) => supervisor.record(kind, &*panic),
+            if supervisor.catch(kind, || task.poll_unpin(context)) == Some(Poll::Pending) {
+                return Poll::Pending;
             }
             // Dropped here rather than while unwinding, where a second panic would abort.
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| drop(running.take()))) {
-                supervisor.record(kind, &*panic);
-            }
+            supervisor.catch(kind, || drop(running.take()));
             Poll::Ready(())
         })
+    }
+
+    /// `None` if `work` panicked, which counts against an actor of this kind.
+    pub fn catch<T>(&self, kind: Kind, work: impl FnOnce() -> T) -> Option<T> {
+        catch_unwind(AssertUnwindSafe(work)).map_err(|panic| self.record(kind, &*panic)).ok()
     }
 
     /// Starts an actor that keeps its state, address and mailbox through a panic. Its timers and

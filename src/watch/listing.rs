@@ -1,6 +1,6 @@
 //! Watching and listing many folders, on as many cores as help.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, mpsc};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use rustix::io::Result;
@@ -23,30 +23,35 @@ static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
 });
 
 /// Each folder is watched before it is listed, so that nothing made in between is missed. While one
-/// batch is being watched, helper threads list those before it.
-pub fn cover_and_list(
-    coverage: &mut Coverage,
+/// batch is being watched, helper threads list those before it. `take` gets the listings in order,
+/// once all folders are watched and while the last are still being listed.
+pub fn cover_and_list<S: AsMut<Coverage>>(
+    scanner: &mut S,
     disk: &mut Disk<'_>,
     folders: &[RelPath],
-    detail: Detail,
-    may_hurry: bool,
-) -> Vec<Result<Listing>> {
-    let list = |disk: &mut Disk<'_>, batch: &[RelPath]| {
-        Vec::from_iter(batch.iter().map(|folder| disk.list(folder, detail)))
-    };
+    (detail, may_hurry): (Detail, bool),
+    mut take: impl FnMut(&mut S, usize, Result<Listing>),
+) {
     let Some(helpers) = (may_hurry && folders.len() >= FOLDERS_TO_SHARE).then(|| HELPERS.as_ref()).flatten()
     else {
-        coverage.cover(folders, disk.mounts);
-        return list(disk, folders);
+        scanner.as_mut().cover(folders, disk.mounts);
+        return folders
+            .iter()
+            .enumerate()
+            .for_each(|(index, at)| take(scanner, index, disk.list(at, detail)));
     };
-    let batches = folders.chunks((folders.len() / 8).min(FOLDERS_A_BATCH));
-    let mut listed = Vec::from_iter(batches.clone().map(|_| Vec::new()));
     helpers.in_place_scope(|scope| {
-        for (batch, listings) in batches.zip(&mut listed) {
-            coverage.cover(batch, disk.mounts);
-            let mut disk = disk.fork();
-            scope.spawn(move |_| *listings = list(&mut disk, batch));
+        let mut batches = Vec::new();
+        for batch in folders.chunks((folders.len() / 8).min(FOLDERS_A_BATCH)) {
+            scanner.as_mut().cover(batch, disk.mounts);
+            let (mut disk, (send, listed)) = (disk.fork(), mpsc::sync_channel(1));
+            scope.spawn(move |_| {
+                drop(send.send(Vec::from_iter(batch.iter().map(|at| disk.list(at, detail)))))
+            });
+            batches.push(listed);
         }
+        // A batch is missing only if its helper panicked, which the scope then passes on.
+        let listings = batches.into_iter().map_while(|listed| listed.recv().ok()).flatten();
+        listings.enumerate().for_each(|(index, listing)| take(scanner, index, listing));
     });
-    listed.into_iter().flatten().collect()
 }

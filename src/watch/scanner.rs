@@ -32,7 +32,7 @@ const FIRST_PACE: usize = 8;
 const STEP_TIME: Duration = Duration::from_millis(15);
 /// A watch on no more folders than this gains nothing by taking its stamps afterwards.
 const FOLDERS_STAMPED_AT_ONCE: usize = 64;
-const STAMPING_STEP_TIME: Duration = Duration::from_millis(1);
+const STAMPING_STEP_TIME: Duration = Duration::from_micros(250);
 /// File times come from a clock that ticks at least this often.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
@@ -62,6 +62,12 @@ pub struct Scanner {
     pub coverage: Coverage,
     unstamped: Unstamped,
     newest_change: SystemTime,
+}
+
+impl AsMut<Coverage> for Scanner {
+    fn as_mut(&mut self) -> &mut Coverage {
+        &mut self.coverage
+    }
 }
 
 impl Scanner {
@@ -318,15 +324,12 @@ impl Scanner {
         self.uncover_closed();
         // A poll keeps to one thread, whose time is what its budget is counted in.
         let may_hurry = !depths.contains(&Depth::Shallow);
-        let before_listing = Moment::now();
-        let listings = cover_and_list(&mut self.coverage, disk, &folders, detail, may_hurry);
-        let mut found = Vec::new();
-        for ((folder, depth), listing) in folders.into_iter().zip(depths).zip(listings) {
-            let subfolders = self.record(folder, listing, before_listing).into_iter();
-            found.extend(
-                subfolders.filter(|(_, changed)| depth == Depth::Deep || *changed).map(|(path, _)| path),
-            );
-        }
+        let (before_listing, mut found) = (Moment::now(), Vec::new());
+        cover_and_list(self, disk, &folders, (detail, may_hurry), |scanner, index, listing| {
+            let subfolders = scanner.record(folders[index].clone(), listing, before_listing).into_iter();
+            let is_deep = depths[index] == Depth::Deep;
+            found.extend(subfolders.filter(|(_, changed)| is_deep || *changed).map(|(path, _)| path));
+        });
         found
     }
 

@@ -267,3 +267,27 @@ async fn watch_can_wait_once_for_a_path_that_does_not_exist_yet() {
     server.sh("mkdir later; echo 1 >later/out.txt");
     assert!(watch.line().await.ends_with("later/out.txt") && watch.exit().await.success());
 }
+
+#[tokio::test]
+#[ignore = "needs bash, zsh and fish"]
+async fn each_shell_completes_commands_and_options() {
+    let bash = r#"source <("$0" completions bash)
+        offer() { COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _tidings tidings "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}"; }
+        offer tidings ''; offer tidings serve --max-"#;
+    let fish =
+        "$argv[1] completions fish | source; complete -C 'tidings '; complete -C 'tidings serve --max-'";
+    // zsh completes only on a terminal, so this loads the function and shows what it holds.
+    let zsh =
+        r#"autoload compinit; compinit -D -u; source <("$0" completions zsh); functions $_comps[tidings]"#;
+    for (shell, script) in [("bash", bash), ("fish", fish), ("zsh", zsh)] {
+        let (home, mut command) = (tempfile::tempdir().unwrap(), process::command(shell));
+        command
+            .args(["-c", script, process::BINARY])
+            .env("HOME", home.path())
+            .env("TIDINGS_FILE", "secret=x");
+        let output = run(command).await;
+        let offered = String::from_utf8_lossy(&output.stdout);
+        assert!(offered.contains("explain") && offered.contains("--max-upload"), "{shell}: {output:?}");
+        assert!(!offered.contains("project-server") && !offered.contains("secret"), "{shell}: {offered}");
+    }
+}

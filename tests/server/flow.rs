@@ -99,3 +99,29 @@ async fn changes_made_while_a_large_watch_is_armed_reach_it_and_its_neighbour() 
     mirror.equals_disk().await;
     assert_eq!(server.process.kernel_watches().len(), 3 + 40 + 2000);
 }
+
+#[tokio::test]
+async fn lone_values_and_bursts_keep_their_order_while_subscriptions_come_and_go() {
+    let mut app = app();
+    let resource = app.resource(Resource::value("r", &(0, "")).unwrap()).unwrap();
+    let (_host, endpoint) = listen(app).await;
+    let (mut steady, mut fickle) = (endpoint.follower("r").await, endpoint.agent().await);
+    let (mut random, mut last) = (fastrand::Rng::with_seed(1), 0);
+    for round in 0..200 {
+        fickle.subscribe("r", "s").await;
+        let first = last + 1;
+        for _ in 0..random.u8(1..5) {
+            last += 1;
+            // The large ones go through the subscription's mailbox, and the small ones may pass it by.
+            resource.publish(&(last, "x".repeat(random.choice([0, 0, 9000]).unwrap()))).unwrap();
+        }
+        for agent in [&mut steady, &mut fickle] {
+            for number in first..=last {
+                assert_eq!(agent.update().await[0], number, "round {round}");
+            }
+        }
+        fickle.ok("resources/unsubscribe", json!({"subscriptionId": "s"})).await;
+    }
+    steady.assert_quiet().await;
+    fickle.assert_quiet().await;
+}

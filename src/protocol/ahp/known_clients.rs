@@ -58,7 +58,7 @@ struct Connection {
     number: u64,
     presence: Presence,
     /// Dropping it releases the watches.
-    parked: Option<oneshot::Receiver<Parked>>,
+    parked: Option<oneshot::Receiver<Box<Parked>>>,
 }
 
 enum Presence {
@@ -74,7 +74,7 @@ pub struct Ticket {
     number: u64,
     /// Its key among the connected clients, once it has opened.
     introduced: Option<u64>,
-    parked: Option<oneshot::Sender<Parked>>,
+    parked: Option<oneshot::Sender<Box<Parked>>>,
 }
 
 impl KnownClients {
@@ -125,7 +125,7 @@ impl KnownClients {
             old.post(Close(1000, "replaced by the client's new connection"));
         }
         let parked = futures_util::future::OptionFuture::from(old.and_then(|old| old.parked));
-        Some((ticket, async { parked.await.and_then(Result::ok).unwrap_or_default() }))
+        Some((ticket, async { *parked.await.and_then(Result::ok).unwrap_or_default() }))
     }
 
     fn enter(&self, known: &mut Known, key: Key, close: Mail<Close>) -> (Ticket, Option<Connection>) {
@@ -180,7 +180,7 @@ impl Ticket {
     }
 
     pub fn leave(mut self, parked: Parked) {
-        let was_taken = self.parked.take().is_some_and(|successor| successor.send(parked).is_ok());
+        let was_taken = self.parked.take().is_some_and(|successor| successor.send(parked.into()).is_ok());
         if was_taken && !self.clients.0.grace.is_zero() {
             self.clients
                 .0

@@ -1,0 +1,324 @@
+//! The command line. Every option also reads `TIDINGS_<OPTION>` from the environment.
+
+mod serve;
+mod values;
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use humantime::parse_duration;
+pub use serve::{LogFormat, Serve};
+use values::{path, read_environment};
+
+use crate::hooks::Agent;
+
+macro_rules! example {
+    ($($line:literal),+) => { concat!("Example:" $(, "\n  ", $line)+) };
+}
+
+#[derive(Parser)]
+#[command(
+    name = "tidings",
+    version,
+    about = "Lets AI agents read and follow live state: files and named resources",
+    after_help = example!("tidings init       # in a project, for its coding agents", "tidings serve .    # for any client")
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Have coding agents told what changes in this project, and stopped from overwriting it
+    #[command(after_help = example!("tidings init claude --dry-run"))]
+    Init(Init),
+    /// Answer one of an agent's events; `init` makes the agent run it
+    #[command(after_help = example!("tidings hook claude <event.json"))]
+    Hook(Hook),
+    /// End this project's server
+    #[command(after_help = example!("tidings stop"))]
+    Stop,
+    #[command(hide = true)]
+    ProjectServer(ProjectServer),
+    /// Serve folders and resources
+    #[command(after_help = example!("tidings serve . --data ~/tidings-data"))]
+    Serve(Serve),
+    /// Serve, speaking MCP on stdin and stdout; listens only with --listen
+    #[cfg(feature = "mcp")]
+    #[command(after_help = example!("tidings mcp ~/project"))]
+    Mcp(Serve),
+    /// Print a token that expires, and grants only what it names
+    #[command(after_help = example!("tidings token --signing-key-file ~/tidings-key --sub agent-7 --ttl 1h --read /workspace/app"))]
+    Token(Token),
+    /// Print file changes as they happen
+    #[command(after_help = example!("tidings watch src -r --include '**/*.rs'"))]
+    Watch(Watch),
+    /// List the resources
+    #[command(after_help = example!("tidings list --json"))]
+    List(Remote),
+    /// Print a resource's value
+    #[command(after_help = example!("tidings read build"))]
+    Read(Named),
+    /// Print a resource's value, and then each update
+    #[command(after_help = example!("tidings follow build"))]
+    Follow(Named),
+    /// Publish a value, or each JSON value on stdin as it arrives
+    #[command(after_help = example!("tidings publish build '{\"passing\": true}'"))]
+    Publish(Publish),
+    /// Remove a published resource
+    #[command(after_help = example!("tidings remove build"))]
+    Remove(Named),
+    /// Print what has really changed since a reader was last told
+    #[command(after_help = example!("tidings news -p --seen README.md"))]
+    News(News),
+    /// Print every change since a cursor
+    #[command(after_help = example!("tidings changes", "tidings changes --since CURSOR --wait 30s"))]
+    Changes(Changes),
+    /// Print what the server is doing, and for whom
+    #[command(after_help = example!("tidings status -p"))]
+    Status(Remote),
+    /// Say whether a change at a path reaches watches, the journal and news, and why not
+    #[command(after_help = example!("tidings explain -p debug.log"))]
+    Explain(Explain),
+    /// Open the inspector in a browser, with a link that works once
+    #[command(after_help = example!("tidings ui -p"))]
+    Ui(Ui),
+    /// Exit 0 if the server is ready
+    #[command(after_help = example!("tidings health --url http://127.0.0.1:7480"))]
+    Health(Remote),
+    /// Print the script that completes these commands in a shell
+    #[command(after_help = example!("source <(tidings completions bash)"))]
+    Completions { shell: Shell },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Shell {
+    Bash,
+    Zsh,
+    Fish,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// Whose settings to change [default: those that are installed, or set up here]
+    #[arg(value_name = "AGENT")]
+    pub agents: Vec<Agent>,
+    /// Change the user's settings, for all projects
+    #[arg(long)]
+    pub user: bool,
+    /// Take the hooks out
+    #[arg(long)]
+    pub remove: bool,
+    /// Show the change, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Tell the news, but never block a call
+    #[arg(long)]
+    pub no_guard: bool,
+}
+
+#[derive(Args)]
+pub struct Hook {
+    /// Whose event is on stdin
+    pub agent: Agent,
+    /// Never block a call
+    #[arg(long)]
+    pub no_guard: bool,
+}
+
+#[derive(Args)]
+pub struct ProjectServer {
+    #[arg(long, default_value = "30min", value_parser = parse_duration)]
+    pub idle_limit: Duration,
+    #[command(flatten)]
+    pub serve: Serve,
+}
+
+#[derive(Args)]
+pub struct Token {
+    /// The file that holds one of the server's signing keys
+    #[arg(long, value_name = "FILE", value_parser = path())]
+    pub signing_key_file: PathBuf,
+    /// Whose it is
+    #[arg(long, value_name = "NAME")]
+    pub sub: String,
+    /// How long it lasts
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub ttl: Duration,
+    /// A path that it may read, as the server spells it; repeatable
+    #[arg(help_heading = "Grants", long, value_name = "PATH")]
+    pub read: Vec<PathBuf>,
+    /// A path that it may read and write; repeatable
+    #[arg(help_heading = "Grants", long, value_name = "PATH")]
+    pub write: Vec<PathBuf>,
+    /// Resources that it may read and follow, where * stands for any text; repeatable
+    #[arg(help_heading = "Grants", long, value_name = "NAME")]
+    pub follow: Vec<String>,
+    /// Resources that it may publish; repeatable
+    #[arg(help_heading = "Grants", long, value_name = "NAME")]
+    pub publish: Vec<String>,
+    /// Actions that it may invoke; repeatable
+    #[arg(help_heading = "Grants", long, value_name = "NAME")]
+    pub invoke: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Remote {
+    /// The server
+    #[arg(help_heading = "Server", long, default_value = "http://127.0.0.1:7480")]
+    pub url: String,
+    /// Use this project's server in place of --url, and start it if need be
+    #[arg(help_heading = "Server", short, long)]
+    pub project: bool,
+    /// The server's token
+    #[arg(help_heading = "Server", long)]
+    pub token: Option<String>,
+    /// Print one JSON value a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// The resource
+    pub name: String,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Publish {
+    #[command(flatten)]
+    pub resource: Named,
+    /// The value
+    #[arg(value_name = "JSON", allow_negative_numbers = true)]
+    pub value: Option<String>,
+    /// What the resource holds; a different one replaces the resource
+    #[arg(long, value_name = "TEXT")]
+    pub description: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Watch {
+    /// What to watch; a relative path is taken from the server's first root
+    #[arg(value_name = "PATH_OR_URI")]
+    pub target: OsString,
+    /// Watch all that is below the folder
+    #[arg(short, long)]
+    pub recursive: bool,
+    #[command(flatten)]
+    pub patterns: Patterns,
+    /// End after the first batch of changes
+    #[arg(long)]
+    pub once: bool,
+    /// Exit 124 after this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Wait for a path that does not exist yet
+    #[arg(long)]
+    pub allow_missing: bool,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Patterns {
+    /// Report only what matches; repeatable
+    #[arg(help_heading = "Filters", long, value_name = "GLOB")]
+    pub include: Vec<String>,
+    /// Leave out what matches; repeatable
+    #[arg(help_heading = "Filters", long, value_name = "GLOB")]
+    pub exclude: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct News {
+    /// Whose news; an unknown reader is made, with now as its baseline
+    #[arg(long, value_name = "NAME", default_value = "cli")]
+    pub reader: String,
+    /// A file whose present content the reader knows; its changes then come as diffs; repeatable
+    #[arg(long, value_name = "PATH")]
+    pub seen: Vec<PathBuf>,
+    #[command(flatten)]
+    pub patterns: Patterns,
+    /// Wait this long for news, and exit 124 if none comes
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub wait: Option<Duration>,
+    /// Tell the same again next time
+    #[arg(long)]
+    pub peek: bool,
+    /// The size of the text, from 200 to 100000 [default: 4000]
+    #[arg(long, value_name = "N")]
+    pub max_bytes: Option<usize>,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Changes {
+    /// The cursor that the last call printed
+    #[arg(long, value_name = "CURSOR")]
+    pub since: Option<String>,
+    /// Wait this long for a first change, at most 60s
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
+    pub wait: Duration,
+    #[command(flatten)]
+    pub patterns: Patterns,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// A file or folder, which need not exist
+    pub path: PathBuf,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Ui {
+    /// Only print the link
+    #[arg(long)]
+    pub no_open: bool,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+pub fn parse() -> Result<Command, clap::Error> {
+    let command = Cli::command().mut_subcommands(|command| command.mut_args(read_environment));
+    Ok(Cli::from_arg_matches(&command.try_get_matches()?)?.command)
+}
+
+/// The script for a shell. It holds nothing of this environment.
+pub fn completions(shell: Shell) -> Vec<u8> {
+    let (all, mut script) = (Cli::command(), Vec::new());
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command = clap::Command::new("tidings").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    let shell = match shell {
+        Shell::Bash => clap_complete::Shell::Bash,
+        Shell::Zsh => clap_complete::Shell::Zsh,
+        Shell::Fish => clap_complete::Shell::Fish,
+    };
+    clap_complete::generate(shell, &mut command, "tidings", &mut script);
+    script
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_command_has_an_example_that_it_takes() {
+        for command in Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
+            let help = command.get_after_help().expect(command.get_name()).to_string();
+            for line in help.lines().skip(1) {
+                let call = line[line.find("tidings").unwrap()..].split(['<', ')']).next().unwrap();
+                let call = call.replace(r#"'{"passing": true}'"#, "{}");
+                let matches = Cli::command().try_get_matches_from(call.split_whitespace()).expect(line);
+                assert_eq!(matches.subcommand_name(), Some(command.get_name()));
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The options of `serve` and `mcp`.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, ValueEnum};
+use humantime::parse_duration;
+use tidings::Polling;
+
+use super::values::{named_file, path, polling, size};
+
+#[derive(Args)]
+pub struct Serve {
+    /// The folders to serve
+    #[arg(default_value = ".", value_parser = path())]
+    pub root: Vec<PathBuf>,
+    /// Where to listen; port 0 picks a free one [serve's default: 127.0.0.1:7480]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// What agents present; needed beyond loopback
+    #[arg(help_heading = "Access", long, conflicts_with = "token_file")]
+    pub token: Option<String>,
+    /// Read --token from a file
+    #[arg(help_heading = "Access", long, value_name = "FILE", value_parser = path())]
+    pub token_file: Option<PathBuf>,
+    /// What publishers present; it also reads
+    #[arg(help_heading = "Access", long, value_name = "TOKEN", conflicts_with = "publish_token_file")]
+    pub publish_token: Option<String>,
+    /// Read --publish-token from a file
+    #[arg(help_heading = "Access", long, value_name = "FILE", value_parser = path())]
+    pub publish_token_file: Option<PathBuf>,
+    /// Also take scoped tokens that are signed with the key in this file; repeatable
+    #[arg(help_heading = "Access", long, value_name = "FILE", value_parser = path())]
+    pub signing_key_file: Vec<PathBuf>,
+    /// A browser origin that may connect; repeatable
+    #[arg(help_heading = "Access", long, value_name = "URL")]
+    pub allow_origin: Vec<String>,
+    /// Let publishers, and scoped tokens that grant it, change files
+    #[arg(help_heading = "Files", long)]
+    pub writable: bool,
+    /// Where to find changes by rescanning: where events fail, nowhere, or everywhere
+    #[arg(help_heading = "Files", long, value_name = "auto|never|INTERVAL", default_value = "auto", value_parser = polling)]
+    pub poll: Polling,
+    /// What the journal leaves out; repeatable [default: **/.git **/node_modules **/target]
+    #[arg(help_heading = "Files", long, value_name = "GLOB")]
+    pub journal_exclude: Vec<String>,
+    /// Keep a dropped client's watches this long, for replay
+    #[arg(help_heading = "Files", long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
+    pub reconnect_grace: Duration,
+    /// A resource backed by a file; repeatable
+    #[arg(help_heading = "Resources and apps", long, value_name = "NAME=PATH", value_parser = named_file)]
+    pub file: Vec<(String, PathBuf)>,
+    /// A Tesseron app to serve: a ws:// URL, or a name in ~/.tesseron/instances; repeatable
+    #[arg(help_heading = "Resources and apps", long, value_name = "APP")]
+    pub attach: Vec<String>,
+    /// The app's id in the Tesseron hello
+    #[arg(help_heading = "Resources and apps", long, value_name = "ID", default_value = "tidings")]
+    pub app_id: String,
+    /// The app's name in the Tesseron hello
+    #[arg(help_heading = "Resources and apps", long, value_name = "NAME", default_value = "Tidings")]
+    pub app_name: String,
+    /// Publish the manifest that a Tesseron gateway on this machine discovers
+    #[arg(help_heading = "Resources and apps", long)]
+    pub announce: bool,
+    /// Keep published resources in this folder
+    #[arg(help_heading = "Storage", long, value_name = "DIR", value_parser = path())]
+    pub data: Option<PathBuf>,
+    /// Share published resources through this NATS server
+    #[cfg(feature = "nats")]
+    #[arg(help_heading = "Storage", long, value_name = "URL")]
+    pub nats: Option<String>,
+    /// The JetStream key-value bucket
+    #[cfg(feature = "nats")]
+    #[arg(help_heading = "Storage", long, value_name = "BUCKET", default_value = "tidings")]
+    pub nats_bucket: String,
+    /// Sign in to NATS with this credentials file, or nkey seed
+    #[cfg(feature = "nats")]
+    #[arg(help_heading = "Storage", long, value_name = "FILE", value_parser = path())]
+    pub nats_creds: Option<PathBuf>,
+    /// Threads that carry sessions [default: one a core]
+    #[arg(help_heading = "Limits", long, value_name = "N")]
+    pub workers: Option<usize>,
+    /// Reset a peer that takes no bytes, or answers no ping, for this long
+    #[arg(help_heading = "Limits", long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
+    pub stall_timeout: Duration,
+    /// Refuse sessions beyond this many
+    #[arg(help_heading = "Limits", long, value_name = "N", default_value_t = 20_000)]
+    pub max_sessions: usize,
+    /// Refuse to write a file, or to make a copy, that is larger
+    #[arg(help_heading = "Limits", long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
+    pub max_upload: usize,
+    /// Refuse published values beyond this much in all
+    #[arg(help_heading = "Limits", long, value_name = "SIZE", default_value = "512MiB", value_parser = size)]
+    pub max_stored: usize,
+    /// Make large replies wait while this much of them is unsent
+    #[arg(help_heading = "Limits", long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
+    pub max_unsent: usize,
+    /// How the log on stderr is written
+    #[arg(help_heading = "Log", long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+    /// The least important messages to log: error, warn, info or debug
+    #[arg(help_heading = "Log", long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}

@@ -41,6 +41,9 @@ thread_local! {
 pub trait Wire {
     /// Takes what it can without waiting.
     fn try_write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
+
+    /// Reads what a write would, and does nothing with it.
+    fn prefetch(&self) {}
 }
 
 #[derive(Clone, Copy)]
@@ -173,6 +176,12 @@ impl Outbox {
             drop(queue);
             self.close(Close::OVERLOADED);
         }
+    }
+
+    pub fn prefetch(&self) {
+        let queue = self.queue.borrow();
+        std::hint::black_box((queue.closed, queue.unsent, queue.chunks.len(), queue.writer.is_some()));
+        self.wire.prefetch();
     }
 
     /// Takes a few small updates, unless much is waiting. With `at_once` they are written here, and

@@ -44,6 +44,11 @@ pub struct Shortcut {
 }
 
 impl Shortcut {
+    pub fn prefetch(&self) {
+        std::hint::black_box(self.before.bytes().step_by(32).max());
+        self.outbox.prefetch();
+    }
+
     /// As [`Outbox::offer`].
     pub fn offer(&self, values: &[Json], at_once: bool) -> bool {
         let [before, after] = [&*self.before, self.after].map(|text| Part::Copied(text.as_bytes()));

@@ -10,6 +10,9 @@ use super::{
 };
 use crate::supervise::{Kind, Pumped, Supervisor};
 
+/// How many subscriptions are brought into the cache at a time.
+const PREFETCHED: usize = 64;
+
 pub struct Relay {
     /// A message stays here until it is passed on in full, so that a panic loses none.
     queue: VecDeque<PassOn>,
@@ -43,7 +46,11 @@ impl Pumped for Relay {
         let (shortcuts, at_once) = (Shortcuts::of_this_arbiter(), self.queue.len() == 1);
         while let Some(PassOn(feed, members)) = self.queue.front() {
             self.supervisor.fault_point(Kind::Relay);
-            for (&id, member) in members.iter() {
+            let mut ahead = members.values().map(|member| member.shortcut);
+            for (index, (&id, member)) in members.iter().enumerate() {
+                if index % PREFETCHED == 0 {
+                    shortcuts.prefetch(ahead.by_ref().take(PREFETCHED));
+                }
                 let deliver = || {
                     let Feed::Values { batch, .. } = feed else { return false };
                     shortcuts.deliver((id, member.shortcut), batch, |shortcut| {

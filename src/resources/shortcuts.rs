@@ -42,6 +42,12 @@ impl Shortcuts {
         Place { shortcuts: self, key }
     }
 
+    /// Brings these shortcuts into the cache. Here their misses overlap; between writes they could not.
+    pub fn prefetch(&self, keys: impl Iterator<Item = usize>) {
+        let places = self.0.borrow();
+        keys.filter_map(|key| places.get(key)?.as_ref()).for_each(|open| open.shortcut.prefetch());
+    }
+
     /// False if the batch has to go through the subscription's mailbox. So it does if an earlier one
     /// is still in there.
     pub fn deliver(

@@ -3,6 +3,7 @@
 use std::{
     cell::Cell,
     io::{self, IoSlice},
+    os::fd::AsRawFd,
     pin::Pin,
     rc::Rc,
     task::{self, Poll, ready},
@@ -71,6 +72,10 @@ impl Wire for Link {
             },
             _ => self.socket.try_write_vectored(slices),
         }
+    }
+
+    fn prefetch(&self) {
+        std::hint::black_box(self.stream().as_raw_fd());
     }
 }
 

@@ -37,6 +37,8 @@ const AUTO_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const REST_FACTOR: u32 = 12;
 /// With this many reports still on their way the tree waits, and hints fold in the meantime.
 const REPORTS_IN_FLIGHT: usize = 4;
+/// What follows an arming at once, such as its `subscribe`, does not compete with taking the stamps.
+const REST_BEFORE_STAMPING: Duration = Duration::from_millis(20);
 const FILTERING_A_TURN: Duration = Duration::from_millis(5);
 
 pub struct Tree {
@@ -52,6 +54,8 @@ pub struct Tree {
     poll_interval: Duration,
     next_poll: Instant,
     root_check: Instant,
+    /// When to take the stamps that arming may have left for later.
+    stamping: Option<Instant>,
     alarm: Alarm,
     supervisor: Supervisor,
 }
@@ -81,6 +85,7 @@ impl Tree {
             poll_interval: if let Polling::Every(interval) = polling { interval } else { AUTO_POLL_INTERVAL },
             next_poll: Instant::now(),
             root_check: Instant::now(),
+            stamping: None,
             alarm: Alarm::default(),
             supervisor,
         }
@@ -191,6 +196,7 @@ impl Tree {
         self.scanner.coverage.gap = None;
         let extension = extension.get_or_insert_with(|| self.scanner.plan(scope, around));
         let (advanced, served) = (self.scanner.advance(extension, scope), *account);
+        self.stamping = Some(Instant::now() + REST_BEFORE_STAMPING);
         let gap = self.scanner.coverage.gap.take();
         self.scanner.coverage.publish_gauges();
         let outcome = || match (&gap, &advanced) {
@@ -240,10 +246,10 @@ impl Pumped for Tree {
         if self.root_check <= now {
             self.root_check = now + ROOT_CHECK_INTERVAL;
         }
-        let wake_at = self.poll_due().map_or(self.root_check, |due| due.min(self.root_check));
-        let has_work =
-            self.distribution.has_backlog() || !self.arming.is_empty() || self.scanner.stamp_some();
-        if has_work || self.alarm.is_due(wake_at, task) {
+        self.stamping.take_if(|due| *due <= now && !self.scanner.stamp_some());
+        let wake_at =
+            [self.poll_due(), self.stamping].into_iter().flatten().fold(self.root_check, Instant::min);
+        if self.distribution.has_backlog() || !self.arming.is_empty() || self.alarm.is_due(wake_at, task) {
             task.waker().wake_by_ref();
         }
     }

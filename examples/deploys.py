@@ -40,7 +40,7 @@ class Deploys:
     async def confirm(self, invocation: str, question: str) -> bool:
         self.answers[invocation] = answer = asyncio.get_running_loop().create_future()
         await self.send(id=invocation, method="elicitation/request", params={"invocationId": invocation, "question": question})
-        return (await answer).get("action") == "accept"
+        return bool((await answer).get("action") == "accept")
 
     async def deploy(self, request: int, invocation: str, tag: str, seconds: float) -> None:
         try:

@@ -8,7 +8,9 @@ mod outbox;
 mod sink;
 
 pub use audience::{Audience, Listening};
-pub use budget::{Charge, PATIENCE_WHEN_FULL, ReplyBudget, SMALL_REPLY_BYTES};
+#[cfg(feature = "mcp")]
+pub use budget::SMALL_REPLY_BYTES;
+pub use budget::{Charge, PATIENCE_WHEN_FULL, ReplyBudget};
 pub use list::{List, ListChange};
 pub use mail::{Mail, Post};
 pub use outbox::{Close, Outbox, Part, Traffic, Wire};

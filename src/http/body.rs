@@ -15,10 +15,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 
 use super::{Refusal, connections::CallInProgress};
-use crate::{
-    delivery::Charge,
-    limits::{INBOUND_MESSAGE_BYTES, KIB},
-};
+use crate::{delivery::Charge, limits::KIB};
 
 /// The server copies what it is handed into a buffer that it never gives back.
 const PIECE_BYTES: usize = 256 * KIB;
@@ -37,13 +34,14 @@ pub async fn next_chunk(
 }
 
 /// A body that is one message.
+#[cfg(feature = "news")]
 pub async fn whole(
     mut body: impl Stream<Item = Result<Bytes, PayloadError>> + Unpin,
     stall_timeout: Duration,
 ) -> Result<Vec<u8>, Refusal> {
     let mut whole = Vec::new();
     while let Some(chunk) = next_chunk(&mut body, stall_timeout).await? {
-        if whole.len() + chunk.len() > INBOUND_MESSAGE_BYTES {
+        if whole.len() + chunk.len() > crate::limits::INBOUND_MESSAGE_BYTES {
             return Err(Refusal::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 "over the limit of 4 MiB on an inbound message",

@@ -312,7 +312,8 @@ mod tests {
     #[test]
     fn each_command_has_an_example_that_it_takes() {
         for command in Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
-            let help = command.get_after_help().expect(command.get_name()).to_string();
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.lines().count() > 1, "{} has no example", command.get_name());
             for line in help.lines().skip(1) {
                 let call = line[line.find("tidings").unwrap()..].split(['<', ')']).next().unwrap();
                 let call = call.replace(r#"'{"passing": true}'"#, "{}");

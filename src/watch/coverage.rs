@@ -3,17 +3,15 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     ffi::OsStr,
+    io::ErrorKind,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::Arc,
+    task,
     time::Duration,
 };
 
-use notify::{
-    Config, ErrorKind, EventKindMask, PathOp, RecommendedWatcher, RecursiveMode, WatchPathConfig, Watcher,
-};
-
-use super::hints::{Hints, Streak};
+use super::{Kernel, hints::Hints};
 use crate::{
     report::{FolderGroup, Sample},
     roots::{RelPath, Root, mounts::Mounts, path::ancestors},
@@ -21,6 +19,8 @@ use crate::{
 };
 
 const PATH_MAX: usize = 4096;
+/// Far fewer than the kernel's queue holds events.
+const UNWATCHED_AT_A_TIME: usize = 1024;
 const WATCH_LIMIT: &str = "the kernel's limit on watches is reached; raise fs.inotify.max_user_watches";
 
 /// What the kernel's events are like.
@@ -62,8 +62,8 @@ pub struct Coverage {
     place: Arc<Path>,
     polling: Polling,
     hints: Arc<Hints>,
-    /// Present only while a folder is watched: it costs a thread and an inotify instance.
-    kernel: Option<RecommendedWatcher>,
+    /// Present only while a folder is watched: a user has few inotify instances.
+    kernel: Option<Kernel>,
     watched: HashSet<RelPath>,
     polled: BTreeSet<RelPath>,
     denied: BTreeSet<RelPath>,
@@ -77,7 +77,7 @@ pub struct Coverage {
     supervisor: Supervisor,
 }
 
-fn absolute(place: &Path, folder: &[u8]) -> PathBuf {
+pub fn absolute(place: &Path, folder: &[u8]) -> PathBuf {
     if folder.is_empty() { place.into() } else { place.join(OsStr::from_bytes(folder)) }
 }
 
@@ -141,7 +141,7 @@ impl Coverage {
             mounts
                 .remote_above(folder)
                 .is_some_and(|mount| self.polling != Polling::Never || mount.check().is_err())
-                // The kernel refuses so long a path, and each refusal costs a round trip.
+                // The kernel refuses so long a path.
                 || self.place.as_os_str().len() + 1 + folder.len() >= PATH_MAX
         };
         let (risky, folders): (Vec<_>, Vec<_>) = folders.iter().partition(is_risky);
@@ -149,48 +149,32 @@ impl Coverage {
         if folders.is_empty() {
             return;
         }
-        let mut kernel = match self.kernel.take().map_or_else(|| self.start_kernel(), Ok) {
+        let start = || Kernel::start(self.place.clone(), self.hints.clone());
+        let mut kernel = match self.kernel.take().map_or_else(start, Ok) {
             Ok(kernel) => kernel,
             Err(error) => {
                 let cause = format!("cannot watch: {error}; raise fs.inotify.max_user_instances");
                 return folders.iter().for_each(|folder| self.fall_back(folder, &cause));
             }
         };
-        let (mut rest, below_root): (Vec<_>, Vec<_>) =
+        let (with_own_watch, below_root): (Vec<_>, Vec<_>) =
             folders.into_iter().partition(|folder| self.has_own_watch(folder));
-        while !rest.is_empty() {
-            // The kernel stops at the first refusal.
-            let refusal =
-                kernel.update_paths(rest.iter().map(|folder| self.watch_op(folder)).collect()).err();
-            let untried = refusal.as_ref().map_or(0, |refusal| refusal.remaining.len() + 1);
-            for folder in rest.drain(..rest.len() - untried) {
-                self.polled.remove(folder);
-                self.watched.insert(folder.clone());
-            }
-            let Some(refusal) = refusal else { break };
-            let refused = rest.remove(0);
-            match refusal.source.kind {
-                ErrorKind::MaxFilesWatch => {
-                    let hopeless: Vec<_> =
-                        rest.extract_if(.., |folder| !self.watched.contains(*folder)).collect();
-                    hopeless
-                        .into_iter()
-                        .chain([refused])
-                        .for_each(|folder| self.fall_back(folder, WATCH_LIMIT));
-                }
+        // What is queued belongs to the paths that the folders had until now.
+        kernel.catch_up();
+        for folder in with_own_watch {
+            match kernel.watch(folder).map_err(|refusal| refusal.kind()) {
+                Ok(()) => self.note_watched(folder),
+                Err(ErrorKind::StorageFull) => self.fall_back(folder, WATCH_LIMIT),
                 // Its parent's watch tells when it becomes readable.
-                ErrorKind::Io(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                    self.deny(refused)
-                }
+                Err(ErrorKind::PermissionDenied) => self.deny(folder),
                 // Most likely it has just gone, and its parent is about to say so.
-                _ => self.retry(refused),
+                Err(_) => self.retry(folder),
             }
         }
         self.kernel = Some(kernel);
         for folder in below_root {
             if self.watched.contains(&RelPath::default()) {
-                self.polled.remove(folder);
-                self.watched.insert(folder.clone());
+                self.note_watched(folder);
             } else {
                 self.fall_back(folder, "the root cannot be watched");
             }
@@ -201,22 +185,9 @@ impl Coverage {
         self.events == Events::Exact || folder.is_empty()
     }
 
-    fn start_kernel(&self) -> notify::Result<RecommendedWatcher> {
-        let (root, hints) = (self.place.clone(), self.hints.clone());
-        // The default mask has opens in it, so that mere reads could overflow the queue.
-        let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
-        let config = Config::default().with_follow_symlinks(false).with_event_kinds(kinds);
-        let mut streak = Streak::default();
-        RecommendedWatcher::new(move |event| streak.extend(hints.note(&root, event)), config)
-    }
-
-    fn watch_op(&self, folder: &RelPath) -> PathOp {
-        let mode =
-            if self.events == Events::Exact { RecursiveMode::NonRecursive } else { RecursiveMode::Recursive };
-        PathOp::Watch(
-            absolute(&self.place, folder),
-            WatchPathConfig::new(mode).with_dereference_symlinks(false),
-        )
+    fn note_watched(&mut self, folder: &RelPath) {
+        self.polled.remove(folder);
+        self.watched.insert(folder.clone());
     }
 
     /// Polls a folder whose events cannot be had, and warns once for each cause.
@@ -259,25 +230,21 @@ impl Coverage {
             self.kernel = None;
         }
         let Some(kernel) = &mut self.kernel else { return };
-        // notify has already dropped the watches of folders that went, and stops at each of those.
-        for few in unwatch.chunks(16) {
-            let mut ops: Vec<_> =
-                few.iter().map(|folder| PathOp::unwatch(absolute(&self.place, folder))).collect();
-            while !ops.is_empty() {
-                ops = kernel.update_paths(ops).err().map(|stopped| stopped.remaining).unwrap_or_default();
-            }
+        for some in unwatch.chunks(UNWATCHED_AT_A_TIME) {
+            some.iter().for_each(|folder| kernel.unwatch(folder));
+            // The end of each watch is an event too.
+            kernel.catch_up();
         }
+    }
+
+    /// Turns new events into hints, and has the task woken for the next.
+    pub fn poll_events(&mut self, task: &mut task::Context<'_>) {
+        self.kernel.iter_mut().for_each(|kernel| kernel.poll_events(task));
     }
 
     /// Returns once every exact event that the kernel had queued has become a hint.
     pub fn catch_up(&mut self) {
-        let Some(kernel) = self.kernel.as_mut().filter(|_| self.events == Events::Exact) else { return };
-        // notify drains the queue for an update, but answers before it hands the events on.
-        for _ in 0..2 {
-            if kernel.update_paths(Vec::new()).is_err() {
-                self.hints.overflow();
-            }
-        }
+        self.kernel.iter_mut().for_each(Kernel::catch_up);
     }
 
     fn why_polled(&self, folder: &[u8]) -> Arc<str> {

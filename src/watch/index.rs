@@ -36,8 +36,16 @@ pub struct Hint {
     pub changed: bool,
     /// The last word was that a writer closed it.
     pub closed: bool,
-    /// It was renamed or removed, which ends the kernel's watches at and below it.
+    /// It was renamed or removed, so the kernel's watches at and below it may be on other folders.
     pub displaced: bool,
+}
+
+impl Hint {
+    pub fn merge(&mut self, later: Self) {
+        self.closed = later.closed || (self.closed && !later.changed);
+        self.changed |= later.changed;
+        self.displaced |= later.displaced;
+    }
 }
 
 #[derive(Clone, Copy)]

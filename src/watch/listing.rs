@@ -11,7 +11,7 @@ use super::{
 };
 use crate::roots::RelPath;
 
-/// Folders are watched up to this many at a time, which saves round trips to notify's thread.
+/// A helper gets up to this many folders at a time.
 const FOLDERS_A_BATCH: usize = 64;
 /// With fewer folders than this, waking other threads costs more than it saves.
 const FOLDERS_TO_SHARE: usize = 16;

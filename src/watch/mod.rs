@@ -9,10 +9,15 @@ mod coverage;
 mod disk;
 mod distribution;
 mod filter;
+#[cfg(any(test, not(target_os = "linux")))]
+#[cfg_attr(target_os = "linux", expect(dead_code, reason = "the tests imitate its events"))]
+mod fsevents;
 mod glob;
 mod handles;
 mod hints;
 mod index;
+#[cfg(target_os = "linux")]
+mod inotify;
 mod links;
 mod listing;
 mod messages;
@@ -29,6 +34,11 @@ mod tree;
 mod unstamped;
 mod view;
 mod watcher;
+
+#[cfg(not(target_os = "linux"))]
+use fsevents::Kernel;
+#[cfg(target_os = "linux")]
+use inotify::Kernel;
 
 pub use account::Account;
 pub use change::{Change, ChangeKind, FileChange, Fold};

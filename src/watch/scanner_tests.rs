@@ -19,6 +19,7 @@ use tempfile::TempDir;
 use super::{
     Change, ChangeKind, Filter, Polling,
     coverage::{Coverage, Events},
+    fsevents,
     hints::{Hints, Pending},
     scanner::Scanner,
     scope::Scope,
@@ -187,7 +188,7 @@ fn a_catch_up_sees_everything_however_late_and_merged_the_events_are() {
             // Only some come, and each with all that ever happened to its path.
             let arriving = late[random.usize(..late.len())].0.clone();
             for (name, kind) in late.iter().filter(|(name, _)| *name == arriving) {
-                hints.note(root, Ok(Event::new(*kind).add_path(root.join(name))));
+                fsevents::note(&hints, root, Ok(Event::new(*kind).add_path(root.join(name))));
             }
             let pending = scanner.catch_up(&hints);
             scanner.follow(pending, &everything);
@@ -227,7 +228,11 @@ fn a_rename_that_changes_only_the_case_leaves_no_ghost() {
         assert!(root.join(old).exists());
         let mut follow = |events: &[(&str, ModifyKind)]| {
             for (name, kind) in events {
-                hints.note(&root, Ok(Event::new(EventKind::Modify(*kind)).add_path(root.join(name))));
+                fsevents::note(
+                    &hints,
+                    &root,
+                    Ok(Event::new(EventKind::Modify(*kind)).add_path(root.join(name))),
+                );
             }
             scanner.follow(hints.take(), &everything);
             told(&mut scanner)

@@ -232,6 +232,7 @@ impl Supervised for Tree {
 impl Pumped for Tree {
     fn pump(&mut self, _: &mut Context<Self>, task: &mut task::Context<'_>) {
         self.hints.wake_on_next(task.waker());
+        self.scanner.coverage.poll_events(task);
         let Poll::Ready(Some(permit)) = self.reports.poll_acquire(task) else { return };
         self.scan();
         self.report();

@@ -58,6 +58,19 @@ async fn a_mount_that_comes_and_goes_is_reported() {
 
 #[tokio::test]
 #[ignore = "needs unshare and user namespaces"]
+async fn a_folder_that_is_mounted_at_a_second_path_is_watched_at_both() {
+    let server = Server::start_unshared(&[], "mkdir root/a root/b; mount --bind root/a root/b").await;
+    let mut mirror = server.mirror(json!({})).await;
+    server.sh("touch a/f");
+    assert_eq!(mirror.changes().await, ["A a/f", "A b/f"]);
+    server.sh_unshared("umount b");
+    assert_eq!(mirror.changes().await, ["D b/f", "U b"]);
+    server.sh("touch a/g");
+    assert_eq!(mirror.changes().await, ["A a/g"]);
+}
+
+#[tokio::test]
+#[ignore = "needs unshare and user namespaces"]
 async fn a_write_to_a_file_that_is_mounted_is_reported() {
     let server =
         Server::start_unshared(&[], "touch out/conf root/conf; mount --bind out/conf root/conf").await;

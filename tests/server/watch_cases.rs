@@ -92,6 +92,17 @@ async fn nothing_is_lost_when_the_kernels_queue_overflows() {
 }
 
 #[tokio::test]
+async fn the_last_of_many_quick_writes_is_reported() {
+    let (server, mut mirror) = watching("touch f", json!({"delivery": {"maxLatencyMs": 0}})).await;
+    for writes in [1, 5, 6, 50, 5000] {
+        for number in 0..writes {
+            fs::write(server.root.join("f"), format!("{number} of {writes}")).unwrap();
+        }
+        mirror.equals_disk().await;
+    }
+}
+
+#[tokio::test]
 async fn a_write_that_leaves_size_and_mtime_alone_is_reported() {
     let again = "touch -r f $OUT/time; echo c >f; touch -r $OUT/time f";
     case("echo a >f", json!({}), &[("echo b >f", &["U f"]), (again, &["U f"])]).await;

@@ -8,9 +8,13 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock};
-use rustix::{fs::Mode, io::Errno};
+use rustix::{
+    fs::{FileType, Mode},
+    io::Errno,
+};
 
 use super::{
+    FileStamp,
     mounts::{MountTable, Mounts},
     open::{FOLDER, PASS_THROUGH},
     uri,
@@ -85,6 +89,16 @@ impl Root {
             Some(real) => *place = Place { path: real.into(), is_served: true },
             None => place.is_served = false,
         }
+    }
+
+    /// The links in its spelling. One that was pointed elsewhere and back has a new stamp.
+    pub fn link_stamps(&self) -> Vec<FileStamp> {
+        if self.movable.is_none() || *self.path() == *self.spelled {
+            return Vec::new();
+        }
+        let stats = self.spelled.ancestors().filter_map(|path| rustix::fs::lstat(path).ok());
+        let links = stats.filter(|stat| FileType::from_raw_mode(stat.st_mode).is_symlink());
+        links.map(|stat| FileStamp::of(&stat)).collect()
     }
 
     pub fn mounts(&self) -> Mounts {

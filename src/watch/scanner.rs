@@ -20,7 +20,7 @@ use super::{
     unstamped::{Moment, Unstamped},
 };
 use crate::roots::{
-    RelPath, Root,
+    FileStamp, RelPath, Root,
     mounts::Mounts,
     path::{ancestors, split},
 };
@@ -57,6 +57,7 @@ pub struct Extension {
 
 pub struct Scanner {
     pub root: Arc<Root>,
+    root_links: Vec<FileStamp>,
     mounts: Mounts,
     pub index: Index,
     pub coverage: Coverage,
@@ -73,6 +74,7 @@ impl AsMut<Coverage> for Scanner {
 impl Scanner {
     pub fn new(root: Arc<Root>, coverage: Coverage) -> Self {
         Self {
+            root_links: root.link_stamps(),
             root,
             mounts: Mounts::default(),
             index: Index::default(),
@@ -106,7 +108,10 @@ impl Scanner {
         }
         let may_be_readable = paths.contains_key(&top) && self.coverage.has_denial_within(&top);
         let mut root_hint = paths.remove(&top).unwrap_or_default();
-        root_hint.displaced |= overflowed || may_be_readable || has_moved;
+        // A client may have read through the link while it led elsewhere.
+        let is_relinked = std::mem::replace(&mut self.root_links, self.root.link_stamps()) != self.root_links;
+        root_hint.changed |= is_relinked;
+        root_hint.displaced |= overflowed || may_be_readable || has_moved || is_relinked;
         let Some(root) = self.check_root(root_hint, needed) else { return };
         let mounts = self.mounts.clone();
         let mut disk = Disk::new(&root, &mounts);

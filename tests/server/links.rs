@@ -1,5 +1,7 @@
 //! Roots and watched paths that are links, and come to lead elsewhere.
 
+use rustix::process::Signal;
+
 use crate::support::*;
 
 #[tokio::test]
@@ -18,6 +20,19 @@ async fn a_root_goes_where_its_link_is_pointed() {
     server.sh("touch new ../v1/unseen");
     assert_eq!(mirror.changes().await, ["A new"]);
     assert_eq!(server.process.kernel_watches().len(), 1);
+}
+
+#[tokio::test]
+async fn a_root_whose_link_was_away_between_two_looks_is_reported_whole() {
+    let server = Server::start_linked(&[]).await;
+    server.sh("mkdir d ../v2; touch d/f");
+    let mut mirror = server.mirror(json!({})).await;
+    server.process.signal(Signal::STOP);
+    server.sh("cd ..; for version in v2 v1; do ln -s $version next; mv -T next root; done");
+    server.process.signal(Signal::CONT);
+    assert_eq!(mirror.changes().await, ["U", "U d", "U d/f"]);
+    server.sh("touch d/g");
+    assert_eq!(mirror.changes().await, ["A d/g"]);
 }
 
 #[tokio::test]

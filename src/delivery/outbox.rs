@@ -27,6 +27,7 @@ const SHARE_FROM_BYTES: usize = 16 * KIB;
 /// After this much, the other sessions of the thread get their turn, however fast the peer reads.
 const BYTES_A_TURN: u64 = MIB as u64;
 
+const LONGEST_HEADER_BYTES: usize = 10;
 const TEXT: u8 = 0x81;
 const CLOSE: u8 = 0x88;
 const PING: u8 = 0x89;
@@ -203,6 +204,21 @@ impl Outbox {
         true
     }
 
+    /// Queues updates until a chunk's worth waits. Returns how many it took.
+    pub fn fill<'a>(&self, updates: impl Iterator<Item = [Part<'a>; 3]>) -> usize {
+        let mut queue = self.queue.borrow_mut();
+        let mut taken = 0;
+        for parts in updates {
+            if queue.closed || queue.unsent >= CHUNK_BYTES {
+                break;
+            }
+            queue.push_frame(TEXT, Traffic::Update, &parts);
+            taken += 1;
+        }
+        queue.writer.take().into_iter().for_each(Waker::wake);
+        taken
+    }
+
     /// Whether a subscription may write now. If not, the task is woken when it may.
     pub fn has_room(&self, task: &mut task::Context<'_>) -> bool {
         let mut queue = self.queue.borrow_mut();
@@ -301,67 +317,68 @@ impl Outbox {
 }
 
 impl Queue {
+    // In a burst's loop, the parts of a known length are then copied without a call.
+    #[inline(always)]
     fn push_frame(&mut self, opcode: u8, traffic: Traffic, parts: &[Part<'_>]) {
         let payload: usize = parts.iter().map(|part| part.bytes().len()).sum();
-        let mut header = [opcode; 10];
-        let header = match (u8::try_from(payload), u16::try_from(payload)) {
-            (Ok(short @ ..126), _) => {
-                header[1] = short;
-                &header[..2]
+        let unsent_before = self.unsent;
+        self.begin_frame(LONGEST_HEADER_BYTES + payload);
+        match u16::try_from(payload).map(u16::to_be_bytes) {
+            Ok([0, short @ ..126]) => self.pack(&[opcode, short]),
+            Ok([high, low]) => self.pack(&[opcode, 126, high, low]),
+            Err(_) => {
+                self.pack(&[opcode, 127]);
+                self.pack(&(payload as u64).to_be_bytes());
             }
-            (_, Ok(medium)) => {
-                header[1] = 126;
-                header[2..4].copy_from_slice(&medium.to_be_bytes());
-                &header[..4]
-            }
-            _ => {
-                header[1] = 127;
-                header[2..].copy_from_slice(&(payload as u64).to_be_bytes());
-                &header[..]
-            }
-        };
-        let mut tail = self.take_tail(header.len() + payload);
-        tail.bytes.extend_from_slice(header);
+        }
         for part in parts {
             match part {
                 Part::Shared(bytes) if bytes.len() >= SHARE_FROM_BYTES => {
-                    self.put_tail(std::mem::take(&mut tail));
-                    let data = Data::Shared(Bytes::clone(bytes));
-                    self.chunks.push_back(Chunk { data, starts_a_frame: false, reply_bytes: 0 });
+                    self.add_chunk(Data::Shared(Bytes::clone(bytes)), false);
+                    self.unsent += bytes.len();
                 }
-                _ => tail.bytes.extend_from_slice(part.bytes()),
+                _ => self.pack(part.bytes()),
             }
         }
-        self.unsent += header.len() + payload;
-        if traffic == Traffic::Reply {
-            self.unsent_replies += header.len() + payload;
-            tail.reply_bytes += header.len() + payload;
+        if let (Traffic::Reply, Some(last)) = (traffic, self.chunks.back_mut()) {
+            last.reply_bytes += self.unsent - unsent_before;
+            self.unsent_replies += self.unsent - unsent_before;
             self.charge.set(self.unsent_replies);
         }
-        self.put_tail(tail);
     }
 
-    /// The packed chunk that a frame of this size goes into, taken out of the queue.
-    fn take_tail(&mut self, frame_bytes: usize) -> Tail {
-        let last = self.chunks.pop_back_if(|last| {
-            last.starts_a_frame && matches!(&last.data, Data::Packed(bytes) if bytes.len() < CHUNK_BYTES)
-        });
-        let Some(Chunk { data: Data::Packed(mut bytes), reply_bytes, .. }) = last else {
-            let bytes = Vec::with_capacity(if frame_bytes < SHARE_FROM_BYTES { frame_bytes } else { 0 });
-            return Tail { bytes, starts_a_frame: true, reply_bytes: 0 };
-        };
-        let needed = bytes.len() + frame_bytes;
-        if needed > bytes.capacity() && needed > SMALL_CHUNK_BYTES && bytes.capacity() < CHUNK_BYTES {
-            let mut full_sized = SPARE.take();
-            full_sized.reserve_exact(CHUNK_BYTES + SHARE_FROM_BYTES);
-            full_sized.extend_from_slice(&bytes);
-            bytes = full_sized;
+    /// Makes the last chunk one that a frame of this size may be packed into.
+    fn begin_frame(&mut self, frame_bytes: usize) {
+        match self.chunks.back_mut() {
+            Some(Chunk { data: Data::Packed(bytes), starts_a_frame: true, .. })
+                if bytes.len() < CHUNK_BYTES =>
+            {
+                let needed = bytes.len() + frame_bytes;
+                if needed > bytes.capacity() && needed > SMALL_CHUNK_BYTES && bytes.capacity() < CHUNK_BYTES {
+                    let mut full_sized = SPARE.take();
+                    full_sized.reserve_exact(CHUNK_BYTES + SHARE_FROM_BYTES);
+                    full_sized.extend_from_slice(bytes);
+                    *bytes = full_sized;
+                }
+            }
+            _ => {
+                let capacity = if frame_bytes < SHARE_FROM_BYTES { frame_bytes } else { 0 };
+                self.add_chunk(Data::Packed(Vec::with_capacity(capacity)), true);
+            }
         }
-        Tail { bytes, starts_a_frame: true, reply_bytes }
     }
 
-    fn put_tail(&mut self, Tail { bytes, starts_a_frame, reply_bytes }: Tail) {
-        self.chunks.push_back(Chunk { data: Data::Packed(bytes), starts_a_frame, reply_bytes });
+    #[inline(always)]
+    fn pack(&mut self, bytes: &[u8]) {
+        self.unsent += bytes.len();
+        match self.chunks.back_mut() {
+            Some(Chunk { data: Data::Packed(packed), .. }) => packed.extend_from_slice(bytes),
+            _ => self.add_chunk(Data::Packed(bytes.to_vec()), false),
+        }
+    }
+
+    fn add_chunk(&mut self, data: Data, starts_a_frame: bool) {
+        self.chunks.push_back(Chunk { data, starts_a_frame, reply_bytes: 0 });
     }
 
     fn write_to(&mut self, wire: &dyn Wire) {
@@ -425,12 +442,4 @@ impl Queue {
         self.charge.set(0);
         self.unsent = self.chunks.iter().map(|chunk| chunk.bytes().len()).sum::<usize>() - self.offset;
     }
-}
-
-/// A packed chunk while it is being filled.
-#[derive(Default)]
-struct Tail {
-    bytes: Vec<u8>,
-    starts_a_frame: bool,
-    reply_bytes: usize,
 }

@@ -21,6 +21,12 @@ pub trait ValueSink: Sink {
     /// Takes a value, which comes `skipped` values after the one before it.
     fn deliver(&mut self, value: &Json, skipped: u64);
 
+    /// Takes `first` as `deliver` does, and as many of the next values as suit it. Returns how many of those.
+    fn deliver_some(&mut self, first: &Json, skipped: u64, _next: &[Json]) -> usize {
+        self.deliver(first, skipped);
+        0
+    }
+
     /// A way to deliver without this sink, if there is one.
     fn shortcut(&self) -> Option<Shortcut> {
         None

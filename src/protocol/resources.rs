@@ -256,6 +256,11 @@ impl ValueSink for UpdateSink {
         }
     }
 
+    fn deliver_some(&mut self, first: &Json, skipped: u64, next: &[Json]) -> usize {
+        self.deliver(first, skipped);
+        self.peer.outbox.fill(next.iter().map(|value| [text(&self.start), shared(value), text("}}")]))
+    }
+
     fn shortcut(&self) -> Option<Shortcut> {
         Some(Shortcut { outbox: self.peer.outbox.clone(), before: self.start.clone(), after: "}}" })
     }

@@ -42,13 +42,14 @@ impl Backlog {
         skipped
     }
 
-    /// Sends the oldest value, with the number skipped before it.
-    pub fn send_one(&mut self, send: impl FnOnce(&Json, u64)) {
+    /// Sends the oldest value, with the number skipped before it, and offers those that follow it
+    /// directly. `send` returns how many of those it took.
+    pub fn send_some(&mut self, send: impl FnOnce(&Json, u64, &[Json]) -> usize) {
         let Some(run) = self.runs.front_mut() else { return };
-        let value = &run.batch.values[run.next];
-        send(value, std::mem::take(&mut run.skipped));
-        self.weight -= weight(value);
-        run.next += 1;
+        let unsent = &run.batch.values[run.next..];
+        let sent = 1 + send(&unsent[0], std::mem::take(&mut run.skipped), &unsent[1..]);
+        self.weight -= unsent[..sent].iter().map(weight).sum::<usize>();
+        run.next += sent;
         if run.next == run.batch.values.len() {
             self.runs.pop_front();
             if self.runs.is_empty() {
@@ -83,9 +84,15 @@ mod tests {
             let joined_at = random.u64(..3);
             let (mut backlog, mut expected, mut published, mut seen) =
                 (Backlog::default(), joined_at, 0, joined_at);
-            let mut check = |value: &Json, skipped: u64| {
-                assert_eq!(value.text(), (seen + skipped).to_string(), "seed {seed}");
-                seen += skipped + 1;
+            let mut appetite = random.fork();
+            let mut check = |first: &Json, skipped: u64, next: &[Json]| {
+                let taken = appetite.usize(..=next.len());
+                seen += skipped;
+                for value in [first].into_iter().chain(&next[..taken]) {
+                    assert_eq!(value.text(), seen.to_string(), "seed {seed}");
+                    seen += 1;
+                }
+                taken
             };
             for _ in 0..30 {
                 let first = published + random.u64(..2);
@@ -93,13 +100,13 @@ mod tests {
                 let values: Vec<_> = (first..published).map(|number| Json::of(&number).unwrap()).collect();
                 let weight = values.iter().map(weight).sum();
                 backlog.push(Arc::new(Batch { first, values, weight }), &mut expected);
-                (0..random.u8(..4)).for_each(|_| backlog.send_one(&mut check));
+                (0..random.u8(..4)).for_each(|_| backlog.send_some(&mut check));
                 if random.u8(..5) == 0 {
                     backlog.skip_to_newest();
                 }
             }
             while !backlog.is_empty() {
-                backlog.send_one(&mut check);
+                backlog.send_some(&mut check);
             }
             assert_eq!((seen, backlog.weight()), (published, 0), "seed {seed}");
         }

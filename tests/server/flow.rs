@@ -101,6 +101,22 @@ async fn changes_made_while_a_large_watch_is_armed_reach_it_and_its_neighbour() 
 }
 
 #[tokio::test]
+async fn a_burst_arrives_whole_on_both_sides_of_each_length_that_changes_a_frame() {
+    let server = Server::start(&[]).await;
+    server.put("r", "0").await;
+    let mut agent = server.follower("r").await;
+    // A header grows at 126 and 65,536 bytes, and a value of 16 KiB is not copied.
+    let lengths = (0..130).chain(16_375..16_390).chain(65_420..65_470).chain(0..3);
+    let values = Vec::from_iter(lengths.map(|length| json!("x".repeat(length))));
+    let lines = String::from_iter(values.iter().map(|value| format!("{value}\n")));
+    assert_eq!(server.post("r", lines).await.status, 204);
+    for value in values {
+        assert_eq!(agent.update().await, value);
+    }
+    agent.assert_quiet().await;
+}
+
+#[tokio::test]
 async fn lone_values_and_bursts_keep_their_order_while_subscriptions_come_and_go() {
     let mut app = app();
     let resource = app.resource(Resource::value("r", &(0, "")).unwrap()).unwrap();

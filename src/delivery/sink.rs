@@ -18,14 +18,9 @@ pub trait Sink: Unpin + 'static {
 pub trait ValueSink: Sink {
     fn acknowledge(&mut self);
 
-    /// Takes a value, which comes `skipped` values after the one before it.
-    fn deliver(&mut self, value: &Json, skipped: u64);
-
-    /// Takes `first` as `deliver` does, and as many of the next values as suit it. Returns how many of those.
-    fn deliver_some(&mut self, first: &Json, skipped: u64, _next: &[Json]) -> usize {
-        self.deliver(first, skipped);
-        0
-    }
+    /// Takes `first`, which comes `skipped` values after the one before it, and as many of the next
+    /// values as suit it. Returns how many of those.
+    fn deliver(&mut self, first: &Json, skipped: u64, next: &[Json]) -> usize;
 
     /// A way to deliver without this sink, if there is one.
     fn shortcut(&self) -> Option<Shortcut> {

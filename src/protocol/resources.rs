@@ -220,6 +220,8 @@ impl ResourceMethods {
     }
 }
 
+const UPDATE_END: &str = "}}";
+
 struct UpdateSink {
     peer: Rc<Peer>,
     mail: Mail<ResourceEvent>,
@@ -246,23 +248,18 @@ impl ValueSink for UpdateSink {
         self.reply.take().into_iter().for_each(|reply| reply.ok(&()));
     }
 
-    fn deliver(&mut self, value: &Json, skipped: u64) {
-        let send = |end: &str| {
-            self.peer.outbox.text(Traffic::Update, &[text(&self.start), shared(value), text(end)])
-        };
+    fn deliver(&mut self, first: &Json, skipped: u64, next: &[Json]) -> usize {
+        let (outbox, start) = (&self.peer.outbox, text(&self.start));
+        let send = |end: &str| outbox.text(Traffic::Update, &[start, shared(first), text(end)]);
         match skipped {
-            0 => send("}}"),
-            _ => send(&format!(r#","skipped":{skipped}}}}}"#)),
+            0 => send(UPDATE_END),
+            _ => send(&format!(r#","skipped":{skipped}{UPDATE_END}"#)),
         }
-    }
-
-    fn deliver_some(&mut self, first: &Json, skipped: u64, next: &[Json]) -> usize {
-        self.deliver(first, skipped);
-        self.peer.outbox.fill(next.iter().map(|value| [text(&self.start), shared(value), text("}}")]))
+        outbox.fill(next.iter().map(|value| [start, shared(value), text(UPDATE_END)]))
     }
 
     fn shortcut(&self) -> Option<Shortcut> {
-        Some(Shortcut { outbox: self.peer.outbox.clone(), before: self.start.clone(), after: "}}" })
+        Some(Shortcut { outbox: self.peer.outbox.clone(), before: self.start.clone(), after: UPDATE_END })
     }
 
     fn end_burst(&mut self) {

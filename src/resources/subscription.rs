@@ -251,7 +251,7 @@ impl<S: ValueSink> Subscription<S> {
         while self.is_acknowledged && !self.backlog.is_empty() && (self.sink.has_room(task) || is_last_chance)
         {
             self.supervisor.fault_point(Kind::Subscription);
-            self.backlog.send_some(|first, skipped, next| self.sink.deliver_some(first, skipped, next));
+            self.backlog.send_some(|first, skipped, next| self.sink.deliver(first, skipped, next));
         }
         self.sink.end_burst();
         if self.count_lag() > LAG_BYTES {

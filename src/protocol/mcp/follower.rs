@@ -191,8 +191,9 @@ impl ValueSink for NoticeSink {
         let _ = self.ack.take().map(|ack| ack.send(()));
     }
 
-    fn deliver(&mut self, _: &Json, _: u64) {
+    fn deliver(&mut self, _: &Json, _: u64, _: &[Json]) -> usize {
         self.notices.post(Notice::Updated(self.uri.clone()));
+        0
     }
 
     fn lag(&self) -> &Cell<usize> {

@@ -1,4 +1,4 @@
-# Two replicas that share published resources through NATS, on the ports 7481 and 7482.
+# Three replicas that share resources and apps through NATS, behind nginx on port 7480.
 #
 #   export TIDINGS_TOKEN=$(openssl rand -hex 32) TIDINGS_PUBLISH_TOKEN=$(openssl rand -hex 32)
 #   docker compose -f docker/compose.replicas.yaml up --build
@@ -16,12 +16,15 @@ x-replica: &replica
   restart: unless-stopped
 
 services:
-  one:
-    <<: *replica
-    ports: ["127.0.0.1:7481:7480"]
-  two:
-    <<: *replica
-    ports: ["127.0.0.1:7482:7480"]
+  tidings-1: *replica
+  tidings-2: *replica
+  tidings-3: *replica
+  nginx:
+    image: nginx:1.22-alpine
+    ports: ["127.0.0.1:7480:8080"]
+    volumes: ["./nginx.conf:/etc/nginx/nginx.conf:ro"]
+    depends_on: [tidings-1, tidings-2, tidings-3]
+    restart: unless-stopped
   nats:
     image: nats:2.9-alpine
     command: [-js, -sd, /data, -m, "8222"]

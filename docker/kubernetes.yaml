@@ -30,7 +30,7 @@ spec:
       containers:
         # Yours mounts "workspace" too, but not "tokens": whoever has the key can grant anything.
         - name: tidings
-          image: tidings:0.2.0
+          image: tidings:0.3.0
           ports:
             - { name: http, containerPort: 7480 }
           env:
@@ -39,6 +39,9 @@ spec:
             - { name: TIDINGS_WRITABLE, value: "true" }
             - { name: TIDINGS_DATA, value: /data }
             - { name: TIDINGS_LOG_FORMAT, value: json }
+            # These are held in memory, so they must stay well within its limit below.
+            - { name: TIDINGS_MAX_STORED, value: 128MiB }
+            - { name: TIDINGS_MAX_UNSENT, value: 128MiB }
           volumeMounts:
             - { name: workspace, mountPath: /workspace }
             - { name: data, mountPath: /data }
@@ -50,7 +53,7 @@ spec:
             periodSeconds: 5
           resources:
             requests: { cpu: 100m, memory: 128Mi }
-            limits: { memory: 512Mi }
+            limits: { memory: 1Gi }
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false

@@ -1,5 +1,7 @@
 //! A JSON value as text, serialised once and shared by everyone who is sent it.
 
+use std::{ops::Range, sync::Arc};
+
 use bytes::Bytes;
 use serde::{Serialize, de::IgnoredAny};
 
@@ -8,6 +10,71 @@ use crate::limits::JSON_NESTING;
 /// Valid JSON without white space. Key order and the digits of numbers are as they were written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Json(Bytes);
+
+impl Serialize for Json {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let raw: &serde_json::value::RawValue =
+            serde_json::from_slice(&self.0).map_err(serde::ser::Error::custom)?;
+        raw.serialize(to)
+    }
+}
+
+/// Some consecutive values of a shared list, without a copy of them.
+#[derive(Clone)]
+pub struct JsonSlice {
+    all: Arc<[Json]>,
+    range: Range<usize>,
+}
+
+impl JsonSlice {
+    pub fn new(values: impl Into<Arc<[Json]>>) -> Self {
+        let all = values.into();
+        Self { range: 0..all.len(), all }
+    }
+
+    /// Takes the first `count` values off.
+    pub fn split_to(&mut self, count: usize) -> Self {
+        let start = self.range.start;
+        self.advance(count);
+        Self { all: self.all.clone(), range: start..self.range.start }
+    }
+
+    /// Drops the first `count` values.
+    pub fn advance(&mut self, count: usize) {
+        self.range.start = self.range.end.min(self.range.start + count);
+    }
+}
+
+impl std::ops::Deref for JsonSlice {
+    type Target = [Json];
+
+    fn deref(&self) -> &[Json] {
+        &self.all[self.range.clone()]
+    }
+}
+
+/// A message's text, in the middle of which a value may stand that is shared and not copied.
+pub struct SplicedText {
+    pub before: Bytes,
+    pub value: Bytes,
+    pub after: Bytes,
+}
+
+impl SplicedText {
+    pub fn around(before: impl Into<Bytes>, value: &Json, after: impl Into<Bytes>) -> Self {
+        Self { before: before.into(), value: value.0.clone(), after: after.into() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.before.len() + self.value.len() + self.after.len()
+    }
+}
+
+impl From<String> for SplicedText {
+    fn from(whole: String) -> Self {
+        Self { before: Bytes::new(), value: whole.into(), after: Bytes::new() }
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum JsonError {

@@ -43,27 +43,52 @@ mod access;
 mod actions;
 mod apps;
 mod conditions;
-mod delivery;
+mod core;
 mod failure;
 mod files;
 #[cfg(feature = "news")]
 mod git;
 mod host;
 mod http;
+mod ids;
 mod inspect;
+mod journal;
 mod json;
 mod limits;
+mod list;
+mod listeners;
+mod log_limit;
 mod metrics;
 #[cfg(feature = "news")]
 mod news;
 mod protocol;
+#[cfg(feature = "nats")]
+mod replicas;
 mod report;
 mod resources;
+#[cfg(feature = "news")]
+mod results;
 mod roots;
+#[cfg(feature = "news")]
+mod run_result;
+mod send_window;
 mod session;
-mod sources;
 mod supervise;
 mod watch;
+#[cfg(feature = "news")]
+mod work;
+
+// The command shares these with the server. They are no part of the library's API, and change freely.
+#[cfg(feature = "news")]
+#[doc(hidden)]
+pub mod history;
+#[cfg(feature = "news")]
+#[doc(hidden)]
+pub mod hooks;
+#[doc(hidden)]
+pub mod jsonrpc;
+#[doc(hidden)]
+pub mod wire;
 
 pub use access::ScopedToken;
 pub use actions::{Action, ActionContext};
@@ -71,9 +96,9 @@ pub use failure::{ActionError, BoxError};
 #[cfg(feature = "news")]
 pub use git::GitHead;
 pub use host::{App, Error, ErrorKind, Host, HostWatch};
+pub use journal::{ChangesPage, ChangesRequest};
 #[cfg(feature = "news")]
 pub use news::{BranchNews, FileNews, News, NewsKind, NewsRequest, ResourceNews};
 pub use protocol::ahp::client::{Client, ClientError, ClientWatch, Clients};
 pub use resources::{Emitter, Resource, ResourceHandle, ValueError};
-pub use sources::journal::{ChangesPage, ChangesRequest};
 pub use watch::{ChangeKind, FileChange, Polling, WatchRequest};

@@ -29,6 +29,9 @@ pub const QUEUED_REQUEST_BYTES: usize = 4 * MIB;
 pub const UPLOAD_BYTES: usize = 64 * MIB;
 
 pub const SESSION_SUBSCRIPTIONS: usize = 10_000;
+pub const SESSION_PATTERNS: usize = 100;
+/// The names that a session's patterns match, all together.
+pub const SESSION_MATCHED_NAMES: usize = 20_000;
 pub const SESSION_WATCHES: usize = 1024;
 pub const SESSION_INVOCATIONS: usize = 256;
 pub const WATCH_PATTERNS: usize = 1024;
@@ -51,6 +54,9 @@ pub const UNSENT_REPLY_BYTES: usize = 32 * MIB;
 
 /// The defaults of `--max-stored` and `--max-unsent`.
 pub const STORED_BYTES: usize = 512 * MIB;
+/// Each is tried for each change that a caller may be told.
+pub const TOKEN_GRANTS: usize = 256;
+pub const MAX_TTL: Duration = Duration::from_secs(365 * 24 * 3600);
 pub const APPS: usize = 256;
 /// An app's resources, and its actions.
 pub const APP_NAMES: usize = 1000;
@@ -71,19 +77,29 @@ mod news {
     use super::{Duration, KIB, MIB};
 
     pub const READERS: usize = 10_000;
-    pub const READERS_A_SUBJECT: usize = 1000;
+    pub const READERS_PER_SUBJECT: usize = 1000;
     pub const READER_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
     pub const SEEN_FILES: usize = 10_000;
     /// What an agent has read or made, and what has blocked it, each.
     pub const GUARDED_FILES: usize = 100_000;
     pub const UNFINISHED_CALLS: usize = 32;
-    pub const FILES_A_CALL: usize = 1000;
+    pub const MAX_FILES_PER_CALL: usize = 1000;
     /// Old versions, and paths that readers know differently, over all readers.
     pub const KEPT_VERSIONS: usize = 2_000_000;
     pub const KEPT_TEXT_BYTES: usize = 256 * MIB;
     /// A larger file is compared by its stamp.
     pub const HASHED_FILE_BYTES: u64 = 16 * MIB as u64;
     pub const DIFFED_FILE_BYTES: u64 = 256 * KIB as u64;
+
+    pub const RESULTS: usize = 256;
+    /// A run's command and patterns.
+    pub const RUN_DESCRIPTION_BYTES: usize = 64 * KIB;
+
+    pub const HISTORY_FILE_BYTES: u64 = 16 * MIB as u64;
+    pub const HISTORY_BYTES: u64 = 1024 * MIB as u64;
+    pub const HISTORY_LIFETIME: Duration = Duration::from_secs(14 * 24 * 3600);
+    /// Changed files, over all entries.
+    pub const HISTORY_CHANGES: usize = 200_000;
 }
 
 pub const READER_TIMEOUT: Duration = Duration::from_secs(60);

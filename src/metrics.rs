@@ -1,7 +1,12 @@
 //! One host's gauges and counters.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::{Metric, Registry},
 };
 
@@ -18,6 +23,12 @@ pub struct Metrics {
     pub invocations: Gauge,
     pub waiting_calls: Gauge,
     pub actors: Family<[(&'static str, &'static str); 1], Gauge>,
+    pub requests: Counter,
+    pub refusals: Counter,
+    pub request_seconds: Histogram,
+    pub publishes: Counter,
+    pub deliveries: Counter,
+    pub sent_bytes: Counter,
     pub updates_skipped: Counter,
     pub rescans: Counter,
     pub actor_restarts: Counter,
@@ -32,6 +43,12 @@ impl Default for Metrics {
             metric
         }
         let mut registry = Registry::with_prefix("tidings");
+        let request_seconds = Histogram::new([0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0]);
+        registry.register(
+            "request_duration_seconds",
+            "From an HTTP request to the start of its response",
+            request_seconds.clone(),
+        );
         let to = &mut registry;
         Self {
             sessions: add(to, "sessions", "Open WebSocket sessions"),
@@ -46,6 +63,12 @@ impl Default for Metrics {
             invocations: add(to, "invocations", "Actions that are running"),
             waiting_calls: add(to, "waiting_calls", "Calls that wait for a change"),
             actors: add(to, "actors", "Live actors"),
+            requests: add(to, "requests", "Requests over HTTP and on sessions"),
+            refusals: add(to, "refusals", "Requests that were answered with an error"),
+            request_seconds,
+            publishes: add(to, "publishes", "Values that were published"),
+            deliveries: add(to, "deliveries", "Values that were handed to a subscriber"),
+            sent_bytes: add(to, "sent_bytes", "Bytes that were written to connections"),
             updates_skipped: add(to, "updates_skipped", "Values that lagging sessions skipped"),
             rescans: add(to, "rescans", "Polls and repairs that compared folders with the index"),
             actor_restarts: add(to, "actor_restarts", "Panics of actors"),
@@ -70,17 +93,41 @@ impl Counted {
         gauge.inc();
         Self(gauge.clone())
     }
-
-    /// Counts one more unless the gauge stands at `limit`.
-    pub fn below(gauge: &Gauge, limit: usize) -> Option<Self> {
-        let before = gauge.inc();
-        let counted = Self(gauge.clone());
-        usize::try_from(before).is_ok_and(|before| before < limit).then_some(counted)
-    }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
         self.0.dec();
+    }
+}
+
+/// Counts things of which there may be only so many. Gauges only report, and decide nothing.
+#[derive(Clone, Default)]
+pub struct Slots(Arc<AtomicUsize>);
+
+/// One of the things that [`Slots`] counts, until it is dropped.
+pub struct TakenSlot(Slots);
+
+impl Slots {
+    pub fn in_use(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn take(&self) -> TakenSlot {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        TakenSlot(self.clone())
+    }
+
+    /// `None` if `limit` are in use already.
+    pub fn take_below(&self, limit: usize) -> Option<TakenSlot> {
+        let one_more = |in_use| (in_use < limit).then_some(in_use + 1);
+        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok()?;
+        Some(TakenSlot(self.clone()))
+    }
+}
+
+impl Drop for TakenSlot {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

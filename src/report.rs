@@ -2,28 +2,58 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use serde::{Serialize, Serializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::access::Owner;
 
 /// In JSON, an RFC 3339 time.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment(pub SystemTime);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timestamp(pub SystemTime);
 
-impl Moment {
+impl Timestamp {
     pub fn now() -> Self {
         Self(SystemTime::now())
     }
+
+    /// In whole milliseconds, so that it equals what its JSON is read as.
+    #[cfg(feature = "news")]
+    pub fn now_as_stored() -> Self {
+        let millis = Self::now().since(Self(SystemTime::UNIX_EPOCH)).as_millis();
+        Self(SystemTime::UNIX_EPOCH + std::time::Duration::from_millis(millis as u64))
+    }
+
+    /// It is zero if `earlier` is not earlier, as after the clock was set back.
+    pub fn since(self, earlier: Self) -> std::time::Duration {
+        self.0.duration_since(earlier.0).unwrap_or_default()
+    }
 }
 
-impl Serialize for Moment {
+impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(&format_args!("{:.3}", jiff::Timestamp::try_from(self.0).unwrap_or_default()))
     }
 }
 
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let time: jiff::Timestamp = String::deserialize(from)?.parse().map_err(serde::de::Error::custom)?;
+        SystemTime::try_from(time).map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+impl JsonSchema for Timestamp {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Timestamp".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "string", "format": "date-time"})
+    }
+}
+
 /// The start of a list that may be long, and its whole length.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Sample<T> {
     pub total: usize,
     pub items: Vec<T>,
@@ -32,10 +62,10 @@ pub struct Sample<T> {
 impl<T> Sample<T> {
     pub const EMPTY: Self = Self { total: 0, items: Vec::new() };
     /// For the lists within a session or a reader.
-    const MOST_NAMES: usize = 20;
+    const MAX_NAMES: usize = 20;
 
     pub fn of<S>(mut all: impl Iterator<Item = S>, show: impl FnMut(S) -> T) -> Self {
-        let items = Vec::from_iter(all.by_ref().take(Self::MOST_NAMES).map(show));
+        let items = Vec::from_iter(all.by_ref().take(Self::MAX_NAMES).map(show));
         Self { total: items.len() + all.count(), items }
     }
 }
@@ -45,7 +75,7 @@ pub fn subject(owner: &Owner) -> Option<Arc<str>> {
     if let Owner::Subject(subject) = owner { Some(subject.clone()) } else { None }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RootReport {
     pub path: String,
@@ -58,7 +88,7 @@ pub struct RootReport {
     pub unreadable: Sample<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum RootState {
     Idle,
@@ -70,42 +100,45 @@ pub enum RootState {
 }
 
 /// Folders that are polled for one reason.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct FolderGroup {
     pub why: Arc<str>,
     pub folders: usize,
     pub first: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AppReport {
     /// Its id, or what `--attach` names while it is away.
     pub name: String,
     /// Why it is not attached.
     pub absence: Option<String>,
-    pub last_heard: Option<Moment>,
+    pub last_heard: Option<Timestamp>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SessionReport {
     pub client_id: Option<Arc<str>>,
     pub protocol: &'static str,
     pub subject: Option<Arc<str>>,
-    pub last_heard: Moment,
+    pub last_heard: Timestamp,
     pub resources: Sample<Arc<str>>,
     pub watches: Sample<String>,
     /// What waits for the client to take it.
     pub behind_bytes: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReaderReport {
     pub name: Arc<str>,
     pub subject: Option<Arc<str>>,
-    pub last_heard: Moment,
+    pub last_heard: Timestamp,
+    pub started: Timestamp,
+    /// When a coding agent said that its session was over.
+    pub ended: Option<Timestamp>,
     pub follows: Sample<String>,
     /// Files and resources that it has yet to be told of. Unknown for a scoped reader until it calls.
     pub behind: Option<usize>,
@@ -115,20 +148,57 @@ pub struct ReaderReport {
     pub blocked: Vec<BlockedCall>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Told {
-    pub at: Moment,
+    pub at: Timestamp,
     pub text: String,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct BlockedCall {
-    pub at: Moment,
+    pub at: Timestamp,
     pub files: Vec<String>,
     pub omitted: usize,
+    /// The agent repeated the call, and it went ahead.
+    pub is_repeated: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HistoryReport {
+    pub uncommitted_files: usize,
+    pub bytes: u64,
+    pub max_bytes: u64,
+    /// The id of the newest entry.
+    pub last_entry: Option<u64>,
+    /// Uncommitted files that could not be brought back.
+    pub not_kept: Sample<NotKeptFile>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct NotKeptFile {
+    pub path: String,
+    pub why: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResultReport {
+    pub name: Arc<str>,
+    /// In words.
+    pub outcome: String,
+    pub started_at: Timestamp,
+    pub has_passed: bool,
+    pub is_running: bool,
+    pub is_stale: bool,
+    /// `tidings run --watch` will run it again.
+    pub is_watched: bool,
 }
 
 /// What all sessions hear at once.
+#[derive(Clone, actix::Message)]
+#[rtype("()")]
 pub enum Broadcast {
     Shutdown,
     /// Each is to send its report.

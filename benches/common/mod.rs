@@ -2,9 +2,18 @@
 
 pub mod wire;
 
-use std::{fmt, fs, time::Duration};
+use std::{fmt, fs, path::PathBuf, time::Duration};
 
 use crate::support::Process;
+
+pub const PEERS_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers");
+/// The size of one of Tidings' updates on the wire, to which each peer's is padded.
+pub const DELIVERY_BYTES: usize = 291;
+
+/// Another build of Tidings, such as the last release, to measure in turns with this one.
+pub fn baseline() -> Option<PathBuf> {
+    std::env::var_os("TIDINGS_BASELINE").map(PathBuf::from)
+}
 
 /// Repeated measurements of one thing.
 #[derive(Clone, Default)]

@@ -6,20 +6,22 @@ use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use crate::{
-    common::wire::{Wire, frame, value},
+    common::{
+        DELIVERY_BYTES, PEERS_FOLDER, baseline,
+        wire::{Wire, frame, value},
+    },
     floor,
     support::{Endpoint, Process, Server, nats, process::command},
-    watchers::PEERS_FOLDER,
 };
 
 const VALUE_BYTES: usize = 200;
-/// A value in Tidings' envelope and frame. The others' payloads are padded to the same size.
-pub const DELIVERY_BYTES: usize = 291;
 const NATS_PAYLOAD_BYTES: usize = VALUE_BYTES + 76;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Tidings,
+    /// The build that `TIDINGS_BASELINE` names.
+    Baseline,
     Bun,
     Nats,
     Floor,
@@ -29,6 +31,7 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Tidings => "Tidings",
+            Self::Baseline => "the baseline",
             Self::Bun => "Bun",
             Self::Nats => "nats-server",
             Self::Floor => "a bare loop",
@@ -39,6 +42,7 @@ impl Kind {
     pub fn version(self) -> Option<String> {
         let program = match self {
             Self::Tidings | Self::Floor => return Some(String::new()),
+            Self::Baseline => return baseline().map(|_| String::new()),
             Self::Bun => bun(),
             Self::Nats => nats::program()?,
         };
@@ -79,8 +83,12 @@ impl Broker {
                 subscribers: 0.into(),
             };
         }
-        if kind == Kind::Tidings {
-            let server = Server::start(&["--workers", &threads.to_string(), "--stall-timeout", "10m"]).await;
+        if kind != Kind::Nats {
+            let program = baseline()
+                .filter(|_| kind == Kind::Baseline)
+                .unwrap_or(crate::support::process::BINARY.into());
+            let options = ["--workers", &threads.to_string(), "--stall-timeout", "10m"];
+            let server = Server::start_with(&options, |_| command(program)).await;
             server.put("r", "0").await;
             return Self::Tidings(server);
         }
@@ -93,8 +101,8 @@ impl Broker {
         );
         process.logs("Server is ready").await;
         let after = |words| process.log().split(words).nth(1).unwrap().lines().next().unwrap().to_owned();
-        let (websocket, mut publisher) =
-            (after("clients on ws://"), TcpStream::connect(after("client connections on ")).await.unwrap());
+        let websocket = after("clients on ws://");
+        let mut publisher = TcpStream::connect(after("client connections on ")).await.unwrap();
         publisher.set_nodelay(true).unwrap();
         publisher.write_all(b"CONNECT {\"verbose\":false}\r\n").await.unwrap();
         Self::Nats { process, websocket, publisher, _folder: folder }

@@ -6,7 +6,7 @@ use std::{
     sync::mpsc,
 };
 
-use crate::{brokers::DELIVERY_BYTES, common::wire::value};
+use crate::common::{DELIVERY_BYTES, wire::value};
 
 /// Makes this program the floor.
 pub const OPTION: &str = "--be-the-floor";
@@ -31,6 +31,8 @@ pub fn serve() {
         let (values, subscribers) = line.split_once(" to ").unwrap();
         sockets.extend(admitted.iter().take(subscribers.parse::<usize>().unwrap() - sockets.len()));
         let frames = frame.repeat(values.parse().unwrap());
-        sockets.iter_mut().for_each(|socket| socket.write_all(&frames).unwrap());
+        for socket in &mut sockets {
+            socket.write_all(&frames).unwrap();
+        }
     }
 }

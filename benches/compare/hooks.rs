@@ -1,10 +1,13 @@
-//! The whole `tidings hook` process, as an agent waits for it.
+//! The whole `tidings hook` process, as an agent waits for it; the history; and `tidings run`.
 
-use std::time::{Duration, Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use crate::{
     RUNS,
-    common::{Samples, millis},
+    common::{Samples, baseline, millis},
     news::Repository,
     report::Report,
     support::{project::Project, *},
@@ -14,57 +17,154 @@ fn project_in(repository: &Repository, home: &str) -> Project {
     Project::at(repository.root(), repository.home().join(home))
 }
 
-/// A step with no news.
-fn time_hook(project: &Project, session: &'static str) -> f64 {
-    let call =
-        json!({"tool_name": "Bash", "tool_input": {"command": "ls | head"}, "tool_response": {"stdout": ""}});
-    let (input, started) = (project.unbegun("claude", session).input("PostToolUse", call), Instant::now());
-    assert!(project.hook(&["claude"], &input).stdout.is_empty());
+fn timed(work: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    work();
     millis(started.elapsed())
+}
+
+/// A hook that has nothing to say, for a call of this command.
+fn time_hook(project: &Project, session: &'static str, event: &str, command: &str) -> f64 {
+    let id = uuid::Uuid::new_v4().to_string();
+    let call = json!({"tool_name": "Bash", "tool_use_id": id, "tool_input": {"command": command}, "tool_response": {"stdout": ""}});
+    let input = project.unbegun("claude", session).input(event, call);
+    timed(|| assert!(project.hook(&["claude"], &input).stdout.is_empty()))
+}
+
+fn leave_uncommitted(repository: &Repository, count: usize) {
+    for number in (0..).step_by(10).take(count) {
+        let path = repository.root().join(format!("{}/{}/{number}.txt", number / 2500, number / 50));
+        fs::write(&path, fs::read_to_string(&path).unwrap() + "an edit\n").unwrap();
+    }
+    // A stamp is trusted only after this long.
+    std::thread::sleep(Duration::from_secs(3));
 }
 
 pub async fn hooks(report: &mut Report) {
     let repository = Repository::of(50_000);
-    let (project, [mut alone, mut status]) = (project_in(&repository, "home"), <[Samples; 2]>::default());
-    let sessions = Vec::from_iter((0..16).map(|number| &*number.to_string().leak()));
-    sessions.iter().for_each(|session| drop(project.session("claude", session)));
+    leave_uncommitted(&repository, 500);
+    let mut projects = vec![project_in(&repository, "home")];
+    if let Some(program) = baseline() {
+        projects.push(project_in(&repository, "baseline"));
+        projects[1].program = program;
+    }
+    for project in &projects {
+        project.session("claude", "s");
+    }
     std::thread::sleep(Duration::from_secs(3));
-    for _ in 0..RUNS {
-        status.push(repository.time_status());
-        (0..50).for_each(|_| alone.push(time_hook(&project, sessions[0])));
+    let mut no_news = <[Samples; 2]>::default();
+    let [mut status, mut before_call] = <[Samples; 2]>::default();
+    for round in 0..50 * RUNS {
+        if round % 50 == 0 {
+            status.push(repository.time_status());
+        }
+        for (project, samples) in projects.iter().zip(&mut no_news) {
+            samples.push(time_hook(project, "s", "PostToolUse", "ls | head"));
+        }
     }
-    let crowd: Samples = std::thread::scope(|threads| {
-        let (project, started) = (&project, Instant::now());
-        let agent = |(number, session): (u32, &&'static str)| {
-            let session = *session;
-            threads.spawn(move || {
-                Vec::from_iter((0..20).map(|step| {
-                    let due = started + Duration::from_millis(500) * (16 * step + number) / 16;
-                    std::thread::sleep(due.saturating_duration_since(Instant::now()));
-                    time_hook(project, session)
-                }))
-            })
-        };
-        Vec::from_iter((0..).zip(&sessions).map(agent))
-            .into_iter()
-            .flat_map(|agent| agent.join().unwrap())
-            .collect()
-    });
-    assert!(!project.state().join("hooks.log").exists(), "a hook failed, and its silence was timed");
-    report.line("git status, 50,000 files", &status, "ms");
-    report.line("a hook with no news", &alone, "ms");
-    report.line("the same, among 16 agents", &crowd, "ms");
-    report.ratio("A hook with no news, on 50,000 files", "ms", &alone, ("git status", &status), 0.1);
-    report.at_most("a hook among 16 agents, as a share of one alone", crowd.median() / alone.median(), 3.0);
+    projects.truncate(1);
+    let agent = projects[0].unbegun("claude", "s");
+    for round in 0..10 * RUNS {
+        let lines = (0..2000).map(|line| format!("{:49}\n", if line == 0 { round } else { line }));
+        fs::write(repository.root().join("large.txt"), String::from_iter(lines)).unwrap();
+        before_call.push(time_hook(&projects[0], "s", "PreToolUse", "make"));
+        agent.prompt();
+    }
+    assert!(!projects[0].state().join("hooks.log").exists(), "a hook failed, and its silence was timed");
+    report.line("git status, 50,000 files of which 500 are uncommitted", &status, "ms");
+    report.line("a hook with no news", &no_news[0], "ms");
+    if baseline().is_some() {
+        report.line("the same, of the baseline", &no_news[1], "ms");
+    }
+    report.line("the hook before a call, with a new 100 KB to keep", &before_call, "ms");
+    report.bar("A hook with no news, on 50,000 files", "ms", &no_news[0], ("git status", &status));
+    drop(projects);
 
-    let (large, mut first) = (Repository::of(100_000), Samples::default());
+    leave_uncommitted(&repository, 5000);
+    let mut first = Samples::default();
     for run in 0..RUNS {
-        let project = project_in(&large, &format!("home{run}"));
-        first.push(time_hook(&project, "first"));
-        std::fs::write(large.root().join("39/1999/99999.txt"), run.to_string()).unwrap();
+        let project = project_in(&repository, &format!("home{run}"));
         let agent = project.unbegun("claude", "first");
-        assert_eq!((0..5).map(|_| agent.prompt()).collect::<String>(), "updated 39/1999/99999.txt\n");
+        first.push(timed(|| assert_eq!(agent.start("startup"), "")));
+        assert!(agent.is_stopped("git checkout ."));
     }
-    report.line("the first hook, 100,000 files", &first, "ms");
-    report.at_most("ms for the slowest first hook", first.quantile(1.0), 2000.0);
+    report.line("the first hook, with 5,000 uncommitted files", &first, "ms");
+}
+
+/// Each save is followed by a hook, so each one is a version to keep.
+pub async fn churn(report: &mut Report) {
+    let project = Project::committed("seq 9 >other").unwrap();
+    let agent = project.session("claude", "s");
+    project.sh("echo work >>other");
+    agent.shell("python3 -c \"open('other', 'w')\"");
+    let mut content = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(1_000_000));
+    let mut most = 0;
+    for save in 0..10_000_u32 {
+        content[..4].copy_from_slice(&save.to_be_bytes());
+        fs::write(project.root.join("busy"), &content).unwrap();
+        agent.prompt();
+        if save % 100 == 99 {
+            let kibibytes = project.sh("du -sk ~/.local/state/tidings/*/history 2>/dev/null | cut -f 1");
+            most = most.max(kibibytes.trim().parse().unwrap());
+        }
+    }
+    let loss = project.history(&["--lost", "other"])[0]["id"].to_string();
+    project.tidings(&["restore", &loss]);
+    assert!(project.text_of("other").ends_with("work\n"));
+    report.figure("MiB of history at most, over 10,000 saves of 1 MB", f64::from(most) / 1024.0);
+}
+
+/// A feature, a rename over 30 files, a formatter over 50, and a rebase with a conflict.
+pub async fn alone(report: &mut Report) {
+    let files = r#"mkdir src; for n in $(seq 50); do
+        name=other; [ $n -gt 30 ] || name=old_name
+        printf "def f$n(x):\n  return $name( x,'$n' )\n" >src/m$n.py
+    done; echo 'version = 1' >meta.py"#;
+    let project = Project::committed(files).unwrap();
+    project.sh(
+        "git switch -qc upstream; echo 'version = 2' >meta.py; git commit -qam theirs; git switch -q main",
+    );
+    let agent = project.session("claude", "s");
+    let mut told = Vec::new();
+    for name in ["meta.py", "src/m1.py", "src/m2.py", "src/m40.py"] {
+        told.push(agent.read(name, None));
+    }
+    told.push(agent.write("src/feature.py", "def feature(): pass"));
+    told.push(agent.edit("meta.py", "version = 1", "version = 3", ""));
+    for command in [
+        "git add -A && git commit -qm feature",
+        "grep -rl old_name src | xargs sed -i s/old_name/new_name/",
+        "git commit -qam rename",
+        r#"find src -name 'm*.py' | xargs sed -i "s/^  /    /; s/( /(/; s/ )/)/; s/,'/, '/""#,
+        "git commit -qam format",
+        "git rebase upstream",
+        "cat meta.py",
+    ] {
+        told.push(agent.shell(command));
+    }
+    told.push(agent.write("meta.py", "version = 4"));
+    told.push(agent.shell("git add meta.py && GIT_EDITOR=true git rebase --continue"));
+    told.push(agent.prompt());
+    assert_eq!(project.sh("git log --format=%s"), "format\nrename\nfeature\ntheirs\nfirst\n");
+    print!("{}", told.concat());
+    report.figure(
+        "calls that were stopped",
+        told.iter().filter(|text| text.starts_with("BLOCKED")).count() as f64,
+    );
+    report.figure("bytes told", agent.told_bytes.get() as f64);
+}
+
+pub async fn runs(report: &mut Report) {
+    let repository = Repository::of(50_000);
+    let project = project_in(&repository, "home");
+    project.tidings(&["news", "-p"]);
+    let [mut recorded, mut bare] = <[Samples; 2]>::default();
+    for round in 0..10 * RUNS {
+        fs::write(repository.root().join("0/0/0.txt"), round.to_string()).unwrap();
+        recorded.push(timed(|| assert_eq!(project.tidings(&["run", "-p", "t", "--", "true"]), "")));
+        assert!(project.tidings(&["wait", "-p", "t"]).starts_with("t passed"));
+        bare.push(timed(|| assert!(process::command("true").status().unwrap().success())));
+    }
+    report.line("tidings run -- true, on 50,000 files", &recorded, "ms");
+    report.line("true", &bare, "ms");
 }

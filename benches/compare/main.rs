@@ -9,14 +9,15 @@ mod common;
 #[path = "../../tests/server/support/mod.rs"]
 mod support;
 
-mod apps;
 mod brokers;
+mod clients;
+mod download;
 mod fanout;
+mod fleets;
 mod floor;
 mod hooks;
 mod news;
 mod report;
-mod sidecar;
 mod stores;
 mod watchers;
 mod watching;
@@ -47,21 +48,21 @@ async fn main() {
         fanout::burst,
         fanout::paced,
         fanout::sessions,
-        fanout::read,
+        fleets::patches,
+        fleets::presence,
+        fleets::tenants,
+        fleets::replicas,
+        clients::clients,
         watching::arming,
         watching::latency,
-        fanout::subscribers,
-        watching::files,
+        watching::filtering,
         watching::idle,
-        watching::journal,
         news::answers,
-        news::readers,
         hooks::hooks,
-        sidecar::download,
-        sidecar::listing,
-        sidecar::streams,
-        sidecar::scoped,
-        apps::apps,
+        hooks::churn,
+        hooks::alone,
+        hooks::runs,
+        download::download,
         stores::stores
     );
     report.finish(std::env::args().find_map(|argument| Some(argument.strip_prefix("--chart=")?.to_owned())));

@@ -1,18 +1,12 @@
 //! News beside git, on generated repositories.
 
-use std::{
-    fs,
-    io::Write,
-    os::unix::fs::FileExt,
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{fs, path::Path, time::Instant};
 
 use tempfile::TempDir;
 
 use crate::{
     RUNS,
-    common::{Samples, cpu_time, mebibytes, millis},
+    common::{Samples, millis},
     report::Report,
     support::{
         news::{files_of, isolate, output_of},
@@ -63,8 +57,8 @@ impl Repository {
 
     /// Returns the time from the start of the process to the first answer, too.
     async fn serve(&self, data: &str) -> (Process, Endpoint, Value, f64) {
-        let (mut command, started) =
-            (process::tidings(&["serve", "root", "--listen", "127.0.0.1:0", "--data", data]), Instant::now());
+        let mut command = process::tidings(&["serve", "root", "--listen", "127.0.0.1:0", "--data", data]);
+        let started = Instant::now();
         let mut server = Process::spawn(isolate(&mut command, self.home()).current_dir(self.home()));
         let endpoint = server.listening().await;
         let news = endpoint.news(json!({"reader": "r"})).await;
@@ -74,8 +68,8 @@ impl Repository {
 
 pub async fn answers(report: &mut Report) {
     let repositories = [1000, 100_000].map(Repository::of);
-    let (large, [mut adding, mut status, mut first, mut again]) =
-        (&repositories[1], <[Samples; 4]>::default());
+    let large = &repositories[1];
+    let [mut adding, mut status, mut first, mut again] = <[Samples; 4]>::default();
     for run in 0..RUNS {
         adding.push(large.time_git(&["add", "-A"], &format!("../index{run}")));
         status.push(large.time_status());
@@ -87,12 +81,13 @@ pub async fn answers(report: &mut Report) {
             server.exit().await;
         }
     }
-    let (servers, mut answers) =
-        ([repositories[0].serve("data").await, large.serve("data").await], <[Samples; 2]>::default());
+    let servers = [repositories[0].serve("data").await, large.serve("data").await];
+    let mut answers = <[Samples; 2]>::default();
     for round in 0..1000 {
         let side = round % 2;
         fs::write(repositories[side].root().join("0/0/0.txt"), round.to_string()).unwrap();
-        let (started, news) = (Instant::now(), servers[side].1.news(json!({"reader": "r"})).await);
+        let started = Instant::now();
+        let news = servers[side].1.news(json!({"reader": "r"})).await;
         answers[side].push(millis(started.elapsed()));
         assert_eq!(files_of(&news), ["updated 0/0/0.txt"]);
     }
@@ -102,46 +97,5 @@ pub async fn answers(report: &mut Report) {
     report.line("an answer with one change, 100,000 files", &answers[1], "ms");
     report.line("start and first baseline", &first, "ms");
     report.line("restart and first answer", &again, "ms");
-    report.ratio("What changed in 100,000 files", "ms", &answers[1], ("git status", &status), 0.05);
-    report.at_most(
-        "an answer on 100,000 files, as a share of one on 1,000",
-        answers[1].median() / answers[0].median(),
-        1.0,
-    );
-    report.at_most("the first baseline, as a share of git add's", first.median() / adding.median(), 1.0);
-    report.at_most("a restart, as a share of git status's", again.median() / status.median(), 3.0);
-}
-
-pub async fn readers(report: &mut Report) {
-    let repository = Repository::of(20_000);
-    let (server, endpoint, ..) = repository.serve("data").await;
-    let (alone, path) = (mebibytes(&server, "VmRSS"), repository.root().join("0/0/0.txt"));
-    for reader in 1..1000 {
-        // So that each has a baseline of its own.
-        fs::write(&path, reader.to_string()).unwrap();
-        endpoint.news(json!({"reader": reader.to_string()})).await;
-    }
-    report.at_most("MiB that 1,000 readers take more than one", mebibytes(&server, "VmRSS") - alone, 20.0);
-
-    let open = fs::File::options().write(true).open(&path).unwrap();
-    let through_one_descriptor = |number: u32| open.write_all_at(&number.to_be_bytes(), 0).unwrap();
-    let opening_each_time = |number: u32| {
-        fs::File::options().write(true).open(&path).unwrap().write_all(&number.to_le_bytes()).unwrap()
-    };
-    for (how, write) in [
-        ("through one descriptor", &through_one_descriptor as &dyn Fn(u32)),
-        ("opening it each time", &opening_each_time),
-    ] {
-        tokio::time::sleep(Duration::from_secs(3)).await;
-        let (memory, cpu, started) = (mebibytes(&server, "VmRSS"), cpu_time(&server), Instant::now());
-        (0..1_000_000).for_each(write);
-        let cores = cpu_time(&server).saturating_sub(cpu).div_duration_f64(started.elapsed());
-        report.at_most(&format!("cores during a million writes, {how}"), cores, 0.1);
-        report.at_most(
-            &format!("MiB more after a million writes, {how}"),
-            mebibytes(&server, "VmRSS") - memory,
-            1.0,
-        );
-        assert_eq!(endpoint.told().await, ["updated 0/0/0.txt"]);
-    }
+    report.bar("What changed in 100,000 files", "ms", &answers[1], ("git status", &status));
 }

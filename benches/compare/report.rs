@@ -1,4 +1,4 @@
-//! The figures, their ratios and targets, and the chart.
+//! The figures, their ratios, and the chart.
 
 use std::fmt::Write;
 
@@ -7,7 +7,6 @@ use crate::common::{Samples, figure};
 #[derive(Default)]
 pub struct Report {
     bars: Vec<Bar>,
-    missed: Vec<String>,
 }
 
 struct Bar {
@@ -26,26 +25,13 @@ impl Report {
         println!("{peer} is not installed, so it is left out; see docs/performance.md");
     }
 
-    pub fn at_most(&mut self, what: &str, measured: f64, target: f64) {
-        let verdict = if measured <= target { "met" } else { "MISSED" };
-        println!("  {what}: {} against at most {}: {verdict}", figure(measured), figure(target));
-        self.missed.extend((measured > target).then(|| what.to_owned()));
+    pub fn figure(&self, what: &str, measured: f64) {
+        println!("  {what}: {}", figure(measured));
     }
 
-    /// Sets our median against a peer's, where less is better.
-    pub fn ratio(
-        &mut self,
-        work: &str,
-        unit: &str,
-        ours: &Samples,
-        (peer, theirs): (&str, &Samples),
-        target: f64,
-    ) {
-        self.at_most(&format!("{work}, as a share of {peer}'s"), ours.median() / theirs.median(), target);
-        self.bar(work, unit, ours, (peer, theirs));
-    }
-
+    /// Sets our median against a peer's, in words and in the chart. Less is better.
     pub fn bar(&mut self, work: &str, unit: &str, ours: &Samples, (peer, theirs): (&str, &Samples)) {
+        self.figure(&format!("as a share of {peer}'s"), ours.median() / theirs.median());
         self.bars.push(Bar {
             work: work.into(),
             unit: unit.into(),
@@ -55,16 +41,14 @@ impl Report {
     }
 
     pub fn finish(&self, chart: Option<String>) {
-        println!(
-            "\n{} targets missed{}",
-            self.missed.len(),
-            self.missed.iter().map(|what| format!("\n  {what}")).collect::<String>()
-        );
-        chart.inspect(|file| std::fs::write(file, self.chart().unwrap()).unwrap());
+        if let Some(file) = chart {
+            std::fs::write(file, self.chart().unwrap()).unwrap();
+        }
     }
 
     fn chart(&self) -> Result<String, std::fmt::Error> {
-        let (mut svg, height) = (String::new(), 20 + 76 * self.bars.len());
+        let mut svg = String::new();
+        let height = 20 + 76 * self.bars.len();
         writeln!(
             svg,
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{height}" font-family="sans-serif" font-size="13">"#

@@ -23,12 +23,13 @@ fn rate(count: usize, since: Instant) -> f64 {
     count as f64 / since.elapsed().as_secs_f64()
 }
 
-/// Returns the streamed rate. A subscriber counts what is published.
-async fn measure(report: &Report, store: &str, options: &[&str]) -> Samples {
+/// A subscriber counts what is published.
+async fn measure(report: &Report, store: &str, options: &[&str]) {
     const SINGLE: usize = 300;
     const STREAMED: usize = 25_000;
-    let (server, mut single, mut streamed) =
-        (Server::start(options).await, Samples::default(), Samples::default());
+    let server = Server::start(options).await;
+    let mut single = Samples::default();
+    let mut streamed = Samples::default();
     server.put("r", "0").await;
     let mut wire = Wire::agent(&server.address).await;
     wire.subscribe("r").await;
@@ -38,7 +39,8 @@ async fn measure(report: &Report, store: &str, options: &[&str]) -> Samples {
             assert_eq!(server.put("r", value(200)).await.status, 204);
         }
         single.push(rate(SINGLE, started));
-        let (body, started) = ((value(200) + "\n").repeat(STREAMED), Instant::now());
+        let body = (value(200) + "\n").repeat(STREAMED);
+        let started = Instant::now();
         assert_eq!(server.post("r", body).await.status, 204);
         streamed.push(rate(STREAMED, started));
         for _ in 0..SINGLE + STREAMED {
@@ -47,11 +49,11 @@ async fn measure(report: &Report, store: &str, options: &[&str]) -> Samples {
     }
     report.line(&format!("{store}, one PUT after another"), &single, "a second");
     report.line(&format!("{store}, streamed by POST"), &streamed, "a second");
-    streamed
 }
 
 fn fsync_rate() -> f64 {
-    let (mut file, started) = (tempfile::tempfile().unwrap(), Instant::now());
+    let mut file = tempfile::tempfile().unwrap();
+    let started = Instant::now();
     for _ in 0..300 {
         file.write_all(value(200).as_bytes()).and_then(|()| file.sync_data()).unwrap();
     }
@@ -60,22 +62,19 @@ fn fsync_rate() -> f64 {
 
 pub async fn stores(report: &mut Report) {
     measure(report, "memory", &[]).await;
-    let on_disk = measure(report, "--data", &["--data", "out/data"]).await;
+    measure(report, "--data", &["--data", "out/data"]).await;
     let fsyncs: Samples = (0..RUNS).map(|_| fsync_rate()).collect();
     report.line("a plain file, one fsync a value", &fsyncs, "a second");
-    report.at_most(
-        "one fsync a value, as a share of the streamed rate",
-        fsyncs.median() / on_disk.median(),
-        0.1,
-    );
     if nats::program().is_none() {
         return report.absent("nats-server");
     }
     let nats = Nats::start(&[]).await;
     let options = ["--nats", &nats.url];
     measure(report, "--nats", &options).await;
-    let (one, other) = (Server::start(&options).await, Server::start(&options).await);
-    let (mut wire, mut delays) = (Wire::agent(&other.address).await, Samples::default());
+    let one = Server::start(&options).await;
+    let other = Server::start(&options).await;
+    let mut wire = Wire::agent(&other.address).await;
+    let mut delays = Samples::default();
     wire.subscribe("r").await;
     for _ in 0..500 {
         tokio::time::sleep(Duration::from_millis(2)).await;

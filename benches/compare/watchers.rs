@@ -6,18 +6,19 @@ use std::{
     os::unix::net::UnixStream,
     path::Path,
     process::Stdio,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use serde::Deserialize;
 use tempfile::TempDir;
 
 use crate::{
-    common::{Samples, millis},
+    common::{PEERS_FOLDER, Samples, millis},
     support::{Process, Value, json, process::command, until},
 };
 
-pub const PEERS_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers");
+/// Between timed writes, so that each finds the watcher idle.
+pub const PAUSE: Duration = Duration::from_millis(5);
 pub const EXCLUDED: &str = "node_modules";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -115,7 +116,7 @@ async fn watchman(root: &Path, writes: usize) -> Measured {
         "\"subscribe\"",
     );
     let delay = |number: usize| {
-        std::thread::sleep(crate::watching::PAUSE);
+        std::thread::sleep(PAUSE);
         let started = Instant::now();
         fs::write(root.join(number.to_string()), "x").unwrap();
         exchange(None, &format!("\"{number}\""));

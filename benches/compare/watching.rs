@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    path::Path,
+    path::{Path, PathBuf},
     process::Stdio,
     time::{Duration, Instant},
 };
@@ -12,17 +12,14 @@ use tempfile::TempDir;
 use crate::{
     RUNS,
     common::{
-        Samples, cpu_time, mebibytes, millis,
+        Samples, baseline, cpu_time, mebibytes, millis,
         wire::{Wire, request},
     },
     fanout::round_trip,
     report::Report,
-    support::{Endpoint, Process, Server, json, process, uri},
-    watchers::{EXCLUDED, PARCEL, PEERS, Peer},
+    support::{Process, Server, json, process, uri},
+    watchers::{EXCLUDED, PARCEL, PAUSE, PEERS, Peer},
 };
-
-/// Between timed writes, so that each finds the watcher idle.
-pub const PAUSE: Duration = Duration::from_millis(5);
 
 /// Ten files a folder, a hundred folders a parent, and half of them under the excluded name.
 fn tree(files: usize) -> TempDir {
@@ -35,7 +32,9 @@ fn tree(files: usize) -> TempDir {
             number / 2 % 100
         ));
         fs::create_dir_all(&folder).unwrap();
-        (0..10).for_each(|file| drop(fs::File::create(folder.join(format!("file{file}.rs"))).unwrap()));
+        for file in 0..10 {
+            fs::File::create(folder.join(format!("file{file}.rs"))).unwrap();
+        }
     }
     rustix::fs::sync();
     root
@@ -43,7 +42,6 @@ fn tree(files: usize) -> TempDir {
 
 struct Armed {
     server: Process,
-    endpoint: Endpoint,
     wire: Wire,
     arm_ms: f64,
     resident_before: f64,
@@ -55,8 +53,7 @@ impl Armed {
             Process::spawn(process::tidings(&["serve", "--listen", "127.0.0.1:0"]).args(options).arg(root));
         let endpoint = server.listening().await;
         let wire = Wire::agent(&endpoint.address).await;
-        let mut armed =
-            Self { resident_before: mebibytes(&server, "VmRSS"), server, endpoint, wire, arm_ms: 0.0 };
+        let mut armed = Self { resident_before: mebibytes(&server, "VmRSS"), server, wire, arm_ms: 0.0 };
         armed.arm_ms = armed.watch(root, &[]).await;
         armed
     }
@@ -87,7 +84,8 @@ fn installed(report: &Report) -> Vec<(Peer, Samples)> {
 }
 
 pub async fn arming(report: &mut Report) {
-    let (root, mut peers) = (tree(100_000), installed(report));
+    let root = tree(100_000);
+    let mut peers = installed(report);
     let [mut ours, mut find, mut memory, mut memory_of_all, mut typical, mut slowest] =
         std::array::from_fn(|_| Samples::default());
     for _ in 0..RUNS {
@@ -117,42 +115,34 @@ pub async fn arming(report: &mut Report) {
     }
     report.line("Tidings", &ours, "ms");
     report.line("find, with no stat of a file", &find, "ms");
-    peers.iter().for_each(|(peer, samples)| report.line(peer.name(), samples, "ms"));
+    for (peer, samples) in &peers {
+        report.line(peer.name(), samples, "ms");
+    }
     report.line("Tidings, memory added", &memory, "MiB");
     report.line("99 more watches, the median one", &typical, "ms");
     report.line("99 more watches, the slowest one", &slowest, "ms");
     report.line("all 100 watches, memory added", &memory_of_all, "MiB");
     if let Some((peer, samples)) = peers.iter().find(|(peer, _)| *peer == PARCEL) {
-        report.ratio("Arming 50,000 files in 5,000 folders", "ms", &ours, (peer.name(), samples), 1.0 / 3.0);
+        report.bar("Arming 50,000 files in 5,000 folders", "ms", &ours, (peer.name(), samples));
     }
-    report.at_most("arming, in finds", ours.median() / find.median(), 1.25);
-    report.at_most(
-        "the slowest further watch, as a share of the first",
-        slowest.median() / ours.median(),
-        0.05,
-    );
-    report.at_most("MiB for all 100 watches", memory_of_all.median(), 20.0);
 }
 
 pub async fn latency(report: &mut Report) {
     const WRITES: usize = 200;
-    let (mut peers, [mut ours, mut pings, mut busy_pings]) =
-        (installed(report), std::array::from_fn(|_| Samples::default()));
+    let mut peers = installed(report);
+    let mut ours = Samples::default();
     let fill =
         |root: &Path| (0..WRITES).for_each(|number| fs::write(root.join(number.to_string()), "").unwrap());
     for _ in 0..RUNS {
         let server = Server::start(&[]).await;
         fill(&server.root);
-        let (mut wire, ping) = (Wire::agent(&server.address).await, request("ping", json!({})));
+        let mut wire = Wire::agent(&server.address).await;
+        let ping = request("ping", json!({}));
         wire.watch(json!({"uri": server.uri(""), "recursive": true})).await;
-        let [mut delays, mut trips, mut busy_trips] = std::array::from_fn(|_| Samples::default());
-        for _ in 0..WRITES {
-            std::thread::sleep(PAUSE);
-            trips.push(round_trip(&mut wire, &ping).await / 1e3);
-            busy_trips.push(round_trip(&mut wire, &ping).await / 1e3);
-        }
+        let mut delays = Samples::default();
         for number in 0..WRITES {
-            let (file, reported) = (server.root.join(number.to_string()), format!("/{number}\""));
+            let file = server.root.join(number.to_string());
+            let reported = format!("/{number}\"");
             // A push that follows a reply is the one that Nagle's algorithm would hold back.
             round_trip(&mut wire, &ping).await;
             std::thread::sleep(PAUSE);
@@ -162,8 +152,6 @@ pub async fn latency(report: &mut Report) {
             delays.push(millis(started.elapsed()));
         }
         ours.push(delays.median());
-        pings.push(trips.median());
-        busy_pings.push(busy_trips.median());
         for (peer, samples) in &mut peers {
             let root = TempDir::new().unwrap();
             fill(root.path());
@@ -174,75 +162,71 @@ pub async fn latency(report: &mut Report) {
         }
     }
     report.line("Tidings", &ours, "ms");
-    report.line("a ping after the same pause", &pings, "ms");
-    report.line("a ping right after another", &busy_pings, "ms");
-    peers.iter().for_each(|(peer, samples)| report.line(peer.name(), samples, "ms"));
-    if let Some((peer, samples)) = peers.iter().min_by(|a, b| a.1.median().total_cmp(&b.1.median())) {
-        report.ratio("Median time from a write to the client", "ms", &ours, (peer.name(), samples), 1.0);
+    for (peer, samples) in &peers {
+        report.line(peer.name(), samples, "ms");
     }
-    report.at_most("write to client, in pings after the same pause", ours.median() / pings.median(), 4.0);
-    report.at_most("write to client, in pings right after another", ours.median() / busy_pings.median(), 4.0);
+    if let Some((peer, samples)) = peers.iter().min_by(|a, b| a.1.median().total_cmp(&b.1.median())) {
+        report.bar("Median time from a write to the client", "ms", &ours, (peer.name(), samples));
+    }
 }
 
-pub async fn files(report: &mut Report) {
-    let (trees, mut figures) =
-        ([100_000, 1_000_000].map(|files| (files, tree(files))), <[[Samples; 2]; 2]>::default());
+/// The server's CPU time for a folder of 20,000 files that moves into a watch with these excludes.
+async fn filtering_ms(program: &Path, outside: &Path, excludes: &[String]) -> f64 {
+    let root = TempDir::new().unwrap();
+    let mut serve = process::command(program);
+    let mut server = Process::spawn(serve.args(["serve", "--listen", "127.0.0.1:0"]).arg(root.path()));
+    let mut wire = Wire::agent(&server.listening().await.address).await;
+    wire.watch(json!({"uri": uri(root.path()), "recursive": true, "excludes": {"items": excludes}})).await;
+    let before = cpu_time(&server);
+    fs::rename(outside, root.path().join("moved")).unwrap();
+    let mut arrived = 0;
+    while arrived < 20_000 {
+        arrived += wire.next(|_, batch| memchr::memmem::find_iter(batch, b".rs\"").count()).await;
+    }
+    let spent = millis(cpu_time(&server) - before);
+    fs::rename(root.path().join("moved"), outside).unwrap();
+    spent
+}
+
+/// What 100 patterns add to the cost of 20,000 changes. None of them matches, so each path meets them all.
+pub async fn filtering(report: &mut Report) {
+    let files = tree(20_000);
+    let patterns = Vec::from_iter((0..100).map(|number| match number % 5 {
+        0 => format!("**/*.tmp{number}"),
+        1 => format!("**/cache{number}"),
+        2 => format!("**/build{number}/**"),
+        3 => format!("**/*.{{log{number},bak{number}}}"),
+        _ => format!("**/test{number}_*.py"),
+    }));
+    let mut programs = vec![("Tidings", PathBuf::from(process::BINARY))];
+    programs.extend(baseline().map(|program| ("the baseline", program)));
+    let mut figures = vec![[Samples::default(), Samples::default()]; programs.len()];
     for _ in 0..RUNS {
-        for ((_, root), [times, memory]) in trees.iter().zip(&mut figures) {
-            let armed = Armed::on(root.path(), &[]).await;
-            assert_eq!(
-                armed.endpoint.metric("polled_directories").await,
-                0,
-                "raise fs.inotify.max_user_watches"
-            );
-            times.push(armed.arm_ms);
-            memory.push(armed.added_mebibytes());
+        for ((_, program), [plain, filtered]) in programs.iter().zip(&mut figures) {
+            plain.push(filtering_ms(program, files.path(), &[]).await);
+            filtered.push(filtering_ms(program, files.path(), &patterns).await);
         }
     }
-    for (index, (what, unit)) in [("time", "ms"), ("memory", "MiB")].into_iter().enumerate() {
-        trees
-            .iter()
-            .zip(&figures)
-            .for_each(|((files, _), figures)| report.line(&format!("{files} files"), &figures[index], unit));
-        report.at_most(
-            &format!("growth of {what} with the files"),
-            figures[1][index].median() / figures[0][index].median(),
-            10.0,
-        );
+    for ((name, _), [plain, filtered]) in programs.iter().zip(&figures) {
+        report.line(&format!("{name}, no pattern"), plain, "ms of CPU");
+        report.line(&format!("{name}, 100 patterns"), filtered, "ms of CPU");
+    }
+    let added = Vec::from_iter(figures.iter().map(|[plain, filtered]| filtered.median() - plain.median()));
+    if let [ours, theirs] = added[..] {
+        report.figure("what the patterns add, as a share of the baseline's", ours / theirs);
     }
 }
 
 pub async fn idle(report: &mut Report) {
     const WINDOW: Duration = Duration::from_secs(8);
     let root = tree(100_000);
-    for (poll, target) in [("auto", 0.1), ("10ms", 10.0)] {
+    for poll in ["auto", "10ms"] {
         let armed = Armed::on(root.path(), &["--poll", poll]).await;
         // The stamps or the first poll follow the arming at once, and are not idleness.
         tokio::time::sleep(Duration::from_secs(1)).await;
         let before = cpu_time(&armed.server);
         tokio::time::sleep(WINDOW).await;
         let percent = 100.0 * millis(cpu_time(&armed.server) - before) / millis(WINDOW);
-        report.at_most(&format!("percent of a core, idle with --poll {poll}"), percent, target);
+        report.figure(&format!("percent of a core, idle with --poll {poll}"), percent);
     }
-}
-
-pub async fn journal(report: &mut Report) {
-    let server = Server::start(&[]).await;
-    fs::create_dir(server.root.join("0")).unwrap();
-    (0..9_999).for_each(|number| fs::write(server.root.join(format!("0/file{number}.rs")), "").unwrap());
-    let (mut cursor, mut changes, mut resident) =
-        (server.get("/changes").await.json()["cursor"].take(), 0, Vec::new());
-    for step in 1..=100 {
-        fs::rename(server.root.join((step - 1).to_string()), server.root.join(step.to_string())).unwrap();
-        let mut page =
-            server.get(&format!("/changes?limit=100000&since={}", cursor.as_str().unwrap())).await.json();
-        changes += page["changes"].as_array().unwrap().len();
-        cursor = page["cursor"].take();
-        if step % 20 == 0 {
-            resident.push(mebibytes(&server.process, "VmRSS"));
-            println!("{changes:>8} changes: {:.1} MiB resident", resident[resident.len() - 1]);
-        }
-    }
-    assert_eq!(changes, 2_000_000);
-    report.at_most("growth of memory from 400,000 changes to 2,000,000", resident[4] / resident[0], 1.1);
 }

@@ -89,16 +89,15 @@ async fn flood() {
         ("subscribes", subscribe),
     ] {
         let server = with_resource(&["--workers", "1"]).await;
-        let (mut other, socket) = (
-            Wire::agent(&server.address).await,
-            Wire::agent(&server.address).await.stream.into_std().unwrap(),
-        );
+        let mut other = Wire::agent(&server.address).await;
+        let socket = Wire::agent(&server.address).await.stream.into_std().unwrap();
         socket
             .set_nonblocking(false)
             .and_then(|()| socket.set_write_timeout(Some(Duration::from_secs(1))))
             .unwrap();
         let flooding = std::thread::spawn(move || {
-            let (frames, started) = (frame.repeat(1000), Instant::now());
+            let frames = frame.repeat(1000);
+            let started = Instant::now();
             while started.elapsed() < Duration::from_secs(2) && (&socket).write_all(&frames).is_ok() {}
         });
         let mut delays = Samples::default();
@@ -147,7 +146,8 @@ async fn churn() {
     println!(
         "descriptors and MiB after each 1,000 cut connections, all gauges at 0: {after_each_thousand:.1?}"
     );
-    let (first, last) = (after_each_thousand[0], after_each_thousand[2]);
+    let first = after_each_thousand[0];
+    let last = after_each_thousand[2];
     assert!(last.0 <= first.0 && last.1 < first.1 + 2.0);
 }
 
@@ -167,7 +167,8 @@ async fn crowd() {
     for wire in &mut wires {
         soon("the change", wire.until("/changed\",\"type\":\"added")).await;
     }
-    let (changed, peak) = (started.elapsed() - published, mebibytes(&server.process, "VmHWM"));
+    let changed = started.elapsed() - published;
+    let peak = mebibytes(&server.process, "VmHWM");
     println!(
         "{} sessions, each with its own watch: a publish reached all in {published:.0?}, a file change in {changed:.0?}; {peak:.1} MiB",
         wires.len()
@@ -191,7 +192,8 @@ async fn shutdown() {
     let wires = followers(&host.listening().await.address, 20).await;
     let started = Instant::now();
     host.signal(rustix::process::Signal::TERM);
-    let (status, took) = (host.exit().await, started.elapsed());
+    let status = host.exit().await;
+    let took = started.elapsed();
     for mut wire in wires {
         assert_eq!(host.line().await, "cleanup");
         while !wire.next(|opcode, payload| opcode == 8 && payload.starts_with(&1001u16.to_be_bytes())).await {

@@ -38,7 +38,8 @@ impl Bystander {
 
     /// The longest that a change took to reach it, over this long.
     async fn longest_wait(&mut self, window: Duration) -> f64 {
-        let (mut waits, began) = (Samples::default(), Instant::now());
+        let mut waits = Samples::default();
+        let began = Instant::now();
         while began.elapsed() < window {
             self.2 += 1;
             let started = Instant::now();
@@ -60,7 +61,8 @@ async fn watch_with(agent: &mut Agent, server: &Server, excludes: Vec<String>) {
 pub async fn push_after_reply() {
     let server = Server::start(&[]).await;
     server.put("r", "0").await;
-    let (mut wire, mut delays) = (Wire::agent(&server.address).await, Samples::default());
+    let mut wire = Wire::agent(&server.address).await;
+    let mut delays = Samples::default();
     wire.subscribe("r").await;
     for _ in 0..200 {
         wire.call("ping", json!({})).await;
@@ -95,20 +97,22 @@ pub async fn filters() {
         ("1,000 watches that differ", 1000, |n| vec![format!("**/*.tmp{n}")], 20_000, 150.0, 500.0),
         ("500 equal watches, unread", 500, |_| Vec::new(), 20_000, 150.0, 500.0),
     ];
-    for (what, watches, excludes, files, most_mebibytes, longest_ms) in cases {
+    for (what, watches, excludes, files, max_mebibytes, longest_ms) in cases {
         let server = Server::start(&["--workers", "1", "--stall-timeout", "10m"]).await;
         server.sh("mkdir busy");
         make_files(&server.outside.join("tree"), files, 100);
-        let (mut greedy, mut bystander) = (server.agent().await, Bystander::of(&server).await);
+        let mut greedy = server.agent().await;
+        let mut bystander = Bystander::of(&server).await;
         for number in 0..watches {
             watch_with(&mut greedy, &server, excludes(number)).await;
         }
         fs::rename(server.outside.join("tree"), server.root.join("busy/tree")).unwrap();
-        let (wait, peak) = (bystander.longest_wait(Duration::from_secs(4)).await, peak(&server));
+        let wait = bystander.longest_wait(Duration::from_secs(4)).await;
+        let peak = peak(&server);
         println!(
             "{what}, {files} files move in: {peak:.1} MiB; another's change waited at most {wait:.0} ms"
         );
-        assert!(peak < most_mebibytes && wait < longest_ms);
+        assert!(peak < max_mebibytes && wait < longest_ms);
         assert_eq!(server.metric("sessions").await, 2);
     }
 }
@@ -116,7 +120,8 @@ pub async fn filters() {
 pub async fn large_tree() {
     let mut server = Server::start(&[]).await;
     make_files(&server.root.join("busy"), 200_000, 100);
-    let (mut agent, mut bystander) = (server.agent().await, Bystander::of(&server).await);
+    let mut agent = server.agent().await;
+    let mut bystander = Bystander::of(&server).await;
     let started = Instant::now();
     let arming = async { (watch_with(&mut agent, &server, Vec::new()).await, millis(started.elapsed())).1 };
     let (armed, wait) = tokio::join!(arming, bystander.longest_wait(Duration::from_secs(1)));
@@ -124,7 +129,8 @@ pub async fn large_tree() {
     assert!(wait < armed / 3.0);
 
     server.restart(&["--poll", "200ms"]).await;
-    let (cursor, mut calls) = (server.cursor().await, Samples::default());
+    let cursor = server.cursor().await;
+    let mut calls = Samples::default();
     for _ in 0..5 {
         let started = Instant::now();
         server.page_since(&cursor).await;
@@ -136,7 +142,8 @@ pub async fn large_tree() {
 
 pub async fn deep_paths() {
     let server = Server::start(&[]).await;
-    let (mut agent, mut costs) = (server.agent().await, Vec::new());
+    let mut agent = server.agent().await;
+    let mut costs = Vec::new();
     server.sh(&format!("mkdir -p {}", "d/".repeat(3000)));
     for depth in [300, 3000] {
         let before = cpu_time(&server.process);
@@ -150,8 +157,8 @@ pub async fn deep_paths() {
     agent.create_watch(json!({"uri": server.uri(""), "recursive": true})).await;
     let started = Instant::now();
     let mut bystander = Bystander::of(&server).await;
-    let (subscribed, wait) =
-        (millis(started.elapsed()), bystander.longest_wait(Duration::from_secs(3)).await);
+    let subscribed = millis(started.elapsed());
+    let wait = bystander.longest_wait(Duration::from_secs(3)).await;
     println!(
         "beside a watch 3,000 folders deep, a subscribe took {subscribed:.0} ms, and a change at most {wait:.0} ms"
     );

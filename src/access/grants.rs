@@ -2,10 +2,23 @@
 
 use std::{path::Path, sync::Arc, time::SystemTime};
 
-use super::signed::Claims;
+use super::claims::Claims;
 
-/// What is written there can run code.
-const GUARDED_FOLDERS: [&str; 4] = [".git", ".claude", ".codex", ".gemini"];
+/// Git and the coding agents run code that is named in these files and folders.
+const GUARDED_NAMES: &[&str] = &[
+    ".git",
+    ".agents",
+    ".claude",
+    ".codex",
+    ".copilot",
+    ".gemini",
+    ".opencode",
+    ".mcp.json",
+    "opencode.json",
+    "opencode.jsonc",
+];
+/// The same, of what is in a `.github`.
+const GUARDED_IN_GITHUB: &[&str] = &["agents", "copilot", "extensions", "hooks", "lsp.json", "mcp.json"];
 
 /// A root's index, and a path in that root.
 pub type Place = (usize, Vec<u8>);
@@ -20,21 +33,30 @@ pub struct Grants {
     pub(super) follow: Names,
     pub(super) publish: Names,
     pub(super) invoke: Names,
+    pub has_metrics: bool,
 }
 
 #[derive(Debug)]
 pub(super) struct Names(Vec<String>);
 
+/// In a pattern, `*` stands for any text.
+pub fn name_matches(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let Some(between) = name.strip_prefix(start).and_then(|left| left.strip_suffix(end)) else {
+        return false;
+    };
+    middle.split('*').try_fold(between, |left, part| Some(left.split_once(part)?.1)).is_some()
+}
+
 impl Names {
     pub fn has(&self, name: &str) -> bool {
-        let matches = |pattern: &String| {
-            let Some((start, rest)) = pattern.split_once('*') else { return (pattern == name).then_some("") };
-            let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-            middle.split('*').try_fold(name.strip_prefix(start)?.strip_suffix(end)?, |left, part| {
-                Some(left.split_once(part)?.1)
-            })
-        };
-        self.0.iter().any(|pattern| matches(pattern).is_some())
+        self.0.iter().any(|pattern| name_matches(pattern, name))
+    }
+
+    /// A star of the other's is matched only by a star here, so matching its text is enough.
+    fn cover(&self, other: &Self) -> bool {
+        other.0.iter().all(|pattern| self.has(pattern))
     }
 }
 
@@ -48,7 +70,8 @@ fn names_below<'a>(path: &'a [u8], base: &[u8]) -> Option<impl Iterator<Item = &
 
 impl Grants {
     pub(super) fn new(claims: Claims, places_of: impl Fn(&Path) -> Vec<Place>) -> Self {
-        let (expiry, granted) = (claims.expiry(), claims.tidings);
+        let expiry = claims.expiry();
+        let granted = claims.tidings;
         let writable = Vec::from_iter(granted.write.iter().flat_map(|path| places_of(path)));
         let mut readable =
             indexmap::IndexSet::<_>::from_iter(granted.read.iter().flat_map(|path| places_of(path)));
@@ -61,7 +84,19 @@ impl Grants {
             follow: Names(granted.follow),
             publish: Names(granted.publish),
             invoke: Names(granted.invoke),
+            has_metrics: granted.metrics,
         }
+    }
+
+    /// Whether this grants all that the other does, to the same subject.
+    pub(super) fn cover(&self, other: &Self) -> bool {
+        self.subject == other.subject
+            && other.readable.iter().all(|(root, path)| self.may_read(*root, path))
+            && other.writable.iter().all(|(root, path)| self.may_write(*root, path))
+            && self.follow.cover(&other.follow)
+            && self.publish.cover(&other.publish)
+            && self.invoke.cover(&other.invoke)
+            && (self.has_metrics || !other.has_metrics)
     }
 
     pub(super) fn may_read(&self, root: usize, path: &[u8]) -> bool {
@@ -73,11 +108,24 @@ impl Grants {
     }
 
     pub(super) fn may_write(&self, root: usize, path: &[u8]) -> bool {
-        let is_guarded =
-            |name: &[u8]| GUARDED_FOLDERS.iter().any(|guarded| name.eq_ignore_ascii_case(guarded.as_bytes()));
         let mut bases = self.writable.iter().filter(|(index, _)| *index == root);
-        bases.any(|(_, base)| names_below(path, base).is_some_and(|mut names| !names.any(is_guarded)))
+        bases.any(|(_, base)| names_below(path, base).is_some_and(|names| !has_guarded_name(base, names)))
     }
+}
+
+fn has_guarded_name<'a>(base: &'a [u8], names: impl Iterator<Item = &'a [u8]>) -> bool {
+    let is_among =
+        |name: &[u8], all: &[&str]| all.iter().any(|one| name.eq_ignore_ascii_case(one.as_bytes()));
+    let mut parent = base.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+    for name in names {
+        if is_among(name, GUARDED_NAMES)
+            || (is_among(parent, &[".github"]) && is_among(name, GUARDED_IN_GITHUB))
+        {
+            return true;
+        }
+        parent = name;
+    }
+    false
 }
 
 #[test]
@@ -93,6 +141,6 @@ fn a_star_stands_for_any_text_and_nothing_else_is_special() {
         ("a?", "ab", false),
         ("*b*b*", "b", false),
     ] {
-        assert_eq!(Names(vec![pattern.into()]).has(name), matches, "{pattern} {name}");
+        assert_eq!(name_matches(pattern, name), matches, "{pattern} {name}");
     }
 }

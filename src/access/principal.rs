@@ -1,13 +1,14 @@
 //! The caller of a core call.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use super::Grants;
 
 /// Every call into the core takes one, so that no way in can forget a check.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub enum Principal {
     /// It presented no token that the server takes.
+    #[default]
     Stranger,
     /// It reads, follows and invokes.
     Agent,
@@ -41,10 +42,17 @@ impl Principal {
         if let Self::Scoped(grants) = self { Some(grants) } else { None }
     }
 
-    /// `None` if it does not expire.
-    pub fn time_left(&self) -> Option<Duration> {
-        self.grants()
-            .map(|grants| grants.expiry.duration_since(std::time::SystemTime::now()).unwrap_or_default())
+    pub fn subject(&self) -> Option<&Arc<str>> {
+        self.grants().map(|grants| &grants.subject)
+    }
+
+    /// Whether this is the same caller as the other, and may do all that the other may.
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Scoped(own), Self::Scoped(others)) => own.cover(others),
+            (Self::Publisher, Self::Publisher | Self::Agent) | (Self::Agent, Self::Agent) => true,
+            _ => false,
+        }
     }
 
     pub fn reads_everything(&self) -> bool {

@@ -1,43 +1,74 @@
-//! From the tokens that a caller presents to who it is.
+//! From a token that a caller presents to who it is.
 
 use subtle::ConstantTimeEq;
 
-use super::{Grants, Place, Principal, SigningKey};
+use super::{
+    claims::Claims,
+    error::TokenError,
+    keys::{VerifyingKey, verify},
+};
 
+/// All that a server takes, at one moment.
+#[derive(Default)]
 pub struct Tokens {
     pub agents: Option<String>,
     pub publishers: Option<String>,
-    pub keys: Vec<SigningKey>,
+    /// `None` if the server takes no scoped tokens. Otherwise every caller needs some token.
+    pub keys: Option<Vec<VerifyingKey>>,
+    pub audience: Option<String>,
+    pub issuer: Option<String>,
+}
+
+pub(super) enum Identity {
+    Stranger,
+    Agent,
+    Publisher,
+    Scoped(Box<Claims>),
+}
+
+pub(super) struct RefusedToken {
+    pub cause: TokenError,
+    /// Known only if the signature is good.
+    pub subject: Option<String>,
 }
 
 impl Tokens {
     /// Whether anyone who can connect may read.
     pub fn are_optional(&self) -> bool {
-        self.agents.is_none() && self.keys.is_empty()
+        self.agents.is_none() && self.keys.is_none()
     }
 
-    /// The error says what is wrong with a token that has a good signature.
-    pub fn identify(
-        &self,
-        presented: &[impl AsRef<[u8]>],
-        places_of: impl Fn(&std::path::Path) -> Vec<Place>,
-    ) -> Result<Principal, String> {
+    /// A caller can present one token in a header and another in the URL.
+    pub(super) fn identify(&self, presented: &[Vec<u8>]) -> Result<Identity, RefusedToken> {
         let has = |token: &Option<String>| {
-            let is_token =
-                |token: &String| presented.iter().any(|one| one.as_ref().ct_eq(token.as_bytes()).into());
+            let is_token = |token: &String| presented.iter().any(|one| one.ct_eq(token.as_bytes()).into());
             token.as_ref().is_some_and(is_token)
         };
         if has(&self.publishers) || (self.are_optional() && self.publishers.is_none()) {
-            Ok(Principal::Publisher)
-        } else if has(&self.agents) || self.are_optional() {
-            Ok(Principal::Agent)
-        } else {
-            let mut texts = presented.iter().filter_map(|token| str::from_utf8(token.as_ref()).ok());
-            let claims =
-                texts.find_map(|token| self.keys.iter().find_map(|key| key.verify(token))).transpose()?;
-            Ok(claims.map_or(Principal::Stranger, |claims| {
-                Principal::Scoped(Grants::new(claims, places_of).into())
-            }))
+            return Ok(Identity::Publisher);
+        }
+        if has(&self.agents) || self.are_optional() {
+            return Ok(Identity::Agent);
+        }
+        let Some(keys) = &self.keys else { return Ok(Identity::Stranger) };
+        let mut outcome = Ok(Identity::Stranger);
+        for token in presented {
+            match self.claims_of(&String::from_utf8_lossy(token), keys) {
+                Ok(claims) => return Ok(Identity::Scoped(claims.into())),
+                Err(RefusedToken { cause: TokenError::Unknown, .. }) => {}
+                Err(refused) => outcome = Err(refused),
+            }
+        }
+        outcome
+    }
+
+    fn claims_of(&self, token: &str, keys: &[VerifyingKey]) -> Result<Claims, RefusedToken> {
+        let of_nobody = |cause| RefusedToken { cause, subject: None };
+        let signed = verify(token, keys).map_err(of_nobody)?;
+        let claims: Claims = serde_json::from_str(signed.get()).map_err(|cause| of_nobody(cause.into()))?;
+        match claims.check_for(self.audience.as_deref(), self.issuer.as_deref()) {
+            Ok(()) => Ok(claims),
+            Err(cause) => Err(RefusedToken { cause, subject: Some(claims.sub) }),
         }
     }
 }

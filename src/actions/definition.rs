@@ -1,4 +1,4 @@
-//! An action as the application describes it, and the check of its input.
+//! An action as the application describes it.
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -7,16 +7,26 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::ActionContext;
-use crate::{
-    failure::{ActionError, BoxError, code},
-    json::Json,
+use super::{
+    ActionContext,
+    input_check::{InputCheck, Issue, invalid_input},
 };
+use crate::{failure::BoxError, json::Json};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-const MOST_ISSUES: usize = 20;
 
 type Handler = Arc<dyn Fn(Value, ActionContext) -> BoxFuture<'static, Result<Json, BoxError>> + Send + Sync>;
+
+/// Why an action's input schema cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum SchemaError {
+    #[error("it is not a JSON object")]
+    NotJsonObject,
+    #[error("it must describe an object, such as a struct with named fields")]
+    NotOfAnObject,
+    #[error("{0}")]
+    Invalid(String),
+}
 
 /// Something that agents can ask the application to do.
 #[must_use = "an action does nothing until it is registered"]
@@ -90,31 +100,46 @@ impl Action {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// Fails with the reason why the schema cannot be used.
-    pub(crate) fn compile(self) -> Result<Compiled, String> {
-        let mut input_schema = match self.schema {
-            Value::Object(schema) => schema,
-            Value::Bool(true) => Map::new(),
-            _ => return Err("it is not a JSON object".into()),
-        };
-        // MCP clients reject a whole list of tools over one schema without this.
-        if input_schema.entry("type").or_insert_with(|| "object".into()) != "object" {
-            return Err("it must describe an object, such as a struct with named fields".into());
+    pub(crate) fn compile(self) -> Result<Compiled, SchemaError> {
+        let mut schema = self.schema_object()?;
+        if schema.entry("type").or_insert_with(|| "object".into()) != "object" {
+            return Err(SchemaError::NotOfAnObject);
         }
-        let validator = jsonschema::validator_for(&Value::Object(input_schema.clone()))
-            .map_err(|error| error.to_string())?;
-        let descriptor = Descriptor {
+        let check = InputCheck::exact(&Value::Object(schema.clone())).map_err(SchemaError::Invalid)?;
+        Ok(self.with_check(schema, check))
+    }
+
+    /// An app's action may take an input of any type.
+    pub(crate) fn compile_for_app(self) -> Result<Compiled, SchemaError> {
+        let mut schema = self.schema_object()?;
+        let check = InputCheck::of_app(Value::Object(schema.clone())).map_err(SchemaError::Invalid)?;
+        if !["anyOf", "oneOf", "enum", "const"].iter().any(|keyword| schema.contains_key(*keyword)) {
+            schema.entry("type").or_insert_with(|| "object".into());
+        }
+        Ok(self.with_check(schema, check))
+    }
+
+    fn schema_object(&self) -> Result<Map<String, Value>, SchemaError> {
+        match &self.schema {
+            Value::Object(schema) => Ok(schema.clone()),
+            Value::Bool(true) => Ok(Map::new()),
+            _ => Err(SchemaError::NotJsonObject),
+        }
+    }
+
+    fn with_check(self, input_schema: Map<String, Value>, check: InputCheck) -> Compiled {
+        let descriptor = ActionDescriptor {
             name: self.name.into(),
             description: self.description.into(),
             input_schema: input_schema.into(),
             timeout_ms: self.timeout.map(|timeout| timeout.as_millis().try_into().unwrap_or(u64::MAX)),
         };
-        Ok(Compiled {
+        Compiled {
             descriptor,
-            validator,
+            check,
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             handler: self.handler,
-        })
+        }
     }
 }
 
@@ -126,7 +151,7 @@ impl fmt::Debug for Action {
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Descriptor {
+pub struct ActionDescriptor {
     pub name: Arc<str>,
     pub description: Arc<str>,
     pub input_schema: Arc<Map<String, Value>>,
@@ -134,33 +159,25 @@ pub struct Descriptor {
     pub timeout_ms: Option<u64>,
 }
 
+#[cfg(feature = "mcp")]
+impl ActionDescriptor {
+    pub fn takes_no_object(&self) -> bool {
+        self.input_schema.get("type").is_some_and(|kind| kind != "object")
+    }
+}
+
 pub struct Compiled {
-    pub descriptor: Descriptor,
+    pub descriptor: ActionDescriptor,
     pub(super) timeout: Duration,
-    validator: jsonschema::Validator,
+    check: InputCheck,
     handler: Handler,
 }
 
 impl Compiled {
     pub(super) async fn run(self: Arc<Self>, input: Value, context: ActionContext) -> Result<Json, BoxError> {
-        let issues = self.validator.iter_errors(&input).take(MOST_ISSUES).map(|error| Issue {
-            path: error.instance_path().iter().map(|step| step.to_string()).collect(),
-            // Masked, so that a large input is not sent back once for each fault in it.
-            message: error.masked().to_string(),
-        });
-        let issues: Vec<_> = issues.collect();
-        if !issues.is_empty() {
-            return Err(invalid_input(&issues).into());
-        }
+        self.check.check(&input)?;
         (self.handler)(input, context).await
     }
-}
-
-/// One way in which an input does not fit.
-#[derive(Serialize)]
-struct Issue {
-    path: Vec<String>,
-    message: String,
 }
 
 fn step(segment: &serde_path_to_error::Segment) -> Option<String> {
@@ -170,10 +187,4 @@ fn step(segment: &serde_path_to_error::Segment) -> Option<String> {
         Segment::Map { key } | Segment::Enum { variant: key } => Some(key.clone()),
         Segment::Unknown => None,
     }
-}
-
-fn invalid_input(issues: &[Issue]) -> ActionError {
-    let each: Vec<_> =
-        issues.iter().map(|issue| format!("at /{}: {}", issue.path.join("/"), issue.message)).collect();
-    ActionError::coded(code::INVALID_INPUT, format!("Invalid input {}", each.join("; "))).data(issues)
 }

@@ -1,42 +1,53 @@
 //! Things that agents can ask the application to do.
 
+mod context;
 mod definition;
+mod input_check;
 mod invocation;
 
 use std::{sync::Arc, time::Instant};
 
-pub use definition::{Action, Compiled, Descriptor};
+pub use context::{ActionContext, InvocationStep};
+pub use definition::{Action, ActionDescriptor, Compiled};
 use indexmap::IndexMap;
-pub use invocation::{ActionContext, Invocation, Step};
+pub use invocation::Invocation;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 
 use crate::{
     access::Principal,
-    delivery::{Audience, List, ListChange},
     failure::{ActionError, code},
     json::count_marks,
     limits::INPUT_CONTAINERS,
+    list::{List, ListChange},
+    listeners::Listeners,
     metrics::Counted,
     supervise::{Application, Supervisor},
 };
 
 #[derive(Default)]
-struct Listed {
+struct ActionTable {
     actions: IndexMap<Arc<str>, Arc<Compiled>>,
     changes: u64,
     changed_at: Option<Instant>,
 }
 
+/// Replaces or removes only `old`, or with none, takes only a free name.
+pub struct ActionReplacement {
+    pub name: Arc<str>,
+    pub old: Option<Arc<Compiled>>,
+    pub new: Option<Arc<Compiled>>,
+}
+
 pub struct Actions {
-    pub list_changes: Audience<Arc<ListChange<Descriptor>>>,
-    listed: Mutex<Listed>,
+    pub list_changes: Listeners<Arc<ListChange<ActionDescriptor>>>,
+    listed: Mutex<ActionTable>,
     application: Application,
     supervisor: Supervisor,
 }
 
-impl Listed {
-    fn descriptors(&self) -> impl Iterator<Item = Descriptor> {
+impl ActionTable {
+    fn descriptors(&self) -> impl Iterator<Item = ActionDescriptor> {
         self.actions.values().map(|action| action.descriptor.clone())
     }
 }
@@ -44,14 +55,14 @@ impl Listed {
 impl Actions {
     pub fn new(application: Application, supervisor: Supervisor) -> Arc<Self> {
         Arc::new(Self {
-            list_changes: Audience::default(),
+            list_changes: Listeners::default(),
             listed: Mutex::default(),
             application,
             supervisor,
         })
     }
 
-    pub fn descriptors(&self, principal: &Principal) -> Vec<Descriptor> {
+    pub fn descriptors(&self, principal: &Principal) -> Vec<ActionDescriptor> {
         self.listed.lock().descriptors().filter(|action| principal.may_invoke(&action.name)).collect()
     }
 
@@ -65,40 +76,55 @@ impl Actions {
         principal.may_invoke(name) && self.listed.lock().actions.contains_key(name)
     }
 
-    /// Invocations of the action that this replaces run to their end.
-    pub fn upsert(&self, action: Compiled) {
-        let (mut listed, name) = (self.listed.lock(), action.descriptor.name.clone());
-        listed.actions.insert(name.clone(), Arc::new(action));
-        self.announce(name, &mut listed);
+    #[cfg(feature = "mcp")]
+    pub fn takes_no_object(&self, principal: &Principal, name: &str) -> bool {
+        principal.may_invoke(name)
+            && self.listed.lock().actions.get(name).is_some_and(|action| action.descriptor.takes_no_object())
     }
 
-    /// Replaces or removes only `old`, or takes a free name. False if another action has the name.
-    pub fn swap(&self, name: &Arc<str>, old: Option<&Arc<Compiled>>, new: Option<Arc<Compiled>>) -> bool {
+    /// Invocations of the action that this replaces run to their end.
+    pub fn upsert(&self, action: Compiled) {
         let mut listed = self.listed.lock();
-        if listed.actions.get(name).is_some_and(|present| !old.is_some_and(|old| Arc::ptr_eq(old, present))) {
-            return false;
+        let name = action.descriptor.name.clone();
+        listed.actions.insert(name.clone(), Arc::new(action));
+        self.announce(vec![name], &mut listed);
+    }
+
+    /// Makes one change to the list of them all. Returns the names that other actions have.
+    pub fn swap(&self, replacements: Vec<ActionReplacement>) -> Vec<Arc<str>> {
+        let mut listed = self.listed.lock();
+        let mut changed = Vec::new();
+        let mut refused = Vec::new();
+        for ActionReplacement { name, old, new } in replacements {
+            let present = listed.actions.get(&name);
+            if present.is_some_and(|present| !old.is_some_and(|old| Arc::ptr_eq(&old, present))) {
+                refused.extend(new.map(|_| name));
+            } else if let Some(action) = new {
+                listed.actions.insert(name.clone(), action);
+                changed.push(name);
+            } else if listed.actions.shift_remove(&name).is_some() {
+                changed.push(name);
+            }
         }
-        let is_changed = new.is_some() || old.is_some();
-        match new {
-            Some(action) => listed.actions.insert(name.clone(), action),
-            None => listed.actions.shift_remove(name),
-        };
-        if is_changed {
-            self.announce(name.clone(), &mut listed);
+        if !changed.is_empty() {
+            self.announce(changed, &mut listed);
         }
-        true
+        refused
     }
 
     pub fn remove(&self, name: &str) -> bool {
         let mut listed = self.listed.lock();
-        listed.actions.shift_remove_entry(name).map(|(name, _)| self.announce(name, &mut listed)).is_some()
+        let Some((name, _)) = listed.actions.shift_remove_entry(name) else { return false };
+        self.announce(vec![name], &mut listed);
+        true
     }
 
     /// Called under the lock, which keeps the announcements in the order of the changes.
-    fn announce(&self, name: Arc<str>, listed: &mut Listed) {
-        (listed.changes, listed.changed_at) = (listed.changes + 1, Some(Instant::now()));
+    fn announce(&self, names: Vec<Arc<str>>, listed: &mut ActionTable) {
+        listed.changes += 1;
+        listed.changed_at = Some(Instant::now());
         let list = || List::new(listed.changes, listed.descriptors().collect());
-        self.list_changes.tell(|| Arc::new(ListChange { name, list: list() }));
+        self.list_changes.tell(|| Arc::new(ListChange { names, list: list() }));
     }
 
     /// No input is an empty one.
@@ -110,8 +136,8 @@ impl Actions {
     ) -> Result<Invocation, ActionError> {
         let unknown = || ActionError::coded(code::UNKNOWN_NAME, format!("Action not found: {name}"));
         let action = self.listed.lock().actions.get(name).filter(|_| principal.may_invoke(name)).cloned();
-        let (action, counted) =
-            (action.ok_or_else(unknown)?, Counted::new(&self.supervisor.metrics().invocations));
+        let action = action.ok_or_else(unknown)?;
+        let counted = Counted::new(&self.supervisor.metrics().invocations);
         let input = input.map_or("{}", RawValue::get);
         if count_marks(input.as_bytes(), b"[{") > INPUT_CONTAINERS {
             let cause = format!("the input is over the limit of {INPUT_CONTAINERS} objects and arrays");

@@ -10,19 +10,19 @@ const VALUE_BYTES: usize = 8;
 
 /// Takes the schema's size from `room`.
 pub fn check(schema: &Value, room: &mut usize) -> Result<(), &'static str> {
-    Walk { whole: schema, entered: vec!["#"], room }.visit(schema, 0)
+    SchemaCheck { whole: schema, entered: vec!["#"], room }.visit(schema, 0)
 }
 
 /// For all of an app's schemas.
 pub const ROOM: usize = 4 * APP_ACTION_BYTES;
 
-struct Walk<'a> {
+struct SchemaCheck<'a> {
     whole: &'a Value,
     entered: Vec<&'a str>,
     room: &'a mut usize,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> SchemaCheck<'a> {
     fn visit(&mut self, value: &'a Value, depth: usize) -> Result<(), &'static str> {
         let text_bytes = match value {
             Value::Object(members) => members.keys().map(String::len).sum(),

@@ -1,7 +1,6 @@
 //! `changes`.
 
-use serde::Deserialize;
-use tidings::FileChange;
+use tidings::ChangesPage;
 
 use crate::{
     Outcome,
@@ -11,17 +10,9 @@ use crate::{
     progress::Progress,
 };
 
-#[derive(Deserialize)]
-struct Page {
-    cursor: String,
-    changes: Vec<FileChange>,
-    resources: Vec<String>,
-    more: bool,
-    reset: bool,
-}
-
 pub fn changes(Changes { mut since, wait, patterns, remote }: Changes) -> Outcome {
-    let (server, mut wait_ms) = (Server::new(&remote)?, wait.as_millis());
+    let server = Server::new(&remote)?;
+    let mut wait_ms = wait.as_millis();
     let parameter = |name: &str, patterns: &[String]| {
         String::from_iter(patterns.iter().map(|pattern| format!("&{name}={}", encode(pattern))))
     };
@@ -32,7 +23,7 @@ pub fn changes(Changes { mut since, wait, patterns, remote }: Changes) -> Outcom
         let answer =
             server.get(&format!("/changes?waitMs={}{cursor}{filters}", std::mem::take(&mut wait_ms)))?;
         drop(progress);
-        let page: Page = serde_json::from_str(&answer)?;
+        let page: ChangesPage = serde_json::from_str(&answer)?;
         if remote.json {
             output::line(&answer);
         } else {
@@ -45,7 +36,7 @@ pub fn changes(Changes { mut since, wait, patterns, remote }: Changes) -> Outcom
     }
 }
 
-fn print(page: &Page) {
+fn print(page: &ChangesPage) {
     if page.reset {
         output::line("reset    the cursor is too old or another server's, so anything may have changed");
     }
@@ -56,7 +47,9 @@ fn print(page: &Page) {
             output::readable(change.uri.trim_start_matches("file://"))
         ));
     }
-    page.resources.iter().for_each(|name| output::line(&format!("resource {name}")));
+    for name in &page.resources {
+        output::line(&format!("resource {name}"));
+    }
     if !page.more {
         output::line(&format!("cursor   {}", page.cursor));
     }

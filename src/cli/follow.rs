@@ -1,119 +1,96 @@
 //! `follow`.
 
-use std::convert::Infallible;
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::{Serialize, de::IgnoredAny};
 use serde_json::value::RawValue;
+use tidings::wire::tesseron::{Empty, Removed, ResourceList, SubscribeToResource, Updated};
 
 use crate::{
     Outcome,
-    args::Named,
+    args::{Follow, Named, Remote},
     output,
-    resources::List,
-    socket::{Failure, Socket, stay_connected},
+    socket::{Failure, Socket, parse, stay_connected},
 };
 
+/// One update of a pattern, with `--json`.
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Subscribe<'a> {
-    name: &'a str,
-    subscription_id: &'a str,
-    follow: bool,
+#[serde(untagged)]
+enum PatternLine<'a> {
+    Value { name: &'a str, value: &'a RawValue },
+    Removed { name: &'a str, removed: bool },
 }
 
-#[derive(Deserialize)]
-struct Valued {
-    value: Box<RawValue>,
-    skipped: Option<u64>,
-}
-
-#[derive(Deserialize)]
-struct ListChanged {
-    #[serde(flatten)]
-    list: List,
-    #[serde(default)]
-    ended: Vec<String>,
-}
-
-pub fn follow(Named { name, remote }: &Named) -> Outcome {
+pub fn follow(Follow { resource: Named { name, remote }, pattern }: &Follow) -> Outcome {
     let client_id = format!("tidings-follow-{}", uuid::Uuid::new_v4());
-    let has_begun = &mut false;
-    stay_connected(remote, |socket, started| -> Result<Infallible, Failure> {
+    let mut has_begun = false;
+    let mut shown = BTreeSet::new();
+    stay_connected(remote, |socket, started| {
         socket.initialize(&client_id)?;
-        // Only a server that knows `follow` takes a name that nothing can have.
-        let probe = Subscribe { name: "", subscription_id: "follow", follow: true };
-        let can_follow = match socket.call::<()>("resources/subscribe", &probe) {
-            Err(Failure::Refused(_)) => false,
-            probed => probed.map(|()| true)?,
-        };
-        let subscribe = Subscribe { name, ..probe };
-        if can_follow {
+        let mut subscribe = SubscribeToResource { subscription_id: "follow".into(), ..Default::default() };
+        if *pattern {
+            subscribe.pattern = Some(name.as_str().into());
+        } else {
             // At the start an unknown name is more likely misspelt than early.
-            if !*has_begun {
-                socket
-                    .call::<List>("resources/list", &subscribe)?
-                    .resources
-                    .iter()
-                    .find(|resource| resource.name == *name)
-                    .ok_or_else(|| Failure::Denied(format!("Resource not subscribable: {name} (-32003)")))?;
+            if !has_begun && !is_listed(&socket.call("resources/list", &Empty {})?, name) {
+                return Err(Failure::Denied(format!("Resource not subscribable: {name} (-32003)")));
             }
-            socket.call::<()>("resources/subscribe", &subscribe)?;
-            (*started, *has_begun) = (true, true);
-            return print_updates(socket, name);
+            subscribe.name = Some(name.as_str().into());
+            subscribe.follow = Some(true);
+            subscribe.removals = Some(true);
         }
-        loop {
-            socket.call::<()>("resources/subscribe", &subscribe)?;
-            *started = true;
-            // Read after subscribing, so that no change falls between the two.
-            let read = socket.send("resources/read", &subscribe)?;
-            print_until_replaced(socket, name, read)?;
+        if *pattern && has_begun {
+            // Nobody tells of the names that went while the connection was down.
+            let list = socket.call("resources/list", &Empty {})?;
+            for gone in shown.extract_if(.., |name: &Arc<str>| !is_listed(&list, name)) {
+                print_removal(&gone, remote, true)?;
+            }
         }
+        socket.call::<IgnoredAny>("resources/subscribe", &subscribe)?;
+        *started = true;
+        has_begun = true;
+        print_updates(socket, remote, *pattern, &mut shown)
     })
 }
 
-fn print(Valued { value, skipped }: Valued) {
-    skipped.inspect(|count| output::note(&format!("{count} values were skipped")));
-    output::line(value.get());
+fn is_listed(list: &ResourceList, name: &str) -> bool {
+    list.resources.iter().any(|resource| *resource.name == *name)
 }
 
-fn print_updates(socket: &mut Socket, name: &str) -> Result<Infallible, Failure> {
-    let mut was_there = true;
-    loop {
-        let message = socket.receive()?;
-        if message.method == "resources/updated" {
-            print(message.content()?);
-        } else if message.method == "resources/list_changed" {
-            let is_there = message.content::<List>()?.resources.iter().any(|resource| resource.name == name);
-            if std::mem::replace(&mut was_there, is_there) && !is_there {
-                output::note(&format!("{name} was removed; waiting for it to come back"));
-            }
-        }
+fn print_removal(name: &str, remote: &Remote, is_pattern: bool) -> serde_json::Result<()> {
+    match (is_pattern, remote.json) {
+        (true, true) => output::json(&PatternLine::Removed { name, removed: true })?,
+        (true, false) => output::line(&format!("{name}  removed")),
+        (false, _) => output::note(&format!("{name} was removed; waiting for it to come back")),
     }
+    Ok(())
 }
 
-/// For a 0.1 server. Returns once the subscription has ended, and there is again a resource of that name.
-fn print_until_replaced(socket: &mut Socket, name: &str, read: u64) -> Result<(), Failure> {
-    let (mut read, mut has_ended) = (Some(read), false);
-    loop {
-        let message = socket.receive()?;
-        if message.method == "resources/list_changed" {
-            let ListChanged { list, ended } = message.content()?;
-            has_ended |= !ended.is_empty();
-            if has_ended && list.resources.iter().any(|resource| resource.name == name) {
-                return Ok(());
+/// `shown` are the names of a pattern that are there.
+fn print_updates(
+    socket: &mut Socket,
+    remote: &Remote,
+    is_pattern: bool,
+    shown: &mut BTreeSet<Arc<str>>,
+) -> Result<Infallible, Failure> {
+    socket.listen(|method, params| {
+        if method == "resources/updated" {
+            let Updated { name, value, skipped, .. } = parse(params)?;
+            let value = value.unwrap_or(RawValue::NULL);
+            if let Some(count) = skipped {
+                output::note(&format!("{count} values were skipped"));
             }
-            if !ended.is_empty() {
-                output::note(&format!("{name} was removed; waiting for it to come back"));
+            match &name {
+                Some(name) if remote.json => output::json(&PatternLine::Value { name, value })?,
+                Some(name) => output::line(&format!("{name}  {value}")),
+                None => output::line(value.get()),
             }
-        } else if message.method == "resources/updated" || (read.is_some() && message.id == read) {
-            // An update that overtakes the read may be newer than it, so the read is then dropped.
-            read = None;
-            match message.content() {
-                Ok(valued) => print(valued),
-                Err(failure) => {
-                    output::note(&format!("cannot read {name}: {failure}; waiting for an update"))
-                }
-            }
+            shown.extend(name.map(Arc::from));
+        } else if method == "resources/removed" {
+            let Removed { name, .. } = parse(params)?;
+            shown.remove(&name);
+            print_removal(&name, remote, is_pattern)?;
         }
-    }
+        Ok(())
+    })
 }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use crate::{Outcome, address::Address, args::Remote, project::Project};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use ureq::{
@@ -9,9 +10,6 @@ use ureq::{
     http::{Method, Request},
     tls::{RootCerts, TlsConfig},
 };
-use url::Url;
-
-use crate::{Outcome, args::Remote};
 
 pub const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// Longer than a reader or a waiting call may take.
@@ -21,37 +19,12 @@ pub fn encode(text: &str) -> String {
     utf8_percent_encode(text, ESCAPED).to_string()
 }
 
-/// Where the server is, and how to get in.
-pub struct Address {
-    /// `http` or `https`, with no query and no trailing slash, so it can be shown.
-    pub base: String,
-    pub authorization: Option<String>,
-}
-
-impl Address {
-    pub fn new(remote: &Remote) -> Outcome<Self> {
-        if remote.project {
-            return crate::project::Project::current()?.address();
-        }
-        let unusable = || "--url is not a server's URL; write it as http://HOST:PORT";
-        let mut url = Url::parse(&remote.url).map_err(|_| unusable())?;
-        let scheme = match url.scheme() {
-            "http" | "ws" => "http",
-            "https" | "wss" => "https",
-            _ => return Err(unusable().into()),
-        };
-        url.set_scheme(scheme).map_err(|()| unusable())?;
-        let in_url = url.query_pairs().find(|(key, _)| key == "tkn").map(|(_, token)| token.into_owned());
-        let authorization = remote.token.clone().or(in_url).map(|token| format!("Bearer {}", token.trim()));
-        let base = format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
-        Ok(Self { base, authorization })
-    }
-
-    pub fn unreachable(&self, cause: impl std::fmt::Display) -> String {
-        format!(
-            "cannot reach {}: {cause}; start `tidings serve`, set --url, or use -p for this project's own server",
-            self.base
-        )
+/// The server that the options name. A project's own is started if need be.
+pub fn address_of(remote: &Remote) -> Outcome<Address> {
+    if remote.project {
+        Project::current()?.address()
+    } else {
+        Address::parse(&remote.url, remote.token.as_deref())
     }
 }
 
@@ -71,6 +44,15 @@ pub fn refusal(status: u16, body: &[u8]) -> String {
     }
 }
 
+/// The server was not reached, or cannot answer just now, so the same call may succeed later.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct PassingFailure(String);
+
+pub fn is_passing(failure: &tidings::BoxError) -> bool {
+    failure.is::<PassingFailure>()
+}
+
 pub struct Server {
     address: Address,
     agent: Agent,
@@ -78,7 +60,7 @@ pub struct Server {
 
 impl Server {
     pub fn new(remote: &Remote) -> Outcome<Self> {
-        Address::new(remote).map(Self::at)
+        address_of(remote).map(Self::at)
     }
 
     pub fn at(address: Address) -> Self {
@@ -103,11 +85,16 @@ impl Server {
         if let Some(authorization) = &self.address.authorization {
             request = request.header("authorization", authorization);
         }
-        let mut response =
-            self.agent.run(request.body(body)?).map_err(|cause| self.address.unreachable(cause))?;
+        let mut response = self
+            .agent
+            .run(request.body(body)?)
+            .map_err(|cause| PassingFailure(self.address.unreachable(cause)))?;
         let answer = response.body_mut().with_config().read_to_string()?;
         match response.status() {
             status if status.is_success() => Ok(answer),
+            status if (502..=504).contains(&status.as_u16()) => {
+                Err(PassingFailure(refusal(status.as_u16(), answer.as_bytes())).into())
+            }
             status => Err(refusal(status.as_u16(), answer.as_bytes()).into()),
         }
     }

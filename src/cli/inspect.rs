@@ -13,14 +13,15 @@ use ureq::http::Method;
 use crate::{
     Outcome,
     args::{Explain, Remote, Ui},
-    http::{Address, ESCAPED, Server},
+    http::{ESCAPED, Server, address_of},
     output,
 };
 
 fn show(server: &Server, remote: &Remote, route: &str) -> Outcome {
-    match remote.json {
-        true => output::line(&server.get(route)?),
-        false => output::lines(&server.get(&format!("{route}&format=text"))?),
+    if remote.json {
+        output::line(&server.get(route)?)
+    } else {
+        output::lines(&server.get(&format!("{route}&format=text"))?)
     }
     Ok(())
 }
@@ -31,15 +32,16 @@ pub fn status(remote: &Remote) -> Outcome {
 
 pub fn explain(Explain { path, remote }: &Explain) -> Outcome {
     #[derive(Deserialize)]
-    struct Status {
-        roots: Vec<Root>,
+    struct ServerRoots {
+        roots: Vec<ServedRoot>,
     }
     #[derive(Deserialize)]
-    struct Root {
+    struct ServedRoot {
         path: std::path::PathBuf,
     }
     let server = Server::new(remote)?;
-    let (Status { roots }, here) = (serde_json::from_str(&server.get("/status")?)?, std::env::current_dir()?);
+    let ServerRoots { roots } = serde_json::from_str(&server.get("/status")?)?;
+    let here = std::env::current_dir()?;
     // Elsewhere, as beside a container, this folder means nothing to the server.
     let is_from_here = here.join(path).exists() || roots.iter().any(|root| here.starts_with(&root.path));
     let path = if is_from_here { here.join(path) } else { path.clone() };
@@ -47,7 +49,7 @@ pub fn explain(Explain { path, remote }: &Explain) -> Outcome {
 }
 
 pub fn ui(Ui { no_open, remote }: &Ui) -> Outcome {
-    let address = Address::new(remote)?;
+    let address = address_of(remote)?;
     let base = address.base.clone();
     let link = format!("{base}/ui#ticket={}", Server::at(address).send(Method::POST, "/ui/tickets", "")?);
     output::status(remote, &link);

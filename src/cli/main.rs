@@ -1,8 +1,10 @@
 //! The `tidings` command. It uses only the library's public API, and the server's wire protocols.
 
+mod address;
 mod args;
 mod changes;
 mod follow;
+mod history;
 mod hooks;
 mod http;
 mod inspect;
@@ -10,7 +12,9 @@ mod news;
 mod output;
 mod progress;
 mod project;
+mod project_server;
 mod resources;
+mod run;
 mod serve;
 mod socket;
 mod token;
@@ -33,8 +37,10 @@ fn run(command: Command) -> Outcome {
             hooks::hook(&options);
             Ok(())
         }
+        Command::History(options) => history::history(&options),
+        Command::Restore(options) => history::restore(&options),
         Command::Stop => project::stop(),
-        Command::ProjectServer(options) => project::serve(options),
+        Command::ProjectServer(options) => project_server::serve(options),
         Command::Serve(options) => serve::serve(options),
         #[cfg(feature = "mcp")]
         Command::Mcp(options) => serve::mcp(options),
@@ -42,9 +48,15 @@ fn run(command: Command) -> Outcome {
         Command::Watch(options) => watch::watch(&options),
         Command::List(remote) => resources::list(&remote),
         Command::Read(resource) => resources::read(&resource),
-        Command::Follow(resource) => follow::follow(&resource),
+        Command::Follow(options) => follow::follow(&options),
         Command::Publish(options) => resources::publish(&options),
         Command::Remove(resource) => resources::remove(&resource),
+        Command::Run(options) => run::run(options),
+        Command::Wait(options) => run::wait(&options),
+        Command::Janitor => {
+            run::janitor();
+            Ok(())
+        }
         Command::News(options) => news::news(&options),
         Command::Changes(options) => changes::changes(options),
         Command::Status(remote) => inspect::status(&remote),

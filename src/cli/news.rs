@@ -1,50 +1,44 @@
 //! `news`.
 
-use std::{
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use tidings::NewsRequest;
 use ureq::http::Method;
 
 use crate::{Outcome, TIMED_OUT, args::News, http::Server, output, progress::Progress};
 
 /// The server waits no longer in one call.
-const LONGEST_WAIT: Duration = Duration::from_secs(50);
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Request<'a> {
-    reader: &'a str,
-    seen: Vec<PathBuf>,
-    include: &'a [String],
-    exclude: &'a [String],
-    wait_ms: u128,
-    max_bytes: Option<usize>,
-    peek: bool,
-}
+const MAX_WAIT: Duration = Duration::from_secs(50);
 
 pub fn news(News { reader, seen, patterns, wait, peek, max_bytes, remote }: &News) -> Outcome {
-    let (server, started, mut was_fresh) = (Server::new(remote)?, Instant::now(), false);
+    let server = Server::new(remote)?;
+    let started = Instant::now();
+    let mut was_fresh = false;
     let mut seen = seen.iter().map(std::path::absolute).collect::<Result<Vec<_>, _>>()?;
     let mut progress = Progress::start(remote);
     loop {
         let left = wait.unwrap_or_default().saturating_sub(started.elapsed());
-        let request = Request {
-            reader,
-            seen: std::mem::take(&mut seen),
-            include: &patterns.include,
-            exclude: &patterns.exclude,
-            wait_ms: left.min(LONGEST_WAIT).as_millis(),
-            max_bytes: *max_bytes,
-            peek: *peek,
-        };
+        let mut request = NewsRequest::reader(reader).wait(left.min(MAX_WAIT));
+        for path in seen.drain(..) {
+            request = request.seen(path);
+        }
+        for pattern in &patterns.include {
+            request = request.include(pattern);
+        }
+        for pattern in &patterns.exclude {
+            request = request.exclude(pattern);
+        }
+        if let Some(bytes) = max_bytes {
+            request = request.max_bytes(*bytes);
+        }
+        if *peek {
+            request = request.peek();
+        }
         let mut news: tidings::News =
             serde_json::from_str(&server.send(Method::POST, "/news", &serde_json::to_string(&request)?)?)?;
         progress.take();
         was_fresh |= news.fresh;
-        if news.text.is_empty() && left > LONGEST_WAIT {
+        if news.text.is_empty() && left > MAX_WAIT {
             continue;
         }
         news.fresh = was_fresh;

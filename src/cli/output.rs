@@ -7,29 +7,30 @@ use serde::Serialize;
 use crate::args::Remote;
 
 /// The escape is JSON's, so a line of JSON keeps its meaning.
-pub fn tame(text: &str) -> String {
-    let mut tamed = String::with_capacity(text.len() + 1);
+pub fn escape_controls(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len() + 1);
     for character in text.chars() {
         if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            tamed += &format!("\\u{:04x}", u32::from(character));
+            escaped += &format!("\\u{:04x}", u32::from(character));
         } else {
-            tamed.push(character);
+            escaped.push(character);
         }
     }
-    tamed + "\n"
+    escaped + "\n"
 }
 
 /// Prints a result. When nobody reads them any more, the command is over.
 pub fn line(text: &str) {
-    write(&tame(text));
+    write(&escape_controls(text));
 }
 
 /// Prints a text of many lines, in which tabs stay as they are.
 pub fn lines(text: &str) {
-    let tame_line = |line: &str| {
-        Vec::from_iter(line.split('\t').map(|piece| tame(piece).replace('\n', ""))).join("\t") + "\n"
+    let escape_line = |line: &str| {
+        Vec::from_iter(line.split('\t').map(|piece| escape_controls(piece).replace('\n', ""))).join("\t")
+            + "\n"
     };
-    write(&String::from_iter(text.split_terminator('\n').map(tame_line)));
+    write(&String::from_iter(text.split_terminator('\n').map(escape_line)));
 }
 
 fn write(text: &str) {
@@ -67,10 +68,16 @@ pub fn status(remote: &Remote, word: &str) {
 }
 
 pub fn note(text: &str) {
-    let _ = std::io::stderr().write_all(tame(text).as_bytes());
+    let _ = std::io::stderr().write_all(escape_controls(text).as_bytes());
 }
 
 /// A percent-encoded path as people read it. One that is not UTF-8 stays encoded.
 pub fn readable(encoded: &str) -> std::borrow::Cow<'_, str> {
     percent_encoding::percent_decode_str(encoded).decode_utf8().unwrap_or(encoded.into())
+}
+
+/// A path as one word of a shell command.
+pub fn for_shell(path: &std::path::Path) -> String {
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    quoter.quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }

@@ -20,21 +20,21 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Status {
-    roots: Vec<Root>,
+struct ServerProgress {
+    roots: Vec<RootProgress>,
     is_hashing: bool,
 }
 
 #[derive(Deserialize)]
-struct Root {
-    state: State,
+struct RootProgress {
+    state: ProgressState,
     files: usize,
     folders: usize,
 }
 
 #[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum State {
+enum ProgressState {
     Listing,
     Busy,
     #[serde(other)]
@@ -43,17 +43,17 @@ enum State {
 
 /// `None` if the wait is for something else.
 fn describe(server: &Server) -> Option<String> {
-    let Status { roots, is_hashing } = serde_json::from_str(&server.get("/status").ok()?).ok()?;
+    let ServerProgress { roots, is_hashing } = serde_json::from_str(&server.get("/status").ok()?).ok()?;
     let (files, folders) = roots.iter().fold((0, 0), |sum, root| (sum.0 + root.files, sum.1 + root.folders));
-    match roots.iter().map(|root| &root.state).find(|state| **state != State::Settled) {
-        Some(State::Listing) => Some(format!("listing: {files} files in {folders} folders so far")),
+    match roots.iter().map(|root| &root.state).find(|state| **state != ProgressState::Settled) {
+        Some(ProgressState::Listing) => Some(format!("listing: {files} files in {folders} folders so far")),
         Some(_) => Some("listing: the disk is slow to answer".into()),
         None => is_hashing.then(|| format!("reading {files} files for the first baseline")),
     }
 }
 
 #[derive(PartialEq)]
-enum Line {
+enum ProgressLine {
     Blank,
     Shown,
     Over,
@@ -61,23 +61,26 @@ enum Line {
 
 /// Takes its line away when dropped.
 pub struct Progress {
-    line: Arc<Mutex<Line>>,
+    line: Arc<Mutex<ProgressLine>>,
     _stop: mpsc::Sender<()>,
 }
 
 impl Progress {
     pub fn start(remote: &Remote) -> Option<Self> {
         let server = std::io::stderr().is_terminal().then(|| Server::new(remote))?.ok()?;
-        let (line, (_stop, stopped)) = (Arc::new(Mutex::new(Line::Blank)), mpsc::channel());
-        let (shown, mut pause) = (line.clone(), QUIET_START);
+        let line = Arc::new(Mutex::new(ProgressLine::Blank));
+        let (_stop, stopped) = mpsc::channel();
+        let shown = line.clone();
+        let mut pause = QUIET_START;
         std::thread::spawn(move || {
             while stopped.recv_timeout(std::mem::replace(&mut pause, INTERVAL))
                 == Err(RecvTimeoutError::Timeout)
             {
-                let (text, mut line) = (describe(&server), shown.lock());
-                if *line == Line::Shown || (*line == Line::Blank && text.is_some()) {
+                let text = describe(&server);
+                let mut line = shown.lock();
+                if *line == ProgressLine::Shown || (*line == ProgressLine::Blank && text.is_some()) {
                     let _ = write!(std::io::stderr(), "{CLEAR_LINE}{}", text.as_deref().unwrap_or_default());
-                    *line = Line::Shown;
+                    *line = ProgressLine::Shown;
                 }
                 if text.is_none() {
                     return;
@@ -90,7 +93,7 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if std::mem::replace(&mut *self.line.lock(), Line::Over) == Line::Shown {
+        if std::mem::replace(&mut *self.line.lock(), ProgressLine::Over) == ProgressLine::Shown {
             let _ = write!(std::io::stderr(), "{CLEAR_LINE}");
         }
     }

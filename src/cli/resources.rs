@@ -2,8 +2,8 @@
 
 use std::{io::BufRead, sync::mpsc};
 
-use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tidings::wire::tesseron::ResourceList;
 use ureq::http::Method;
 
 use crate::{
@@ -14,31 +14,20 @@ use crate::{
 };
 
 /// Values that pile up during one request go into the next, up to this many.
-const VALUES_A_REQUEST: usize = 1024;
-
-#[derive(Deserialize)]
-pub struct List {
-    pub resources: Vec<Descriptor>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Descriptor {
-    pub name: String,
-    description: String,
-    subscribable: bool,
-}
+const VALUES_PER_REQUEST: usize = 1024;
 
 fn route(resource: &Named) -> String {
     format!("/resources/{}", encode(&resource.name))
 }
 
 pub fn list(remote: &Remote) -> Outcome {
-    let List { resources } = serde_json::from_str(&Server::new(remote)?.get("/resources")?)?;
+    let ResourceList { resources } = serde_json::from_str(&Server::new(remote)?.get("/resources")?)?;
     let width = resources.iter().map(|resource| resource.name.chars().count()).max().unwrap_or(0);
     for resource in resources {
-        match remote.json {
-            true => output::json(&resource)?,
-            false => output::line(format!("{:width$}  {}", resource.name, resource.description).trim_end()),
+        if remote.json {
+            output::json(&resource)?
+        } else {
+            output::line(format!("{:width$}  {}", resource.name, resource.description).trim_end())
         }
     }
     Ok(())
@@ -52,18 +41,22 @@ pub fn remove(resource: &Named) -> Outcome {
     Server::new(&resource.remote)?.send(Method::DELETE, &route(resource), "").map(drop)
 }
 
-pub fn publish(Publish { resource, value, description }: &Publish) -> Outcome {
-    let query = description.as_ref().map(|text| format!("?description={}", encode(text))).unwrap_or_default();
-    let (server, route) = (Server::new(&resource.remote)?, route(resource) + &query);
+pub fn publish(Publish { resource, value, description, ttl }: &Publish) -> Outcome {
+    let description = description.as_ref().map(|text| format!("description={}", encode(text)));
+    let ttl = ttl.map(|ttl| format!("ttl={}ms", ttl.as_millis()));
+    let query = Vec::from_iter(description.into_iter().chain(ttl)).join("&");
+    let server = Server::new(&resource.remote)?;
+    let route = format!("{}?{query}", route(resource));
     if let Some(value) = value {
         return server.send(Method::PUT, &route, value).map(drop);
     }
-    let (sender, values) = mpsc::sync_channel(VALUES_A_REQUEST);
+    let (sender, values) = mpsc::sync_channel(VALUES_PER_REQUEST);
     let reading = std::thread::spawn(move || read_values(&sender));
     let mut has_published = false;
     while let Ok(first) = values.recv() {
         has_published = true;
-        let lines: String = std::iter::once(first).chain(values.try_iter()).take(VALUES_A_REQUEST).collect();
+        let lines: String =
+            std::iter::once(first).chain(values.try_iter()).take(VALUES_PER_REQUEST).collect();
         server.send(Method::POST, &route, &lines)?;
     }
     reading.join().map_err(|_| "cannot read stdin")??;

@@ -15,10 +15,19 @@ pub fn serve(options: Serve) -> Outcome {
     start_logging(&options);
     let address = options.listen.clone().unwrap_or_else(|| "127.0.0.1:7480".into());
     run(options, async |app, stop| {
+        let mut hangup = signal(SignalKind::hangup())?;
         let host = app.listen(address).await?;
         // A server goes on serving when nobody reads its stdout.
         let _ = writeln!(std::io::stdout(), "listening on http://{}", host.local_addr());
-        stop.await;
+        let reloading = async {
+            while hangup.recv().await.is_some() {
+                host.reload_keys();
+            }
+        };
+        tokio::select! {
+            () = stop => {}
+            () = reloading => {}
+        }
         host.shutdown().await;
         Ok(())
     })
@@ -58,8 +67,8 @@ pub fn run(options: Serve, serve: impl AsyncFnOnce(App, Stop) -> Outcome) -> Out
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         // Before the first line is printed, which a supervisor may answer with a signal at once.
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         // A write beyond the limit on file size is then an error, and not the end of the process.
         let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
         let stop = async move {
@@ -101,6 +110,7 @@ fn app(options: Serve) -> App {
         .reconnect_grace(options.reconnect_grace)
         .stall_timeout(options.stall_timeout)
         .max_sessions(options.max_sessions)
+        .max_share(options.max_share)
         .writable(options.writable)
         .max_upload(options.max_upload as u64)
         .max_stored(options.max_stored)
@@ -111,6 +121,9 @@ fn app(options: Serve) -> App {
     app = each(app, options.publish_token, App::publish_token);
     app = each(app, options.publish_token_file, App::publish_token_file);
     app = each(app, options.signing_key_file, App::signing_key_file);
+    app = each(app, options.jwks_file, App::jwks_file);
+    app = each(app, options.audience, App::audience);
+    app = each(app, options.issuer, App::issuer);
     app = each(app, options.allow_origin.into_iter().filter(|origin| !origin.is_empty()), App::allow_origin);
     app = each(app, options.file, |app, (name, path)| app.file(name, path));
     app = each(app, options.attach, App::attach);

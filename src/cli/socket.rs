@@ -1,23 +1,25 @@
 //! The client commands' WebSocket: JSON-RPC, and dialling again when it breaks.
 
-use std::{
-    io::ErrorKind,
-    net::{TcpStream, ToSocketAddrs},
-    time::Duration,
-};
+use std::{convert::Infallible, io::ErrorKind, net::TcpStream, time::Duration};
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
-use tungstenite::{HandshakeError, Message, WebSocket, client::IntoClientRequest, stream::MaybeTlsStream};
+use serde::{Serialize, de::DeserializeOwned};
+use tidings::{
+    ActionError,
+    jsonrpc::{self, Params},
+    wire::ahp::{Initialize, Initialized, ROOT_CHANNEL},
+};
+use tungstenite::{
+    HandshakeError, Message, Utf8Bytes, WebSocket, client::IntoClientRequest, stream::MaybeTlsStream,
+};
 
 use crate::{
     Outcome,
+    address::Address,
     args::Remote,
-    http::{Address, refusal},
+    http::{address_of, refusal},
     output,
 };
 
-pub const ROOT_CHANNEL: &str = "ahp-root://";
 /// After this much silence the server is pinged, and after as much again it is given up.
 const SILENCE: Duration = Duration::from_secs(20);
 const REDIAL_DELAY: Duration = Duration::from_millis(250);
@@ -29,44 +31,24 @@ pub enum Failure {
     Broken(String),
     #[error("{0}")]
     Denied(String),
-    #[error("{} ({})", .0.message, .0.code)]
-    Refused(RpcError),
+    #[error("{} ({})", .0.message(), .0.error_code())]
+    Refused(ActionError),
     #[error("the server sent something unexpected: {0}")]
-    Unexpected(#[from] serde_json::Error),
+    Unexpected(String),
 }
 
-#[derive(Debug, Deserialize)]
-pub struct RpcError {
-    pub code: i32,
-    message: String,
-}
-
-#[derive(Deserialize)]
-pub struct Incoming {
-    pub id: Option<u64>,
-    #[serde(default)]
-    pub method: String,
-    params: Option<Box<RawValue>>,
-    result: Option<Box<RawValue>>,
-    error: Option<RpcError>,
-}
-
-impl Incoming {
-    /// A notification's params, or a reply's result.
-    pub fn content<T: DeserializeOwned>(self) -> Result<T, Failure> {
-        match self.error {
-            Some(error) => Err(Failure::Refused(error)),
-            None => Ok(serde_json::from_str(
-                self.params.or(self.result).as_deref().map_or("null", RawValue::get),
-            )?),
-        }
+impl From<serde_json::Error> for Failure {
+    fn from(cause: serde_json::Error) -> Self {
+        Self::Unexpected(cause.to_string())
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Initialized {
-    pub default_directory: Option<String>,
+fn unexpected(cause: ActionError) -> Failure {
+    Failure::Unexpected(cause.message().into())
+}
+
+pub fn parse<'a, T: serde::Deserialize<'a>>(params: Params<'a>) -> Result<T, Failure> {
+    params.parse().map_err(unexpected)
 }
 
 pub struct Socket {
@@ -76,6 +58,13 @@ pub struct Socket {
 
 fn broken(cause: impl ToString) -> Failure {
     Failure::Broken(cause.to_string())
+}
+
+fn connect(host: &str, port: u16) -> std::io::Result<TcpStream> {
+    let tcp = TcpStream::connect((host, port))?;
+    tcp.set_read_timeout(Some(SILENCE))?;
+    tcp.set_nodelay(true)?;
+    Ok(tcp)
 }
 
 impl Socket {
@@ -92,12 +81,7 @@ impl Socket {
         let port =
             request.uri().port_u16().unwrap_or(if address.base.starts_with("https") { 443 } else { 80 });
         let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-        let connected = (host, port).to_socket_addrs().and_then(|found| TcpStream::connect(found.as_slice()));
-        let tcp = connected
-            .and_then(|tcp| {
-                tcp.set_read_timeout(Some(SILENCE)).and_then(|()| tcp.set_nodelay(true)).map(|()| tcp)
-            })
-            .map_err(|cause| unreachable(&cause))?;
+        let tcp = connect(host, port).map_err(|cause| unreachable(&cause))?;
         match tungstenite::client_tls(request, tcp) {
             Ok((stream, _)) => Ok(Self { stream, last_id: 0 }),
             Err(HandshakeError::Failure(tungstenite::Error::Http(response))) => {
@@ -113,24 +97,11 @@ impl Socket {
         }
     }
 
-    pub fn send(&mut self, method: &str, params: &impl Serialize) -> Result<u64, Failure> {
-        #[derive(Serialize)]
-        struct Request<'a, P> {
-            jsonrpc: &'a str,
-            id: u64,
-            method: &'a str,
-            params: P,
-        }
-        self.last_id += 1;
-        let text = serde_json::to_string(&Request { jsonrpc: "2.0", id: self.last_id, method, params })?;
-        self.stream.send(Message::text(text)).map(|()| self.last_id).map_err(broken)
-    }
-
-    pub fn receive(&mut self) -> Result<Incoming, Failure> {
+    fn receive(&mut self) -> Result<Utf8Bytes, Failure> {
         let mut has_pinged = false;
         loop {
             match self.stream.read() {
-                Ok(Message::Text(text)) => return Ok(serde_json::from_str(&text)?),
+                Ok(Message::Text(text)) => return Ok(text),
                 Ok(Message::Close(_)) => return Err(broken("the server closed the connection")),
                 Ok(_) => has_pinged = false,
                 // A read with a timeout fails when the process is stopped and continued.
@@ -148,24 +119,42 @@ impl Socket {
 
     /// For requests whose reply comes before any notification that matters.
     pub fn call<T: DeserializeOwned>(&mut self, method: &str, params: &impl Serialize) -> Result<T, Failure> {
-        let id = self.send(method, params)?;
+        self.last_id += 1;
+        self.stream.send(Message::text(jsonrpc::request(self.last_id, method, params))).map_err(broken)?;
         loop {
-            let message = self.receive()?;
-            if message.id == Some(id) {
-                return message.content();
+            let text = self.receive()?;
+            let message = jsonrpc::parse(text.as_bytes()).map_err(|malformed| unexpected(malformed.error))?;
+            if let jsonrpc::Message::Answer(answer) = message
+                && answer.id == Some(self.last_id)
+            {
+                return parse(answer.outcome.map_err(Failure::Refused)?);
+            }
+        }
+    }
+
+    /// Gives each notification's method and params to `handle`, until something fails.
+    pub fn listen(
+        &mut self,
+        mut handle: impl FnMut(&str, Params<'_>) -> Result<(), Failure>,
+    ) -> Result<Infallible, Failure> {
+        loop {
+            let text = self.receive()?;
+            let message = jsonrpc::parse(text.as_bytes()).map_err(|malformed| unexpected(malformed.error))?;
+            if let jsonrpc::Message::Call { method, params, .. } = message {
+                handle(&method, params)?;
             }
         }
     }
 
     pub fn initialize(&mut self, client_id: &str) -> Result<Initialized, Failure> {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Params<'a> {
-            channel: &'a str,
-            protocol_versions: [&'a str; 1],
-            client_id: &'a str,
-        }
-        self.call("initialize", &Params { channel: ROOT_CHANNEL, protocol_versions: ["1.0.0"], client_id })
+        let params = Initialize {
+            channel: ROOT_CHANNEL,
+            protocol_versions: vec!["1.0.0"],
+            client_id: client_id.into(),
+            initial_subscriptions: None,
+            capabilities: None,
+        };
+        self.call("initialize", &params)
     }
 }
 
@@ -173,13 +162,14 @@ impl Socket {
 /// it first has, any failure is final.
 pub fn stay_connected(
     remote: &Remote,
-    mut session: impl FnMut(&mut Socket, &mut bool) -> Result<std::convert::Infallible, Failure>,
+    mut session: impl FnMut(&mut Socket, &mut bool) -> Result<Infallible, Failure>,
 ) -> Outcome {
     let mut ever_started = false;
     output::exit_with_reader();
     loop {
         // A project's next server has another address.
-        let (address, mut started) = (Address::new(remote)?, false);
+        let address = address_of(remote)?;
+        let mut started = false;
         let Err(failure) = Socket::dial(&address).and_then(|mut socket| session(&mut socket, &mut started));
         ever_started |= started;
         if !ever_started || matches!(failure, Failure::Denied(_) | Failure::Unexpected(_)) {

@@ -1,98 +1,32 @@
 //! `watch`.
 
-use std::{convert::Infallible, os::unix::ffi::OsStrExt};
+use std::{convert::Infallible, os::unix::ffi::OsStrExt, sync::Arc};
 
 use percent_encoding::percent_encode;
-use serde::{Deserialize, Serialize};
-use tidings::FileChange;
+use tidings::wire::ahp::{
+    Action, ActionEnvelope, Channel, CreateWatch, Items, NOT_FOUND, ROOT_CHANNEL, Reconnect, Reconnected,
+    SubscribeResult, WatchMeta,
+};
 
 use crate::{
     Outcome,
     args::{Patterns, Watch},
     http::ESCAPED,
     output,
-    socket::{Failure, ROOT_CHANNEL, Socket, stay_connected},
+    socket::{Failure, Socket, parse, stay_connected},
 };
 
-/// For a path, and for a client.
-const NOT_FOUND: i32 = -32008;
-
-#[derive(Serialize, Deserialize)]
-struct Items<T> {
-    items: T,
-}
-
-#[derive(Serialize)]
-struct Create<'a> {
-    channel: &'a str,
-    uri: &'a str,
-    recursive: bool,
-    includes: Items<&'a [String]>,
-    excludes: Items<&'a [String]>,
-    _meta: Meta,
-}
-
-#[derive(Serialize)]
-struct Meta {
-    #[serde(rename = "tidings/pending")]
-    pending: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Channel {
-    channel: String,
-}
-
-#[derive(Deserialize)]
-struct Subscribed {
-    snapshot: Snapshot,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Snapshot {
-    from_seq: u64,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Envelope {
-    server_seq: u64,
-    action: Action,
-}
-
-#[derive(Deserialize)]
-struct Action {
-    changes: Items<Vec<FileChange>>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Reconnect<'a> {
-    channel: &'a str,
-    client_id: &'a str,
-    last_seen_server_seq: u64,
-    subscriptions: [&'a str; 1],
-}
-
-#[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "lowercase")]
-enum Reconnected {
-    Replay { actions: Vec<Envelope>, missing: Vec<String> },
-    Snapshot { snapshots: Vec<Snapshot> },
-}
-
-struct Watcher<'a> {
+struct ChangePrinter<'a> {
     options: &'a Watch,
     client_id: String,
     uri: String,
-    channel: Option<String>,
+    channel: Option<Arc<str>>,
     last_seen: u64,
 }
 
 pub fn watch(options: &Watch) -> Outcome {
     let client_id = format!("tidings-watch-{}", uuid::Uuid::new_v4());
-    let mut watcher = Watcher { options, client_id, uri: String::new(), channel: None, last_seen: 0 };
+    let mut watcher = ChangePrinter { options, client_id, uri: String::new(), channel: None, last_seen: 0 };
     if let Some(timeout) = options.timeout {
         std::thread::spawn(move || {
             std::thread::sleep(timeout);
@@ -109,7 +43,7 @@ fn uri_below(start: String, path: &[u8]) -> String {
     names.fold(start, |uri, name| format!("{uri}/{}", percent_encode(name, ESCAPED)))
 }
 
-impl Watcher<'_> {
+impl ChangePrinter<'_> {
     fn session(&mut self, socket: &mut Socket, started: &mut bool) -> Result<Infallible, Failure> {
         match self.channel.clone() {
             None => {
@@ -121,18 +55,16 @@ impl Watcher<'_> {
                     if self.options.recursive { " recursively" } else { "" }
                 ));
             }
-            Some(channel) => output::note(match self.reconnect(socket, &channel)? {
-                true => "reconnected, with every change replayed",
-                false => "reconnected, but may have missed changes: list the files again",
-            }),
-        }
-        *started = true;
-        loop {
-            let message = socket.receive()?;
-            if message.method == "action" {
-                self.print(message.content()?)?;
+            Some(channel) => {
+                if self.reconnect(socket, channel)? {
+                    output::note("reconnected, with every change replayed");
+                } else {
+                    output::note("reconnected, but may have missed changes: list the files again");
+                }
             }
         }
+        *started = true;
+        socket.listen(|method, params| if method == "action" { self.print(parse(params)?) } else { Ok(()) })
     }
 
     fn locate(&self, first_root: Option<String>) -> Result<String, Failure> {
@@ -151,7 +83,7 @@ impl Watcher<'_> {
 
     /// A relative path that the first root lacks is taken from the current folder, if that is served.
     fn create_from_here(&mut self, socket: &mut Socket, failure: Failure) -> Result<(), Failure> {
-        let is_missing = matches!(&failure, Failure::Refused(error) if error.code == NOT_FOUND);
+        let is_missing = matches!(&failure, Failure::Refused(error) if error.error_code() == NOT_FOUND);
         let Some(here) = std::env::current_dir().ok().filter(|_| is_missing) else { return Err(failure) };
         self.uri = self.locate(Some(uri_below("file://".into(), here.as_os_str().as_bytes())))?;
         self.create(socket).map_err(|_| failure)
@@ -159,45 +91,54 @@ impl Watcher<'_> {
 
     fn create(&mut self, socket: &mut Socket) -> Result<(), Failure> {
         let Watch { recursive, patterns: Patterns { include, exclude }, .. } = self.options;
-        let (includes, excludes) = (Items { items: &include[..] }, Items { items: &exclude[..] });
-        let create = Create {
-            channel: ROOT_CHANNEL,
-            uri: &self.uri,
-            recursive: *recursive,
-            includes,
-            excludes,
-            _meta: Meta { pending: self.options.allow_missing },
+        let create = CreateWatch {
+            channel: Some(ROOT_CHANNEL.into()),
+            uri: self.uri.clone(),
+            recursive: Some(*recursive),
+            includes: Some(Items { items: include.clone() }),
+            excludes: Some(Items { items: exclude.clone() }),
+            meta: Some(WatchMeta { pending: self.options.allow_missing }),
         };
         let _progress = crate::progress::Progress::start(&self.options.remote);
         let channel: Channel = socket.call("createResourceWatch", &create)?;
-        self.last_seen = socket.call::<Subscribed>("subscribe", &channel)?.snapshot.from_seq;
+        self.last_seen = socket.call::<SubscribeResult>("subscribe", &channel)?.snapshot.from_seq;
         self.channel = Some(channel.channel);
         Ok(())
     }
 
     /// True if no change was missed.
-    fn reconnect(&mut self, socket: &mut Socket, channel: &str) -> Result<bool, Failure> {
-        let (client_id, last_seen_server_seq) = (&self.client_id, self.last_seen);
-        let reconnect =
-            Reconnect { channel: ROOT_CHANNEL, client_id, last_seen_server_seq, subscriptions: [channel] };
+    fn reconnect(&mut self, socket: &mut Socket, channel: Arc<str>) -> Result<bool, Failure> {
+        let reconnect = Reconnect {
+            channel: ROOT_CHANNEL,
+            client_id: self.client_id.as_str().into(),
+            last_seen_server_seq: self.last_seen,
+            subscriptions: vec![channel],
+            capabilities: None,
+        };
         match socket.call("reconnect", &reconnect) {
             Ok(Reconnected::Replay { actions, missing }) if missing.is_empty() => {
-                return actions.into_iter().try_for_each(|envelope| self.print(envelope)).map(|()| true);
+                for envelope in actions {
+                    self.print(envelope)?;
+                }
+                return Ok(true);
             }
             Ok(Reconnected::Snapshot { snapshots }) if !snapshots.is_empty() => {
                 self.last_seen = snapshots[0].from_seq;
                 return Ok(false);
             }
             Ok(_) => {}
-            Err(Failure::Refused(error)) if error.code == NOT_FOUND => drop(socket.initialize(client_id)?),
+            Err(Failure::Refused(error)) if error.error_code() == NOT_FOUND => {
+                socket.initialize(&self.client_id)?;
+            }
             Err(failure) => return Err(failure),
         }
         self.create(socket).map(|()| false)
     }
 
-    fn print(&mut self, Envelope { server_seq, action }: Envelope) -> Result<(), Failure> {
-        self.last_seen = server_seq;
-        for change in action.changes.items {
+    fn print(&mut self, envelope: ActionEnvelope) -> Result<(), Failure> {
+        self.last_seen = envelope.server_seq;
+        let Action::Changed { changes } = envelope.action;
+        for change in changes.items {
             if self.options.remote.json {
                 output::json(&change)?;
                 continue;

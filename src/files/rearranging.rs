@@ -19,7 +19,7 @@ use crate::{
         FileStamp, Follow, Located,
         open::{file_type, pass_to},
         open_file,
-        path::{below, is_temporary, names, split},
+        path::{below, is_temporary, names, split, temporary_name},
     },
 };
 
@@ -29,21 +29,43 @@ fn check_contents(principal: &Principal, source: &Located, place: &Located) -> R
         return Ok(());
     }
     Walk::complete(source.folder()?)?.try_for_each(|entry| {
-        match principal.may_write(place.root_index, &place.path.join(&entry?.0)) {
-            true => Ok(()),
-            false => Err(FileError::Denied(
-                "it holds a .git or an agent's settings, which this token may not write",
-            )),
+        if principal.may_write(place.root_index, &place.path.join(&entry?.0)) {
+            Ok(())
+        } else {
+            Err(FileError::Denied("it holds a .git or an agent's settings, which this token may not write"))
         }
     })
 }
 
-/// Puts what is at `from` in the place of whatever is at `to`, in one step.
-fn put(from: (&OwnedFd, &[u8]), to: (&OwnedFd, &[u8])) -> rustix::io::Result<()> {
+/// Gives what is about to be deleted a temporary name. After a crash, no half of it can then pass for the whole.
+fn put_aside(folder: &OwnedFd, name: &[u8]) -> rustix::io::Result<Vec<u8>> {
+    let aside = temporary_name();
+    fs::renameat(folder, name, folder, &aside[..]).map(|()| aside)
+}
+
+/// Puts a finished copy in the place of whatever has the name, in one step.
+fn put_copy(copy: &Hidden, name: &[u8]) -> rustix::io::Result<()> {
+    let Hidden { folder, name: hidden } = copy;
+    match fs::renameat(folder, &hidden[..], folder, name) {
+        Err(Errno::NOTEMPTY | Errno::EXIST) => {
+            fs::renameat_with(folder, &hidden[..], folder, name, RenameFlags::EXCHANGE)?;
+            remove_all(folder, hidden)?;
+        }
+        renamed => renamed?,
+    }
+    sync(folder)
+}
+
+/// Exchanging two folders would leave the old one under the source's name, for a retry to move over the new one.
+fn move_over(from: (&OwnedFd, &[u8]), to: (&OwnedFd, &[u8])) -> rustix::io::Result<()> {
     match fs::renameat(from.0, from.1, to.0, to.1) {
-        Err(Errno::NOTEMPTY | Errno::EXIST | Errno::ISDIR | Errno::NOTDIR) => {
-            fs::renameat_with(from.0, from.1, to.0, to.1, RenameFlags::EXCHANGE)?;
-            remove_all(from.0, from.1)?;
+        Err(Errno::NOTEMPTY | Errno::EXIST) => {
+            let old = put_aside(to.0, to.1)?;
+            if let Err(errno) = fs::renameat(from.0, from.1, to.0, to.1) {
+                fs::renameat(to.0, &old[..], to.0, to.1)?;
+                return Err(errno);
+            }
+            remove_all(to.0, &old)?;
         }
         renamed => renamed?,
     }
@@ -75,9 +97,11 @@ impl Files {
     pub fn make_folder(&self, principal: &Principal, uri: &str) -> Result<(), FileError> {
         let place = self.locate_to_write(principal, uri, Follow::Link)?;
         match make_folders(principal, &place, &place.path) {
-            Err(FileError::InTheWay(_)) => Err(FileError::Exists),
-            made => made.map(drop),
-        }
+            Err(FileError::InTheWay(_)) => return Err(FileError::Exists),
+            made => made?,
+        };
+        self.log_change("made a folder", principal, &place);
+        Ok(())
     }
 
     /// A link is deleted itself.
@@ -91,11 +115,14 @@ impl Files {
         let place = self.locate_to_write(principal, uri, Follow::NoLink)?;
         let _turn = self.take_turn(&[&place]);
         check(conditions, present(&place)?.as_ref())?;
-        let (is_folder, (folder, name)) = (self.check_removal(principal, &place)?, place.folder_and_name()?);
-        match is_folder && !is_recursive {
-            true => fs::unlinkat(&folder, name, AtFlags::REMOVEDIR)?,
-            false => remove_all(&folder, name)?,
+        let is_folder = self.check_removal(principal, &place)?;
+        let (folder, name) = place.folder_and_name()?;
+        if is_folder && !is_recursive {
+            fs::unlinkat(&folder, name, AtFlags::REMOVEDIR)?
+        } else {
+            remove_all(&folder, name)?
         }
+        self.log_change("deleted", principal, &place);
         Ok(sync(&folder)?)
     }
 
@@ -110,7 +137,9 @@ impl Files {
         let source = self.roots.locate(principal, source, Follow::Link)?.existing()?;
         let _turn = self.take_turn(&[&destination]);
         self.check_destination(principal, &source, &destination, may_replace)?;
-        self.copy_checked(principal, &source, &destination)
+        self.copy_checked(principal, &source, &destination)?;
+        self.log_change("copied to", principal, &destination);
+        Ok(())
     }
 
     pub fn rename(
@@ -120,20 +149,23 @@ impl Files {
         destination: &str,
         may_replace: bool,
     ) -> Result<(), FileError> {
-        let (source, destination) = (
-            self.locate_to_write(principal, source, Follow::NoLink)?,
-            self.locate_to_write(principal, destination, Follow::NoLink)?,
-        );
+        let source = self.locate_to_write(principal, source, Follow::NoLink)?;
+        let destination = self.locate_to_write(principal, destination, Follow::NoLink)?;
         let _turn = self.take_turn(&[&source, &destination]);
         self.check_removal(principal, &source)?;
         self.check_destination(principal, &source, &destination, may_replace)?;
-        let (from, to) = (source.folder_and_name()?, destination.folder_and_name()?);
-        match put((&from.0, from.1), (&to.0, to.1)) {
-            Err(Errno::XDEV) => self
-                .copy_checked(principal, &source, &destination)
-                .and_then(|()| Ok(remove_all(&from.0, from.1)?)),
-            moved => Ok(moved?),
+        let from = source.folder_and_name()?;
+        let to = destination.folder_and_name()?;
+        match move_over((&from.0, from.1), (&to.0, to.1)) {
+            Err(Errno::XDEV) => {
+                self.copy_checked(principal, &source, &destination)?;
+                remove_all(&from.0, &put_aside(&from.0, from.1)?)?;
+            }
+            moved => moved?,
         }
+        self.log_change("moved from", principal, &source);
+        self.log_change("moved to", principal, &destination);
+        Ok(())
     }
 
     /// True if it is a folder. To a scoped token, a folder that it is granted is a root.
@@ -141,7 +173,7 @@ impl Files {
         let is_folder = file_type(&place.stat()?).is_dir();
         let is_granted =
             split(&place.path).is_none_or(|(parent, _)| !principal.may_write(place.root_index, parent));
-        if (is_folder && is_granted) || self.roots.has_root_within(place) {
+        if (is_folder && is_granted) || self.roots.has_root_within(&place.root, &place.path) {
             return Err(FileError::Denied("a root is never deleted, moved or replaced"));
         }
         check_contents(principal, place, place).map(|()| is_folder)
@@ -160,7 +192,15 @@ impl Files {
         if is_taken && !may_replace {
             return Err(FileError::Exists);
         } else if is_taken {
-            self.check_removal(principal, destination)?;
+            match (file_type(&source.stat()?).is_dir(), self.check_removal(principal, destination)?) {
+                (false, true) => {
+                    return Err(FileError::InTheWay(
+                        "a folder is where the file would be; name the file in it",
+                    ));
+                }
+                (true, false) => return Err(FileError::InTheWay("a file is where the folder would be")),
+                _ => {}
+            }
         }
         if is_nested && source.root_index == destination.root_index {
             return Err(FileError::Invalid(
@@ -176,8 +216,11 @@ impl Files {
         source: &Located,
         destination: &Located,
     ) -> Result<(), FileError> {
-        let (stat, from, to) = (source.stat()?, source.folder_and_name()?, destination.folder_and_name()?);
-        let (hidden, mut bytes) = (Hidden::within(&to.0)?, 0);
+        let stat = source.stat()?;
+        let from = source.folder_and_name()?;
+        let to = destination.folder_and_name()?;
+        let hidden = Hidden::within(&to.0)?;
+        let mut bytes = 0;
         let mut count = |stat: &Stat| {
             bytes += FileStamp::of(stat).size;
             self.check_size(bytes)
@@ -185,7 +228,8 @@ impl Files {
         count(&stat)?;
         copy_entry(&stat, (&from.0, from.1), (&to.0, &hidden.name))?;
         if file_type(&stat).is_dir() {
-            let (original, copy) = (source.folder()?, pass_to(&to.0, &hidden.name)?);
+            let original = source.folder()?;
+            let copy = pass_to(&to.0, &hidden.name)?;
             for entry in Walk::complete(source.folder()?)? {
                 let (path, stat) = entry?;
                 // It may have come since the check.
@@ -202,6 +246,6 @@ impl Files {
                 }
             }
         }
-        Ok(put((&to.0, &hidden.name), (&to.0, to.1))?)
+        Ok(put_copy(&hidden, to.1)?)
     }
 }

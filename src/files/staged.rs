@@ -42,12 +42,16 @@ pub struct Staged {
 
 impl Staged {
     pub fn within(folder: &OwnedFd) -> Result<Self> {
-        let (flags, mode) = (OFlags::WRONLY | OFlags::CLOEXEC, Mode::from_raw_mode(0o666));
+        let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+        let mode = Mode::from_raw_mode(0o666);
         #[cfg(target_os = "linux")]
-        match fs::openat(folder, ".", flags | OFlags::TMPFILE, mode) {
-            // Network and FUSE mounts have no files without a name.
-            Err(Errno::OPNOTSUPP) => {}
-            opened => return Ok(Self { file: opened?.into(), hidden: None }),
+        // Such a file can be given a name only through /proc, which a container may lack.
+        if std::path::Path::new("/proc/self/fd").exists() {
+            match fs::openat(folder, ".", flags | OFlags::TMPFILE, mode) {
+                // Network and FUSE mounts have no files without a name.
+                Err(Errno::OPNOTSUPP) => {}
+                opened => return Ok(Self { file: opened?.into(), hidden: None }),
+            }
         }
         let hidden = Hidden::within(folder)?;
         let file = fs::openat(folder, &hidden.name[..], flags | OFlags::CREATE | OFlags::EXCL, mode)?.into();
@@ -57,7 +61,8 @@ impl Staged {
     /// Replaces whatever file has the name. The content must have been synced.
     pub fn put(self, folder: &OwnedFd, name: &[u8]) -> Result<File> {
         let link = || {
-            let (hidden, own) = (Hidden::within(folder)?, format!("/proc/self/fd/{}", self.file.as_raw_fd()));
+            let hidden = Hidden::within(folder)?;
+            let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
             fs::linkat(CWD, own, folder, &hidden.name[..], AtFlags::SYMLINK_FOLLOW).map(|()| hidden)
         };
         let hidden = self.hidden.map_or_else(link, Ok)?;
@@ -79,7 +84,8 @@ pub fn remove_all(folder: &OwnedFd, name: &[u8]) -> Result<()> {
     if !file_type(&fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?).is_dir() {
         return fs::unlinkat(folder, name, AtFlags::empty());
     }
-    let (top, mut folders) = (pass_to(folder, name)?, Vec::new());
+    let top = pass_to(folder, name)?;
+    let mut folders = Vec::new();
     let unlink = |path: &[u8], flags| {
         let (parent, name) = split(path).unwrap_or_default();
         fs::unlinkat(pass_to(&top, parent)?, name, flags)

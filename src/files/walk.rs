@@ -35,6 +35,13 @@ impl Walk {
         Ok(Self { is_complete: true, ..Self::for_listing(top, |_| true)? })
     }
 
+    /// Where a link that the walk has found leads, unless it has gone since.
+    pub fn link_target(&self, path: &[u8]) -> Option<String> {
+        let (parent, name) = split(path)?;
+        let target = rustix::fs::readlinkat(pass_to(&self.top, parent).ok()?, name, Vec::new()).ok()?;
+        Some(target.to_string_lossy().into_owned())
+    }
+
     fn advance(&mut self) -> Result<Option<(RelPath, Stat)>> {
         loop {
             let Some((folder, entries)) = &mut self.current else {

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     access::Principal,
     conditions::{Conditions, Unmet},
+    log_limit::LogLimit,
     roots::{
         AccessError, FileStamp, Follow, Located, RelPath, Roots,
         open::{file_type, pass_to},
@@ -36,6 +37,7 @@ pub struct Files {
     is_writable: bool,
     max_upload: u64,
     turns: [Mutex<()>; TURNS],
+    logged_changes: LogLimit,
 }
 
 /// Checks conditions against what is at a path.
@@ -87,7 +89,8 @@ pub(super) fn make_folders(
     place: &Located,
     path: &[u8],
 ) -> Result<OwnedFd, FileError> {
-    let (mut folder, mut so_far) = (place.root.open()?, RelPath::default());
+    let mut folder = place.root.open()?;
+    let mut so_far = RelPath::default();
     for name in names(path) {
         so_far = so_far.join(name);
         folder = match pass_to(&folder, name) {
@@ -122,7 +125,20 @@ fn replace(staged: Staged, old: Option<Stat>, folder: &OwnedFd, name: &[u8]) -> 
 
 impl Files {
     pub fn new(roots: Arc<Roots>, is_writable: bool, max_upload: u64) -> Arc<Self> {
-        Arc::new(Self { roots, is_writable, max_upload, turns: [const { Mutex::new(()) }; TURNS] })
+        Arc::new(Self {
+            roots,
+            is_writable,
+            max_upload,
+            turns: [const { Mutex::new(()) }; TURNS],
+            logged_changes: LogLimit::per_second(100),
+        })
+    }
+
+    pub(super) fn log_change(&self, change: &str, principal: &Principal, place: &Located) {
+        if let Some(not_logged) = self.logged_changes.allow() {
+            let sub = principal.subject().map(tracing::field::debug);
+            tracing::info!(sub, change, path = ?place.root.absolute(&place.path), not_logged, "a file is changed");
+        }
     }
 
     pub fn check_writable(&self) -> Result<(), FileError> {
@@ -192,7 +208,8 @@ impl Files {
         conditions: &Conditions,
     ) -> Result<(), FileError> {
         let place = self.locate_to_write(principal, uri, Follow::Link)?;
-        let (_turn, (folder, name)) = (self.take_turn(&[&place]), place.folder_and_name()?);
+        let _turn = self.take_turn(&[&place]);
+        let (folder, name) = place.folder_and_name()?;
         let old = replaceable(&place, conditions)?;
         let size = old.map_or(0, |old| FileStamp::of(&old).size);
         let (head, has_tail) = match splice {
@@ -203,14 +220,14 @@ impl Files {
         let head =
             head.filter(|head| *head <= size).ok_or(FileError::Invalid("position lies outside the file"))?;
         self.check_size(data.len() as u64 + if has_tail { size } else { head })?;
-        let (mut staged, kept) = (
-            Staged::within(&folder)?,
-            (head > 0 || (has_tail && size > 0)).then(|| place.open()).transpose()?,
-        );
+        let mut staged = Staged::within(&folder)?;
+        let kept = (head > 0 || (has_tail && size > 0)).then(|| place.open()).transpose()?;
         kept.as_ref().map(|(old, _)| io::copy(&mut old.take(head), &mut staged.file)).transpose()?;
         staged.file.write_all(data)?;
         kept.filter(|_| has_tail).map(|(mut old, _)| io::copy(&mut old, &mut staged.file)).transpose()?;
-        replace(staged, old, &folder, name).map(drop)
+        replace(staged, old, &folder, name)?;
+        self.log_change("written", principal, &place);
+        Ok(())
     }
 }
 
@@ -227,8 +244,10 @@ impl Upload {
         self.staged.file.sync_data()?;
         let place = self.files.locate_to_write(&self.principal, &self.uri, Follow::Link)?;
         let _turn = self.files.take_turn(&[&place]);
-        let (old, (folder, name)) =
-            (replaceable(&place, &self.conditions)?, split(&place.path).ok_or(AccessError::Missing)?);
-        Ok((replace(self.staged, old, &make_folders(&self.principal, &place, folder)?, name)?, old.is_none()))
+        let old = replaceable(&place, &self.conditions)?;
+        let (folder, name) = split(&place.path).ok_or(AccessError::Missing)?;
+        let etag = replace(self.staged, old, &make_folders(&self.principal, &place, folder)?, name)?;
+        self.files.log_change("written", &self.principal, &place);
+        Ok((etag, old.is_none()))
     }
 }

@@ -5,18 +5,19 @@ use std::{io::Read, os::fd::OwnedFd};
 use rustix::fs::AtFlags;
 
 use super::{
-    ignore_file::{IgnoreFile, MOST_BYTES},
+    ignore_file::{IgnoreFile, MAX_BYTES},
     repository::Location,
 };
 use crate::roots::{FileStamp, Root, open::pass_to, open_file};
 
 /// The names that decide on their folder.
-pub const RULE_FILES: [&[u8]; 4] = [b".gitignore", b".git", b"pyvenv.cfg", b"CACHEDIR.TAG"];
+pub const RULE_FILES: [&[u8]; 7] =
+    [b".gitignore", b".git", b"pyvenv.cfg", b"CACHEDIR.TAG", b"HEAD", b"objects", b"refs"];
 
 #[derive(Default, PartialEq)]
 pub struct Facts {
     pub ignore_file: Option<IgnoreFile>,
-    /// The file that marks it as a virtual environment or a cache.
+    /// What marks it as a virtual environment, a cache or a bare repository.
     pub marker: Option<&'static str>,
     /// The repository whose work tree begins here or, for a root, above.
     pub repository: Option<Location>,
@@ -31,7 +32,9 @@ pub struct Look {
 
 /// `None` if there is no such folder.
 pub fn look(root: &Root, folder: &[u8]) -> Option<Look> {
-    let (handle, path, absolute) = (root.open().ok()?, folder.to_vec(), root.absolute(folder));
+    let handle = root.open().ok()?;
+    let path = folder.to_vec();
+    let absolute = root.absolute(folder);
     let mounts = root.mounts();
     let remote = mounts.remote_above(folder);
     // Git's own files are read on every call, which a mount that can hang does not allow.
@@ -39,17 +42,23 @@ pub fn look(root: &Root, folder: &[u8]) -> Option<Look> {
     let look = move |_: &dyn Fn()| {
         let handle: OwnedFd = pass_to(handle, &path)?;
         let has = |name: &str| rustix::fs::statat(&handle, name, AtFlags::SYMLINK_NOFOLLOW).is_ok();
-        let (mut text, has_dot_git) = (Vec::new(), seeks_repository && has(".git"));
+        let mut text = Vec::new();
+        let has_dot_git = seeks_repository && has(".git");
         let stamp = open_file(&handle, b".gitignore").ok().and_then(|(file, stat)| {
-            file.take(MOST_BYTES as u64).read_to_end(&mut text).ok().map(|_| FileStamp::of(&stat))
+            file.take(MAX_BYTES as u64).read_to_end(&mut text).ok().map(|_| FileStamp::of(&stat))
         });
+        let marker = ["pyvenv.cfg", "CACHEDIR.TAG"].into_iter().find(|name| has(name));
+        let is_bare = || ["HEAD", "objects", "refs"].into_iter().all(has);
         let facts = Facts {
             ignore_file: stamp.map(|_| IgnoreFile::parse(absolute.join(".gitignore"), &text)),
             // Whoever names such a folder as a root wants to hear of it.
-            marker: ["pyvenv.cfg", "CACHEDIR.TAG"].into_iter().find(|name| !path.is_empty() && has(name)),
-            repository: match path.is_empty() {
-                true => absolute.ancestors().find_map(Location::at),
-                false => has_dot_git.then(|| Location::at(&absolute)).flatten(),
+            marker: marker
+                .or_else(|| is_bare().then_some("bare git repository"))
+                .filter(|_| !path.is_empty()),
+            repository: if path.is_empty() {
+                absolute.ancestors().find_map(Location::at)
+            } else {
+                has_dot_git.then(|| Location::at(&absolute)).flatten()
             },
         };
         let own = facts.repository.as_ref().filter(|location| location.work_tree == absolute);

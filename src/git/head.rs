@@ -4,7 +4,7 @@ use gix_ref::{Target, file::Store};
 use serde::{Deserialize, Serialize};
 
 /// Where a repository's HEAD is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct GitHead {
     /// Absent while HEAD is detached.
@@ -16,7 +16,8 @@ pub struct GitHead {
 
 /// `None` if it cannot be read, as in a repository that keeps its references in a reftable.
 pub fn read(references: &Store, hash: gix_hash::Kind) -> Option<GitHead> {
-    let (mut target, mut branch) = (references.try_find("HEAD").ok()??.target, None);
+    let mut target = references.try_find("HEAD").ok()??.target;
+    let mut branch = None;
     // Git gives up on symbolic references at the same depth.
     for _ in 0..5 {
         let name = match target {

@@ -17,7 +17,7 @@ use super::{
     GitHead,
     dependencies::Dependencies,
     head,
-    ignore_file::{IgnoreFile, MOST_BYTES},
+    ignore_file::{IgnoreFile, MAX_BYTES},
     tracked::Tracked,
 };
 
@@ -49,6 +49,24 @@ impl Location {
 
     pub fn is_linked_worktree(&self) -> bool {
         self.common_dir.is_some()
+    }
+
+    pub fn index(&self) -> PathBuf {
+        self.git_dir.join("index")
+    }
+
+    pub fn head(&self, hash: gix_hash::Kind) -> Option<GitHead> {
+        let references = match &self.common_dir {
+            Some(common_dir) => Store::for_linked_worktree(self.git_dir.clone(), common_dir.clone(), hash),
+            None => Store::at(self.git_dir.clone(), hash),
+        };
+        head::read(&references, hash)
+    }
+
+    /// The full name of the branch that is checked out.
+    fn branch(&self) -> Option<gix_ref::FullName> {
+        let head = fs::read_to_string(self.git_dir.join("HEAD")).ok()?;
+        head.strip_prefix("ref:")?.trim().try_into().ok()
     }
 
     fn common(&self, name: &str) -> PathBuf {
@@ -107,12 +125,7 @@ impl Repository {
     }
 
     pub fn head(&self) -> Option<GitHead> {
-        let Location { git_dir, common_dir, .. } = self.location.clone()?;
-        let references = match common_dir {
-            Some(common_dir) => Store::for_linked_worktree(git_dir, common_dir, self.settings.hash),
-            None => Store::at(git_dir, self.settings.hash),
-        };
-        head::read(&references, self.settings.hash)
+        self.location.as_ref()?.head(self.settings.hash)
     }
 
     /// Reads again whatever may have changed.
@@ -130,11 +143,12 @@ impl Repository {
 
     /// Returns the paths that were tracked before. An index that cannot be read changes nothing.
     fn read_index(&mut self) -> Option<Tracked> {
-        let index = self.location.as_ref()?.git_dir.join("index");
+        let index = self.location.as_ref()?.index();
         self.tracked_from = Dependencies::default();
-        let read = match self.tracked_from.add(&index) {
-            true => Tracked::read(&index, self.settings.hash, &self.prefix),
-            false => Ok(Tracked::default()),
+        let read = if self.tracked_from.add(&index) {
+            Tracked::read(&index, self.settings.hash, &self.prefix)
+        } else {
+            Ok(Tracked::default())
         };
         let read = read.inspect_err(
             |cause| tracing::warn!(?index, cause = ?cause.to_string(), "git's index cannot be read"),
@@ -144,19 +158,29 @@ impl Repository {
 }
 
 fn read_settings(location: Option<&Location>, prefix: &[u8]) -> (Settings, Dependencies) {
-    let (mut from, home) = (Dependencies::default(), std::env::home_dir());
+    let mut from = Dependencies::default();
+    let home = std::env::home_dir();
     let globals = [Source::System, Source::Git, Source::User].into_iter();
     let globals = globals
         .filter_map(|source| Some((source, source.storage_location(&mut |name| std::env::var_os(name))?)));
-    let files = globals.chain(location.map(|location| (Source::Local, location.common("config"))));
+    let mut files = Vec::from_iter(globals);
+    let mut branch = None;
+    if let Some(location) = location {
+        files.push((Source::Local, location.common("config")));
+        // Git makes this file only where `extensions.worktreeConfig` is on.
+        files.push((Source::Worktree, location.git_dir.join("config.worktree")));
+        from.add(&location.git_dir.join("HEAD"));
+        branch = location.branch();
+    }
     let files: Vec<_> = files
+        .into_iter()
         .filter(|(_, path)| from.add(path))
         .map(|(source, path)| Metadata::from(source).at(path))
         .collect();
     let paths = interpolate::Context { home_dir: home.as_deref(), ..Default::default() };
     let conditions = includes::conditional::Context {
         git_dir: location.map(|location| &*location.git_dir),
-        branch_name: None,
+        branch_name: branch.as_ref().map(AsRef::as_ref),
     };
     let options =
         init::Options { includes: includes::Options::follow(paths, conditions), ..Default::default() };
@@ -165,6 +189,12 @@ fn read_settings(location: Option<&Location>, prefix: &[u8]) -> (Settings, Depen
         None
     });
     let config = config.unwrap_or_default();
+    let sources = std::collections::BTreeSet::from_iter(
+        config.sections().filter_map(|section| section.meta().path.as_ref()),
+    );
+    for included in sources {
+        from.add(included);
+    }
 
     let config_home =
         std::env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
@@ -189,7 +219,7 @@ fn read_settings(location: Option<&Location>, prefix: &[u8]) -> (Settings, Depen
     let outer = sources.into_iter().filter(|(file, _)| from.add(file)).filter_map(|(file, way)| {
         let text = fs::metadata(&file)
             .ok()
-            .filter(|found| found.len() <= MOST_BYTES as u64)
+            .filter(|found| found.len() <= MAX_BYTES as u64)
             .and_then(|_| fs::read(&file).ok())?;
         Some((IgnoreFile::parse(file, &text), way.to_vec()))
     });

@@ -64,6 +64,8 @@ pub struct ProjectRules {
 struct Folder {
     facts: Facts,
     exclusion: Option<Exclusion>,
+    /// Nothing is kept of what is missing below it, since a caller can name any number of such paths.
+    was_missing: bool,
 }
 
 impl ProjectRules {
@@ -100,6 +102,10 @@ impl ProjectRules {
             || self.is_tracked(folder, true)
     }
 
+    pub fn tracks(&mut self, file: &[u8]) -> bool {
+        self.is_tracked(file, false)
+    }
+
     pub fn head(&mut self) -> Option<GitHead> {
         self.top()?.head()
     }
@@ -114,7 +120,9 @@ impl ProjectRules {
 
     /// Looks at what no event tells of, and returns the paths at and below which the rules have changed.
     pub fn take_outdated(&mut self) -> Vec<RelPath> {
-        self.unsettled.clone().iter().for_each(|folder| self.recheck(folder));
+        for folder in &self.unsettled.clone() {
+            self.recheck(folder);
+        }
         for base in Vec::from_iter(self.repositories.keys().cloned()) {
             match self.repositories.get_mut(&base).and_then(Repository::update) {
                 Some(Outdated::Settings) => self.forget(&base),
@@ -123,7 +131,9 @@ impl ProjectRules {
                         self.repositories.get(&base).map(|now| now.tracked.differences(&before));
                     let paths: Vec<_> =
                         differences.into_iter().flatten().map(|path| base.join(path)).collect();
-                    paths.into_iter().for_each(|path| self.tracking_changed(path));
+                    for path in paths {
+                        self.tracking_changed(path);
+                    }
                 }
                 None => {}
             }
@@ -159,7 +169,16 @@ impl ProjectRules {
             ancestors(folder).take_while(|above| !self.folders.contains_key(*above)).collect();
         let mut exclusion =
             ancestors(folder).nth(unread.len()).and_then(|known| self.folders.get(known)?.exclusion.clone());
+        let mut is_in_missing = false;
         for path in unread.into_iter().rev() {
+            let is_parent_missing = split(path)
+                .and_then(|(parent, _)| self.folders.get(parent))
+                .is_some_and(|parent| parent.was_missing);
+            is_in_missing = is_in_missing || (is_parent_missing && folder::look(&self.root, path).is_none());
+            if is_in_missing {
+                exclusion = exclusion.or_else(|| self.by_patterns(path, true));
+                continue;
+            }
             // A submodule belongs to the project wherever it is.
             let is_submodule = !path.is_empty() && self.is_tracked(path, false);
             if exclusion.is_some() && !is_submodule && !self.is_tracked(path, true) {
@@ -176,7 +195,9 @@ impl ProjectRules {
         if look.as_ref().is_some_and(|look| look.is_unsettled) && (excluded.is_none() || is_submodule) {
             self.unsettled.insert(path.clone());
         }
-        let (facts, absolute) = (look.map(|look| look.facts).unwrap_or_default(), self.root.absolute(&path));
+        let was_missing = look.is_none();
+        let facts = look.map(|look| look.facts).unwrap_or_default();
+        let absolute = self.root.absolute(&path);
         let exclusion = match (&facts.repository, facts.marker) {
             (Some(_), _) if is_submodule || path.is_empty() => None,
             (Some(location), _) if location.is_linked_worktree() => {
@@ -192,7 +213,7 @@ impl ProjectRules {
             self.repositories
                 .insert(path.clone(), repository.unwrap_or_else(|| Repository::open(None, &absolute)));
         }
-        self.folders.insert(path, Folder { facts, exclusion: exclusion.clone() });
+        self.folders.insert(path, Folder { facts, exclusion: exclusion.clone(), was_missing });
         exclusion
     }
 
@@ -235,7 +256,9 @@ impl ProjectRules {
             Some(now) if now.facts == known.facts && now.is_unsettled => {
                 self.unsettled.insert(path.clone());
             }
-            Some(now) if now.facts == known.facts => _ = self.unsettled.remove(path),
+            Some(now) if now.facts == known.facts => {
+                self.unsettled.remove(path);
+            }
             _ => self.forget(path),
         }
     }
@@ -269,7 +292,9 @@ impl ProjectRules {
     /// Folders that came and went within one report leave no notice behind.
     fn prune(&mut self) {
         if self.folders.len() > 2 * self.folders_after_pruning + 10_000 {
-            Vec::from_iter(self.folders.keys().cloned()).iter().for_each(|folder| self.recheck(folder));
+            for folder in &Vec::from_iter(self.folders.keys().cloned()) {
+                self.recheck(folder);
+            }
             self.folders_after_pruning = self.folders.len();
         }
     }

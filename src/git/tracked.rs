@@ -14,8 +14,8 @@ pub struct Tracked {
 impl Tracked {
     /// Those below `prefix`, relative to it.
     pub fn read(index: &Path, hash: gix_hash::Kind, prefix: &[u8]) -> Result<Self, BoxError> {
-        let (index, mut tracked) =
-            (gix_index::File::at(index, hash, true, Default::default())?, Self::default());
+        let index = gix_index::File::at(index, hash, true, Default::default())?;
+        let mut tracked = Self::default();
         for path in index.entries().iter().filter_map(|entry| below(entry.path(&index), prefix)) {
             // A path in conflict is there once for each side.
             if tracked.paths.last().is_none_or(|last| tracked.path(last) != path) {
@@ -49,12 +49,17 @@ impl Tracked {
     /// The paths that only one of the two has.
     pub fn differences<'a>(&'a self, other: &'a Self) -> Vec<&'a [u8]> {
         let paths = |tracked: &'a Self| tracked.paths.iter().map(|range| tracked.path(range)).peekable();
-        let (mut ours, mut theirs, mut differences) = (paths(self), paths(other), Vec::new());
+        let mut ours = paths(self);
+        let mut theirs = paths(other);
+        let mut differences = Vec::new();
         while let (Some(our), Some(their)) = (ours.peek(), theirs.peek()) {
             match our.cmp(their) {
                 Ordering::Less => differences.extend(ours.next()),
                 Ordering::Greater => differences.extend(theirs.next()),
-                Ordering::Equal => _ = (ours.next(), theirs.next()),
+                Ordering::Equal => {
+                    ours.next();
+                    theirs.next();
+                }
             }
         }
         differences.extend(ours.chain(theirs));

@@ -67,8 +67,8 @@ impl Announcement {
             transport: Transport { url: format!("ws://{address}/?agent={instance_id}{token}") },
         };
         // A temporary file is made with mode 0600.
-        let (draft, file) =
-            (tempfile::NamedTempFile::new_in(&folder)?, folder.join(format!("{instance_id}.json")));
+        let draft = tempfile::NamedTempFile::new_in(&folder)?;
+        let file = folder.join(format!("{instance_id}.json"));
         serde_json::to_writer(&draft, &manifest)?;
         draft.persist(&file)?;
         Ok(Self(file))

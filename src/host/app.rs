@@ -4,7 +4,7 @@ use std::{fmt, net::ToSocketAddrs, path::PathBuf, time::Duration};
 
 use super::{
     Error, Host, checks,
-    options::{Key, Options, Secret},
+    options::{Options, Secret},
     runtime,
 };
 use crate::{Action, Polling, Resource, ResourceHandle, resources::store::Location};
@@ -50,7 +50,7 @@ impl App {
 
     /// Sets the token that agents present. Without one, only loopback can be listened on.
     pub fn token(self, token: impl Into<String>) -> Self {
-        self.with(|options| options.token = Some(Secret::Given(token.into())))
+        self.with(|options| options.token = Some(Secret::Given(token.into().into_bytes())))
     }
 
     /// Reads the [token](Self::token) from a file, which must lie outside the roots.
@@ -60,7 +60,7 @@ impl App {
 
     /// Sets the token that publishers present. It also reads.
     pub fn publish_token(self, token: impl Into<String>) -> Self {
-        self.with(|options| options.publish_token = Some(Secret::Given(token.into())))
+        self.with(|options| options.publish_token = Some(Secret::Given(token.into().into_bytes())))
     }
 
     /// Reads the [publishers' token](Self::publish_token) from a file, which must lie outside the roots.
@@ -77,12 +77,33 @@ impl App {
     /// Also takes [scoped tokens](crate::ScopedToken) that are signed with this key, of at least 32
     /// bytes. Give several to rotate them. Every caller then needs some token.
     pub fn signing_key(self, key: impl Into<Vec<u8>>) -> Self {
-        self.with(|options| options.signing_keys.push(Key::Given(key.into())))
+        self.with(|options| options.signing_keys.push(Secret::Given(key.into())))
     }
 
     /// The same with a file's bytes, less a final newline. It must lie outside the roots.
     pub fn signing_key_file(self, file: impl Into<PathBuf>) -> Self {
-        self.with(|options| options.signing_keys.push(Key::InFile(file.into())))
+        self.with(|options| options.signing_keys.push(Secret::InFile(file.into())))
+    }
+
+    /// Also takes scoped tokens that are signed with RS256, ES256 or EdDSA by a key of this JWKS. It must
+    /// lie outside the roots. Like the other files of keys and tokens, it is read again when it changes.
+    pub fn jwks_file(self, file: impl Into<PathBuf>) -> Self {
+        self.with(|options| options.key_sets.push(Secret::InFile(file.into())))
+    }
+
+    /// Takes only scoped tokens that have this `aud`. Without it, one that has any is refused.
+    pub fn audience(self, audience: impl Into<String>) -> Self {
+        self.with(|options| options.audience = Some(audience.into()))
+    }
+
+    /// Takes only scoped tokens that have this `iss`.
+    pub fn issuer(self, issuer: impl Into<String>) -> Self {
+        self.with(|options| options.issuer = Some(issuer.into()))
+    }
+
+    /// Sets how much of each server-wide limit the tokens of one subject may hold. The default is 50.
+    pub fn max_share(self, percent: u8) -> Self {
+        self.with(|options| options.max_share = percent)
     }
 
     /// Lets whoever may publish everything, and scoped tokens that grant it, change the files in the roots.
@@ -165,11 +186,20 @@ impl App {
         self.with(|options| options.nats_credentials = Some(file.into()))
     }
 
+    /// Makes this a project's own server, which answers hooks and keeps a history in the folder.
+    #[cfg(feature = "news")]
+    #[doc(hidden)]
+    pub fn project_history(self, folder: impl Into<PathBuf>) -> Self {
+        self.with(|options| options.history = Some(folder.into()))
+    }
+
     /// Starts serving, on threads of the host's own. Port 0 picks a free one.
     ///
     /// It must be called within a Tokio runtime, on which readers and handlers will run.
     pub async fn listen(self, address: impl ToSocketAddrs) -> Result<Host, Error> {
-        let address = checks::address(address, self.0.token.is_some() || !self.0.signing_keys.is_empty())?;
+        let needs_token =
+            self.0.token.is_some() || !self.0.signing_keys.is_empty() || !self.0.key_sets.is_empty();
+        let address = checks::address(address, needs_token)?;
         let running = runtime::start(self.0, Some(address)).await?;
         Ok(Host::new(running.address.unwrap_or(address), running))
     }

@@ -9,27 +9,22 @@ use std::{
 use indexmap::IndexMap;
 use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
 
-use super::{
-    Error, ErrorKind,
-    options::{Key, Options, Secret},
-};
+use super::{Error, ErrorKind, options::Options};
 use crate::{
     Action, Polling, Resource,
-    access::{SigningKey, Tokens},
     actions::Compiled,
-    http::{Access, origin_text},
-    json::decode_text,
+    http::origin_text,
     limits::{NAME_BYTES, RESOURCE_LIST_BYTES, RESOURCES},
-    protocol::tesseron::is_valid_app_id,
     resources::store::{Location, StoreOptions},
     roots::Roots,
     watch::Filter,
+    wire::tesseron::is_valid_app_id,
 };
 
 /// MCP lists actions among its tools, beside these.
 const BUILT_IN_TOOLS: [&str; 3] = ["changes_since", "list_resources", "read_resource"];
-const MOST_WORKERS: usize = 512;
-const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_WORKERS: usize = 512;
+const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub fn name(name: &str) -> Result<(), Error> {
     if name.is_empty() || name.len() > NAME_BYTES {
@@ -91,7 +86,7 @@ pub fn address(address: impl ToSocketAddrs, has_token: bool) -> Result<SocketAdd
     let address = resolved.ok_or_else(|| unusable(&"it names nothing"))?;
     if !has_token && !address.ip().to_canonical().is_loopback() {
         return Err(Error::invalid(format!(
-            "cannot listen on {address} without a token, because it is not loopback; set --token, --token-file or --signing-key-file"
+            "cannot listen on {address} without a token, because it is not loopback; set --token, --token-file, --signing-key-file or --jwks-file"
         )));
     }
     Ok(address)
@@ -99,14 +94,15 @@ pub fn address(address: impl ToSocketAddrs, has_token: bool) -> Result<SocketAdd
 
 pub fn options(options: &Options) -> Result<(), Error> {
     let require = |holds: bool, otherwise: &str| holds.then_some(()).ok_or_else(|| Error::invalid(otherwise));
-    let is_sane = |duration| (Duration::from_millis(1)..=LONGEST_DURATION).contains(&duration);
+    let is_sane = |duration| (Duration::from_millis(1)..=MAX_DURATION).contains(&duration);
     let bad_id = format!(
         "the app id {:?} must match ^[a-z][a-z0-9_]*$, and be none of tesseron, mcp and system",
         options.id
     );
     require(is_valid_app_id(&options.id), &bad_id)?;
-    require((1..=MOST_WORKERS).contains(&options.workers), "--workers must be from 1 to 512")?;
+    require((1..=MAX_WORKERS).contains(&options.workers), "--workers must be from 1 to 512")?;
     require(options.max_sessions > 0, "--max-sessions must be at least 1")?;
+    require((1..=100).contains(&options.max_share), "--max-share must be from 1 to 100")?;
     require(is_sane(options.stall_timeout), "--stall-timeout must be from 1ms to a year")?;
     require(
         !matches!(options.polling, Polling::Every(interval) if !is_sane(interval)),
@@ -129,13 +125,20 @@ pub fn store(options: &Options, roots: &Roots) -> Result<StoreOptions, Error> {
         nats_credentials: options
             .nats_credentials
             .as_ref()
-            .map(|file| secret_text("credentials file", file, "--nats-creds", roots))
+            .map(|file| nats_credentials(file, roots))
             .transpose()?,
-        most_bytes: options.max_stored,
+        max_bytes: options.max_stored,
     })
 }
 
-fn outside_roots(what: &str, path: &Path, roots: &Roots) -> Result<(), Error> {
+#[cfg(feature = "nats")]
+fn nats_credentials(file: &Path, roots: &Roots) -> Result<String, Error> {
+    outside_roots("credentials file", file, roots)?;
+    let content = read_file("credentials file", file, "--nats-creds")?;
+    Ok(crate::json::decode_text(&content).unwrap_or_default().trim().to_owned())
+}
+
+pub fn outside_roots(what: &str, path: &Path, roots: &Roots) -> Result<(), Error> {
     roots.keep_out(path).map_err(|root| {
         Error::invalid(format!(
             "the {what} {path:?} is inside the root {root:?}, where agents could read it; move it outside"
@@ -143,17 +146,7 @@ fn outside_roots(what: &str, path: &Path, roots: &Roots) -> Result<(), Error> {
     })
 }
 
-pub fn access(options: &Options, roots: &std::sync::Arc<Roots>) -> Result<Access, Error> {
-    let read = |secret: &Option<Secret>, option| {
-        secret.as_ref().map(|secret| token(secret, option, roots)).transpose()
-    };
-    let (token, publish_token) =
-        (read(&options.token, "--token")?, read(&options.publish_token, "--publish-token")?);
-    if token.is_some() && token == publish_token {
-        return Err(Error::invalid(
-            "--token and --publish-token are the same, which would let agents publish; make them differ",
-        ));
-    }
+pub fn origins(options: &Options) -> Result<Vec<String>, Error> {
     let origins = options.origins.iter().map(|origin| {
         let parsed = url::Url::parse(origin).ok().and_then(|url| origin_text(&url));
         parsed.ok_or_else(|| {
@@ -162,44 +155,14 @@ pub fn access(options: &Options, roots: &std::sync::Arc<Roots>) -> Result<Access
             ))
         })
     });
-    let keys = options.signing_keys.iter().map(|key| match key {
-        Key::Given(bytes) => SigningKey::new(bytes).map_err(Error::invalid),
-        Key::InFile(file) => {
-            let content = secret_file("signing key", file, "--signing-key-file", roots)?;
-            SigningKey::new(SigningKey::in_file(&content))
-                .map_err(|cause| Error::invalid(format!("{file:?}: {cause}")))
-        }
-    });
-    Ok(Access {
-        tokens: Tokens { agents: token, publishers: publish_token, keys: keys.collect::<Result<_, _>>()? },
-        roots: roots.clone(),
-        origins: origins.collect::<Result<_, _>>()?,
-    })
+    origins.collect()
 }
 
-fn secret_file(what: &str, file: &Path, option: &str, roots: &Roots) -> Result<Vec<u8>, Error> {
-    outside_roots(what, file, roots)?;
+pub fn read_file(noun: &str, file: &Path, option: &str) -> Result<Vec<u8>, Error> {
     std::fs::read(file).map_err(|cause| {
-        Error::new(ErrorKind::Io, format!("cannot read the {what} {file:?}: {cause}; check {option}"))
+        Error::new(ErrorKind::Io, format!("cannot read the {noun} {file:?}: {cause}; check {option}"))
             .caused_by(cause)
     })
-}
-
-fn secret_text(what: &str, file: &Path, option: &str, roots: &Roots) -> Result<String, Error> {
-    Ok(decode_text(&secret_file(what, file, option, roots)?).unwrap_or_default().trim().to_owned())
-}
-
-fn token(secret: &Secret, option: &str, roots: &Roots) -> Result<String, Error> {
-    let token = match secret {
-        Secret::Given(token) => token.trim().to_owned(),
-        Secret::InFile(file) => secret_text("token file", file, &format!("{option}-file"), roots)?,
-    };
-    if token.is_empty() || token.contains(char::is_control) {
-        return Err(Error::invalid(format!(
-            "the token for {option} is empty, or is not one line of text; set it to a random string"
-        )));
-    }
-    Ok(token)
 }
 
 /// Raises the limit on descriptors, and returns how many sessions fit under it, and how many
@@ -210,10 +173,15 @@ pub fn fit_sessions(wanted: usize, workers: usize) -> (usize, usize) {
     let descriptors = getrlimit(Nofile).current.map_or(usize::MAX, |limit| limit as usize);
     // The rest are for scans, file reads, HTTP requests and the runtime.
     let fitting = descriptors.saturating_sub(64 + 16 * workers).max(1);
+    (wanted.min(fitting), wanted.saturating_mul(2).saturating_add(1024).min(fitting))
+}
+
+/// It comes after all that can refuse a start, so that a refusal stays one line.
+pub fn warn_if_capped(wanted: usize, fitting: usize) {
     if fitting < wanted {
+        let descriptors = getrlimit(Nofile).current.unwrap_or_default();
         tracing::warn!(
             "the limit of {descriptors} open files caps --max-sessions at {fitting}; raise it with ulimit -n"
         );
     }
-    (wanted.min(fitting), wanted.saturating_mul(2).saturating_add(1024).min(fitting))
 }

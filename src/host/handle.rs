@@ -8,7 +8,7 @@ use super::{Error, HostWatch, checks, runtime::Running};
 use crate::{
     Action, ChangesPage, ChangesRequest, Clients, Resource, ResourceHandle, WatchRequest,
     access::Principal,
-    protocol::Services,
+    core::Core,
     resources::store::{Change, Existed},
 };
 
@@ -29,8 +29,8 @@ impl Host {
         Self { address, running: Arc::new(running) }
     }
 
-    fn services(&self) -> &Services {
-        &self.running.parts.services
+    fn core(&self) -> &Core {
+        &self.running.parts.core
     }
 
     async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
@@ -53,15 +53,16 @@ impl Host {
     pub async fn resource(&self, resource: Resource) -> Result<ResourceHandle, Error> {
         checks::name(&resource.descriptor.name)?;
         let handle = resource.handle();
-        let had_room = self.services().resources.upsert(resource).await.map_err(|_| Error::stopped())?;
+        let had_room = self.core().resources.upsert(resource).await.map_err(|_| Error::stopped())?;
         had_room.then_some(handle).ok_or_else(Error::too_many_resources)
     }
 
     /// Removes a resource, and ends its subscriptions. False if there was none of that name, or if
     /// it was published over HTTP and its store could not remove it, which is logged.
     pub async fn remove_resource(&self, name: &str) -> bool {
-        let (parts, name) = (&self.running.parts, std::sync::Arc::<str>::from(name));
-        let resources = &parts.services.resources;
+        let parts = &self.running.parts;
+        let name = std::sync::Arc::<str>::from(name);
+        let resources = &parts.core.resources;
         let was_owned = resources.is_owned(&name) && resources.remove(name.clone()).await.unwrap_or(false);
         // A published resource may also lie hidden behind an owned one.
         let deleted = parts.publisher.write(OWN, &name, Change::Delete, Default::default(), None).await;
@@ -73,18 +74,18 @@ impl Host {
     /// Registers an action, or replaces the one of that name. A replacement keeps its place in the
     /// list, and invocations of the old one run to their end.
     pub async fn action(&self, action: Action) -> Result<(), Error> {
-        checks::action(action).map(|action| self.services().actions.upsert(action))
+        checks::action(action).map(|action| self.core().actions.upsert(action))
     }
 
     /// Removes an action. False if there was none of that name.
     pub async fn remove_action(&self, name: &str) -> bool {
-        self.services().actions.remove(name)
+        self.core().actions.remove(name)
     }
 
     /// The Agent Host Protocol clients, whose own files can be [watched](crate::Client::watch).
     pub fn clients(&self) -> Clients {
         Clients {
-            connected: self.services().ahp.clients.connected(),
+            connected: self.running.parts.clients.connected(),
             stopping: self.running.stopping.clone(),
             next: 0,
         }
@@ -99,7 +100,7 @@ impl Host {
     /// The net changes to files and resources since a cursor, as `/changes` gives them.
     pub async fn changes(&self, request: ChangesRequest) -> Result<ChangesPage, Error> {
         self.unless_stopped(async {
-            self.services().journal.changes(OWN, request).await.map_err(Error::of_journal)
+            self.core().journal.changes(OWN, request).await.map_err(Error::of_journal)
         })
         .await
     }
@@ -109,7 +110,7 @@ impl Host {
     #[cfg(feature = "news")]
     pub async fn news(&self, request: crate::NewsRequest) -> Result<crate::News, Error> {
         let (news, receipt) = self
-            .unless_stopped(async { self.services().news.ask(OWN, request).await.map_err(Error::of_news) })
+            .unless_stopped(async { self.core().news.ask(OWN, request).await.map_err(Error::of_news) })
             .await?;
         receipt.confirm();
         Ok(news)
@@ -118,8 +119,7 @@ impl Host {
     /// Forgets a reader of news. False if there was none of that name.
     #[cfg(feature = "news")]
     pub async fn forget_reader(&self, name: &str) -> Result<bool, Error> {
-        self.unless_stopped(async { self.services().news.forget(OWN, name).await.map_err(Error::of_news) })
-            .await
+        self.unless_stopped(async { self.core().news.forget(OWN, name).await.map_err(Error::of_news) }).await
     }
 
     /// Also speaks MCP on stdin and stdout, until stdin closes.
@@ -128,15 +128,25 @@ impl Host {
         self.running.serve_mcp_on_stdio().await
     }
 
-    /// Serves until SIGTERM or SIGINT, or until a clone is shut down, and then shuts down.
+    /// Reads the files of keys and tokens again now. A change is found within a second even without this.
+    pub fn reload_keys(&self) {
+        self.running.parts.reload_keys.notify_one();
+    }
+
+    /// Serves until SIGTERM or SIGINT, or until a clone is shut down, and then shuts down. SIGHUP
+    /// [reloads the keys](Self::reload_keys).
     pub async fn run(self) -> Result<(), Error> {
         let listen = |kind| signal(kind).map_err(|cause| Error::io("cannot listen for signals", cause));
-        let (mut terminate, mut interrupt) =
-            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            () = self.running.stopping.cancelled() => {}
+        let mut terminate = listen(SignalKind::terminate())?;
+        let mut interrupt = listen(SignalKind::interrupt())?;
+        let mut hangup = listen(SignalKind::hangup())?;
+        loop {
+            tokio::select! {
+                Some(()) = hangup.recv() => self.reload_keys(),
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                () = self.running.stopping.cancelled() => break,
+            }
         }
         self.shutdown().await;
         Ok(())

@@ -8,7 +8,7 @@ use crate::access::{ScopedToken, SigningKey};
 impl ScopedToken {
     /// The token's text. The key must have at least 32 bytes.
     pub fn sign(&self, key: impl AsRef<[u8]>) -> Result<String, Error> {
-        SigningKey::new(key.as_ref()).and_then(|key| key.sign(self)).map_err(Error::invalid)
+        self.signed_with(key.as_ref()).map_err(Error::invalid)
     }
 
     /// The same with the key in a file, read as [`App::signing_key_file`](crate::App::signing_key_file) reads it.

@@ -8,6 +8,7 @@ mod handle;
 mod minting;
 mod options;
 mod runtime;
+mod secrets;
 mod watch;
 
 pub use app::App;

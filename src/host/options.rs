@@ -12,11 +12,6 @@ use crate::{
 };
 
 pub enum Secret {
-    Given(String),
-    InFile(PathBuf),
-}
-
-pub enum Key {
     Given(Vec<u8>),
     InFile(PathBuf),
 }
@@ -32,7 +27,11 @@ pub struct Options {
     pub roots: Vec<PathBuf>,
     pub token: Option<Secret>,
     pub publish_token: Option<Secret>,
-    pub signing_keys: Vec<Key>,
+    pub signing_keys: Vec<Secret>,
+    pub key_sets: Vec<Secret>,
+    pub audience: Option<String>,
+    pub issuer: Option<String>,
+    pub max_share: u8,
     pub is_writable: bool,
     pub max_upload: u64,
     pub attached: Vec<String>,
@@ -47,6 +46,9 @@ pub struct Options {
     pub stores: Vec<Location>,
     #[cfg(feature = "nats")]
     pub nats_credentials: Option<PathBuf>,
+    /// Where a project's own server keeps its history.
+    #[cfg(feature = "news")]
+    pub history: Option<PathBuf>,
     pub max_stored: usize,
     pub max_unsent: usize,
 }
@@ -64,6 +66,10 @@ impl Options {
             token: None,
             publish_token: None,
             signing_keys: Vec::new(),
+            key_sets: Vec::new(),
+            audience: None,
+            issuer: None,
+            max_share: 50,
             is_writable: false,
             max_upload: WRITTEN_FILE_BYTES,
             attached: Vec::new(),
@@ -78,6 +84,8 @@ impl Options {
             stores: Vec::new(),
             #[cfg(feature = "nats")]
             nats_credentials: None,
+            #[cfg(feature = "news")]
+            history: None,
             max_stored: STORED_BYTES,
             max_unsent: ALL_UNSENT_BYTES,
         }

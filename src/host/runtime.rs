@@ -11,7 +11,10 @@ use actix::{Arbiter, ArbiterHandle};
 use actix_server::ServerHandle;
 use parking_lot::Mutex;
 use socket2::{Domain, Socket, Type};
-use tokio::{sync::oneshot, time::timeout};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::timeout,
+};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
@@ -19,25 +22,31 @@ use super::{
     announce::{Announcement, reachable},
     checks,
     options::Options,
+    secrets::Secrets,
 };
 #[cfg(feature = "mcp")]
 use crate::protocol::mcp::Mcp;
 use crate::{
+    access::{Keyring, Shares},
     actions::Actions,
-    apps::{Apps, Target, keep_attached},
-    delivery::{Audience, ReplyBudget},
-    http::{self, Access, Site},
-    protocol::{Services, ahp, tesseron},
-    report::Broadcast,
+    apps::{AppAddress, Apps, keep_attached},
+    core::Core,
+    files::Files,
+    http::{self, Access, HttpState},
+    journal::Journal,
+    listeners::Listeners,
+    protocol::{ProtocolState, ahp::KnownClients, tesseron::TesseronState},
+    report::{Broadcast, Timestamp},
     resources::{
         Resources,
+        file::{self, FileResources},
         store::{Publisher, StoreOptions},
     },
     roots::Roots,
-    session::Sessions,
-    sources::{file, journal::Journal},
+    session::{ReplyBudget, SessionSettings},
     supervise::{Application, Kind, Supervisor},
     watch::Watches,
+    wire::tesseron::OwnIdentity,
 };
 
 /// Together these keep a shutdown under three seconds, whatever peers and cleanups do.
@@ -57,10 +66,13 @@ pub struct Running {
 
 #[derive(Clone)]
 pub struct Parts {
-    pub services: Arc<Services>,
+    pub core: Arc<Core>,
+    pub clients: KnownClients,
     pub publisher: Arc<Publisher>,
     pub connections: Arc<http::Connections>,
-    pub core: ArbiterHandle,
+    pub reload_keys: Arc<Notify>,
+    /// The core's thread.
+    pub arbiter: ArbiterHandle,
     #[cfg(feature = "mcp")]
     mcp: Mcp,
 }
@@ -70,10 +82,11 @@ struct Plan {
     roots: Arc<Roots>,
     store: StoreOptions,
     access: Access,
+    secrets: Secrets,
     listener: Option<TcpListener>,
     origin: String,
-    followers: Vec<file::Follower>,
-    targets: Vec<Target>,
+    followers: Vec<file::FollowedFile>,
+    apps: Vec<AppAddress>,
     application: Application,
     stopping: CancellationToken,
 }
@@ -82,11 +95,15 @@ pub async fn start(mut options: Options, address: Option<SocketAddr>) -> Result<
     checks::options(&options)?;
     let roots =
         Arc::new(Roots::new(&options.roots).map_err(|cause| Error::invalid(&cause).caused_by(cause))?);
-    let (store, access) = (checks::store(&options, &roots)?, checks::access(&options, &roots)?);
-    let targets = options
+    let store = checks::store(&options, &roots)?;
+    let secrets = Secrets::open(&options, &roots)?;
+    let granted_in = roots.clone();
+    let keyring = Keyring::new(secrets.tokens()?, Box::new(move |path| granted_in.places_of(path)));
+    let access = Access { keyring, origins: checks::origins(&options)? };
+    let apps = options
         .attached
         .iter()
-        .map(|app| Target::parse(app).map_err(Error::invalid))
+        .map(|app| AppAddress::parse(app).map_err(Error::invalid))
         .collect::<Result<_, _>>()?;
     let mut followers = Vec::new();
     for (name, path) in std::mem::take(&mut options.files) {
@@ -103,10 +120,8 @@ pub async fn start(mut options: Options, address: Option<SocketAddr>) -> Result<
     };
     let bound = address.map(|address| bind(address).map_err(|cause| cannot_listen(address, cause)));
     let (listener, address) = bound.transpose()?.unzip();
-    let (announced, stopping) = (
-        options.announce.then(|| (options.name.clone(), access.tokens.agents.clone())),
-        CancellationToken::new(),
-    );
+    let announced = options.announce.then(|| (options.name.clone(), access.keyring.tokens().agents.clone()));
+    let stopping = CancellationToken::new();
     let origin = address.map(|address| format!("http://{}", reachable(address))).unwrap_or_default();
     let application = Application(tokio::runtime::Handle::current());
     let plan = Plan {
@@ -114,16 +129,18 @@ pub async fn start(mut options: Options, address: Option<SocketAddr>) -> Result<
         roots: roots.clone(),
         store,
         access,
+        secrets,
         listener,
         origin,
         followers,
-        targets,
+        apps,
         application,
         stopping: stopping.clone(),
     };
 
-    let ((ready, is_ready), stopped, _stop) =
-        (oneshot::channel(), CancellationToken::new(), stopping.clone().drop_guard());
+    let (ready, is_ready) = oneshot::channel();
+    let stopped = CancellationToken::new();
+    let _stop = stopping.clone().drop_guard();
     let has_stopped = stopped.clone().drop_guard();
     let run = move || {
         actix::System::new().block_on(async {
@@ -159,141 +176,180 @@ fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
 
 impl Plan {
     async fn run(self, ready: oneshot::Sender<Result<Parts, Error>>) {
-        let (sessions, server) = match self.assemble().await {
-            Ok((parts, sessions, server)) => {
-                let _ = ready.send(Ok(parts));
-                (sessions, server)
+        let stopping = self.stopping.clone();
+        let (parts, server) = match self.assemble().await {
+            Ok(started) => started,
+            Err(error) => {
+                let _ = ready.send(Err(error));
+                return;
             }
-            Err(error) => return drop(ready.send(Err(error))),
         };
-        sessions.stopping.cancelled().await;
-        sessions.services.sessions.tell(|| Broadcast::Shutdown);
-        let _ = timeout(CLOSING_TIME, sessions.services.supervisor.drained()).await;
+        let core = parts.core.clone();
+        let _ = ready.send(Ok(parts));
+        stopping.cancelled().await;
+        core.sessions.tell(|| Broadcast::Shutdown);
+        let _ = timeout(CLOSING_TIME, core.supervisor.drained()).await;
         if let Some(server) = server {
             let _ = timeout(WORKER_STOP_TIME, server.stop(false)).await;
         }
     }
 
-    async fn assemble(self) -> Result<(Parts, Arc<Sessions>, Option<ServerHandle>), Error> {
-        let Self {
-            options,
-            roots,
-            store,
-            access,
-            listener,
-            origin,
-            followers,
-            targets,
-            application,
-            stopping,
-        } = self;
+    async fn start_core(&mut self, shares: Arc<Shares>) -> Result<(Arc<Core>, Arc<Publisher>), Error> {
         let supervisor = Supervisor::default();
-        #[cfg(feature = "news")]
-        let data = store.location.folder();
-        let resources = Resources::start(application.clone(), supervisor.clone());
-        for resource in options.resources.into_values() {
+        let resources = Resources::start(self.application.clone(), supervisor.clone());
+        for (_, resource) in self.options.resources.drain(..) {
             resources.upsert(resource).await.map_err(|_| Error::stopped())?;
         }
-        let files = file::FileResources::start(followers, &supervisor);
-        let actions = Actions::new(application, supervisor.clone());
-        options.actions.into_values().for_each(|action| actions.upsert(action));
-        let publisher = Publisher::open(store, resources.clone(), &supervisor)
+        let file_resources = FileResources::start(std::mem::take(&mut self.followers), &supervisor);
+        let actions = Actions::new(self.application.clone(), supervisor.clone());
+        for (_, action) in self.options.actions.drain(..) {
+            actions.upsert(action);
+        }
+        #[cfg(feature = "news")]
+        if let Some(folder) = self.store.location.folder().filter(|_| self.options.history.is_some()) {
+            crate::resources::store::put_aside_if_damaged(&folder);
+        }
+        let publisher = Publisher::open(self.store.clone(), resources.clone(), shares.clone(), &supervisor)
             .await
             .map_err(|cause| Error::new(ErrorKind::Store, &cause).caused_by(cause))?;
-        let watches = Arc::new(
-            Watches::start(roots.clone(), options.polling, &supervisor).await.ok_or_else(Error::stopped)?,
+        let watches = Watches::start(self.roots.clone(), self.options.polling, &supervisor).await;
+        let watches = Arc::new(watches.ok_or_else(Error::stopped)?);
+        #[cfg(feature = "news")]
+        let hooks = match (self.options.history.take(), self.roots.outermost()) {
+            (Some(folder), [root]) => {
+                let history = crate::history::History::new(folder, root.absolute(b""));
+                Some(crate::hooks::Hooks::start(history, &supervisor).await.ok_or_else(Error::stopped)?)
+            }
+            _ => None,
+        };
+        #[cfg(feature = "news")]
+        let news = crate::news::NewsService::new(
+            crate::news::Sources {
+                watches: watches.clone(),
+                resources: resources.clone(),
+                files: file_resources.clone(),
+                data: self.store.location.folder(),
+                max_share: shares.percent,
+                history: hooks.as_ref().map(|hooks| hooks.work.clone().recipient()),
+            },
+            self.stopping.clone(),
+            supervisor.clone(),
         );
-        let apps = Arc::new(Apps {
-            resources: resources.clone(),
-            actions: actions.clone(),
-            live: Mutex::default(),
-            awaited: Mutex::default(),
-            own_identity: (options.id.clone(), origin.clone()),
-            is_valid_id: tesseron::is_valid_app_id,
-            stall_timeout: options.stall_timeout,
-            stopping: stopping.clone(),
-            supervisor: supervisor.clone(),
-        });
-        if !targets.is_empty() {
-            let apps = apps.clone();
-            Arbiter::new()
-                .spawn_fn(move || targets.into_iter().for_each(|target| keep_attached(apps.clone(), target)));
-        }
-        let services = Arc::new(Services {
+        let publisher = Arc::new(publisher);
+        let excludes = self.options.journal_excludes.clone();
+        let core = Core {
             #[cfg(feature = "news")]
-            news: crate::news::NewsService::new(
-                crate::news::Sources {
-                    watches: watches.clone(),
-                    resources: resources.clone(),
-                    files: files.clone(),
-                    data,
-                },
-                stopping.clone(),
+            results: crate::results::Results::start(
+                news.clone(),
+                publisher.clone(),
+                resources.clone(),
+                self.roots.clone(),
+                shares.percent,
                 supervisor.clone(),
             ),
-            tesseron: tesseron::Shared::new(
-                tesseron::Identity { id: options.id, name: options.name, origin },
-                resources.clone(),
-                actions.clone(),
-            ),
+            keyring: self.access.keyring.clone(),
+            shares,
+            roots: self.roots.clone(),
+            files: Files::new(self.roots.clone(), self.options.is_writable, self.options.max_upload),
             journal: Journal::new(
-                options.journal_excludes,
+                excludes,
                 watches.clone(),
                 resources.clone(),
-                files,
+                file_resources,
                 supervisor.clone(),
             ),
-            ahp: Arc::new(ahp::Shared {
-                clients: ahp::KnownClients::new(options.reconnect_grace, supervisor.clone()),
-                files: crate::files::Files::new(roots.clone(), options.is_writable, options.max_upload),
-                roots,
-                watches,
-                supervisor: supervisor.clone(),
-            }),
+            watches,
             resources,
             actions,
-            sessions: Audience::default(),
+            #[cfg(feature = "news")]
+            hooks,
+            #[cfg(feature = "news")]
+            news,
+            sessions: Listeners::default(),
+            started: Timestamp::now(),
             supervisor,
-        });
-        let (max_sessions, max_connections) = match listener {
-            Some(_) => checks::fit_sessions(options.max_sessions, options.workers),
+        };
+        Ok((Arc::new(core), publisher))
+    }
+
+    async fn assemble(mut self) -> Result<(Parts, Option<ServerHandle>), Error> {
+        let (max_sessions, max_connections) = match self.listener {
+            Some(_) => checks::fit_sessions(self.options.max_sessions, self.options.workers),
             None => (0, 0),
         };
-        let parts = Parts {
-            connections: http::Connections::new(max_connections, services.supervisor.clone()),
-            #[cfg(feature = "mcp")]
-            mcp: Mcp::new(services.clone(), Arbiter::new().handle(), stopping.clone()),
-            core: Arbiter::current(),
-            services: services.clone(),
-            publisher: Arc::new(publisher),
-        };
-        let sessions = Arc::new(Sessions {
-            services,
+        let shares =
+            Shares::new(self.options.max_share, max_sessions, max_connections, self.options.max_stored);
+        let (core, publisher) = self.start_core(shares).await?;
+        let Self { options, access, secrets, listener, origin, apps: addresses, stopping, .. } = self;
+        let reload_keys = Arc::new(Notify::new());
+        let reloading = (secrets, core.keyring.clone(), reload_keys.clone());
+        core.supervisor.keep_running(Kind::Task, reloading, async |(secrets, keyring, asked)| {
+            secrets.keep_current(keyring, asked).await;
+        });
+        let identity = OwnIdentity { id: options.id, name: options.name, origin };
+        let sessions = SessionSettings {
             stall_timeout: options.stall_timeout,
             reply_budget: ReplyBudget::new(options.max_unsent),
+            stopping: stopping.clone(),
+            supervisor: core.supervisor.clone(),
+        };
+        let apps = Arc::new(Apps::new(core.clone(), identity.clone(), sessions.clone()));
+        #[cfg(feature = "nats")]
+        if let Some(nats) = publisher.nats.clone() {
+            crate::replicas::join(nats, &apps)
+                .await
+                .map_err(|cause| Error::new(ErrorKind::Store, &cause).caused_by(cause))?;
+        }
+        if !addresses.is_empty() {
+            let apps = apps.clone();
+            Arbiter::new().spawn_fn(move || {
+                for address in addresses {
+                    keep_attached(apps.clone(), address);
+                }
+            });
+        }
+        let parts = Parts {
+            reload_keys,
+            core: core.clone(),
+            clients: KnownClients::new(options.reconnect_grace, core.supervisor.clone()),
+            publisher: publisher.clone(),
+            connections: http::Connections::new(max_connections, core.supervisor.clone()),
+            arbiter: Arbiter::current(),
+            #[cfg(feature = "mcp")]
+            mcp: Mcp::new(core.clone(), identity.clone(), Arbiter::new().handle(), stopping.clone()),
+        };
+        let Some(listener) = listener else { return Ok((parts, None)) };
+        checks::warn_if_capped(options.max_sessions, max_sessions);
+        let protocols = ProtocolState {
+            core: core.clone(),
+            tesseron: TesseronState::new(identity, core.clone()),
+            clients: parts.clients.clone(),
             stopping,
-        });
-        let Some(listener) = listener else { return Ok((parts, sessions, None)) };
-        let site = Site {
+        };
+        let state = HttpState {
             #[cfg(feature = "mcp")]
             mcp: http::mcp::Endpoint::new(parts.mcp.clone(), max_sessions, &sessions),
-            sessions: sessions.clone(),
-            publisher: parts.publisher.clone(),
-            passes: http::Passes::new(&access.tokens),
+            core: core.clone(),
+            protocols: Arc::new(protocols),
+            sessions,
+            publisher,
+            passes: http::Passes::new(core.keyring.clone()),
             access,
             apps,
             connections: parts.connections.clone(),
             max_sessions,
         };
         let cannot_serve = |cause| Error::io("cannot start the workers", cause);
-        let mut server = http::serve(site.into(), listener, options.workers).map_err(cannot_serve)?;
+        let mut server = http::serve(state.into(), listener, options.workers).map_err(cannot_serve)?;
         // The first poll starts the workers, and tells if that fails.
         if let std::task::Poll::Ready(Err(cause)) = futures_util::poll!(&mut server) {
             return Err(cannot_serve(cause));
         }
         let handle = server.handle();
-        parts.services.supervisor.spawn(Kind::Task, async { drop(server.await) });
-        Ok((parts, sessions, Some(handle)))
+        core.supervisor.spawn(Kind::Task, async {
+            let _ = server.await;
+        });
+        Ok((parts, Some(handle)))
     }
 }
 

@@ -1,27 +1,26 @@
 //! A watch on the host's own roots, without a socket.
 
 use std::{
-    collections::VecDeque,
     pin::Pin,
     task::{self, Poll},
 };
 
 use futures_util::{Stream, StreamExt};
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::{CancellationToken, PollSender};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
-use super::{Error, ErrorKind, runtime::Running};
+use super::{
+    error::{Error, ErrorKind},
+    runtime::Running,
+};
 use crate::{
     access::Principal,
-    delivery::Sink,
     roots::uri,
     supervise::Kind,
-    watch::{
-        Account, Change, ChangeSink, DEFAULT_MAX_LATENCY, Descriptor, FileChange, Subscribed, WatchError,
-    },
+    watch::{DEFAULT_MAX_LATENCY, Descriptor, FileChange, WatchSubscription},
 };
 
-const CHANGES_A_BATCH: usize = 4096;
+const CHANGES_PER_BATCH: usize = 4096;
 
 /// The batches of changes to a path in a root. While they are not taken, later changes fold.
 ///
@@ -32,46 +31,41 @@ pub struct HostWatch {
     stopping: CancellationToken,
 }
 
+/// Returns when the watch fails, or nobody takes its batches any more.
+async fn forward(subscription: &WatchSubscription, batches: &mpsc::Sender<Vec<FileChange>>) {
+    let root = &subscription.watch.descriptor.uri;
+    while let Ok((mut batch, Ok(room))) =
+        subscription.next_batch(DEFAULT_MAX_LATENCY, batches.reserve()).await
+    {
+        let count = batch.changes.len().min(CHANGES_PER_BATCH);
+        if count > 0 {
+            let taken = batch.changes.drain(..count);
+            room.send(taken.map(|change| FileChange::new(uri::join(root, &change.path), &change)).collect());
+        }
+    }
+}
+
 impl HostWatch {
     pub(super) async fn start(
         running: &Running,
         principal: &Principal,
         descriptor: Descriptor,
     ) -> Result<Self, Error> {
-        let (shared, principal, uri) =
-            (running.parts.services.ahp.clone(), principal.clone(), descriptor.uri.clone());
-        let ((sender, batches), (answer, answered)) = (mpsc::channel(1), oneshot::channel());
-        let (stopping, sink) = (
-            running.stopping.clone(),
-            BatchSink {
-                uri: uri.clone(),
-                batches: PollSender::new(sender.clone()),
-                failed: CancellationToken::new(),
-            },
-        );
-        let hold = async move {
-            let join = async {
-                let account = Account::default();
-                let membership =
-                    shared.watches.create(&principal, &account, None, descriptor).await?.0.join(&account);
-                if membership.joined().await { Ok(membership) } else { Err(WatchError::Ended) }
-            };
-            let membership = match join.await {
-                Ok(membership) => membership,
-                Err(cause) => return drop(answer.send(Err(cause))),
-            };
-            let failed = sink.failed.clone();
-            let _subscribed =
-                Subscribed::start(&membership.seat, sink, DEFAULT_MAX_LATENCY, &shared.supervisor);
-            let _ = answer.send(Ok(()));
+        let core = &running.parts.core;
+        let uri = descriptor.uri.clone();
+        let following = core.watches.follow(principal.clone(), descriptor);
+        let subscription = following.await.map_err(|cause| Error::of_watch(&uri, cause))?;
+        let (sender, batches) = mpsc::channel(1);
+        let stopping = running.stopping.clone();
+        let tracked = core.supervisor.track(&core.supervisor.metrics().subscriptions);
+        running.parts.arbiter.spawn(core.supervisor.catch_panics(Kind::Task, async move {
+            let _tracked = tracked;
             tokio::select! {
+                () = forward(&subscription, &sender) => {}
                 () = sender.closed() => {}
-                () = failed.cancelled() => {}
                 () = stopping.cancelled() => {}
             }
-        };
-        running.parts.core.spawn(running.parts.services.supervisor.contain(Kind::Task, hold));
-        answered.await.map_err(|_| Error::stopped())?.map_err(|cause| Error::of_watch(&uri, cause))?;
+        }));
         Ok(Self { batches: Some(batches), stopping: running.stopping.clone() })
     }
 
@@ -90,37 +84,10 @@ impl Stream for HostWatch {
             return Poll::Ready(Some(Ok(batch)));
         }
         self.batches = None;
-        let failure = || {
-            Err(Error::new(
-                ErrorKind::Io,
-                "the watch failed, and changes may be missing; watch and list again",
-            ))
-        };
-        Poll::Ready((!self.stopping.is_cancelled()).then(failure))
-    }
-}
-
-struct BatchSink {
-    uri: String,
-    batches: PollSender<Vec<FileChange>>,
-    failed: CancellationToken,
-}
-
-impl Sink for BatchSink {
-    fn has_room(&mut self, task: &mut task::Context<'_>) -> bool {
-        matches!(self.batches.poll_reserve(task), Poll::Ready(Ok(())))
-    }
-
-    fn fail(&mut self) {
-        self.failed.cancel();
-    }
-}
-
-impl ChangeSink for BatchSink {
-    fn deliver(&mut self, changes: &mut VecDeque<Change>) {
-        let batch = changes.drain(..changes.len().min(CHANGES_A_BATCH));
-        let _ = self.batches.send_item(
-            batch.map(|change| FileChange::new(uri::join(&self.uri, &change.path), &change)).collect(),
-        );
+        if self.stopping.is_cancelled() {
+            return Poll::Ready(None);
+        }
+        let cause = "the watch failed, and changes may be missing; watch and list again";
+        Poll::Ready(Some(Err(Error::new(ErrorKind::Io, cause))))
     }
 }

@@ -1,6 +1,6 @@
 //! From a request's headers to its principal, or to a refusal.
 
-use std::borrow::Cow;
+use std::sync::Arc;
 
 use actix_web::{
     dev::RequestHead,
@@ -12,11 +12,8 @@ use actix_web::{
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use super::Refusal;
-use crate::{
-    access::{Principal, Tokens},
-    roots::Roots,
-};
+use super::HttpError;
+use crate::access::{Caller, Keyring, Principal, TokenError};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
@@ -25,15 +22,16 @@ pub enum Need {
     Admission,
     /// What tells of everything, and so is not for a scoped token.
     WholeView,
+    /// The same, or a scoped token that grants the metrics.
+    Metrics,
     /// The publishers' token, or a scoped one, whose grants the core checks.
     Publish,
     PublishersToken,
 }
 
 pub struct Access {
-    pub tokens: Tokens,
+    pub keyring: Arc<Keyring>,
     pub origins: Vec<String>,
-    pub roots: std::sync::Arc<Roots>,
 }
 
 /// Scheme, host and port. `Url::origin` knows only the web's own schemes, and editors have others.
@@ -63,33 +61,35 @@ fn host_url(head: &RequestHead, scheme: &str) -> Option<Url> {
 }
 
 impl Access {
-    pub fn check(&self, head: &RequestHead, need: Need) -> Result<Principal, Refusal> {
-        let forbidden = |cause| Err(Refusal::new(StatusCode::FORBIDDEN, cause));
+    pub fn check(&self, head: &RequestHead, need: Need) -> Result<Caller, HttpError> {
+        let are_tokens_optional = self.keyring.tokens().are_optional();
+        let forbidden = |cause| Err(HttpError::new(StatusCode::FORBIDDEN, cause));
         if !head.headers.get_all(header::ORIGIN).all(|origin| self.admits(origin, head)) {
             return forbidden("this Origin is not allowed; start the server with --allow-origin");
         }
         // Otherwise a web page could point a name of its own at this machine, and be same-origin.
-        if self.tokens.are_optional() && !host_url(head, "http").is_some_and(|host| is_loopback(&host)) {
+        if are_tokens_optional && !host_url(head, "http").is_some_and(|host| is_loopback(&host)) {
             return forbidden("without --token, the Host must be a loopback name");
         }
-        let presented = presented_tokens(head);
-        let principal = match self.tokens.identify(&presented, |path| self.roots.places_of(path)) {
-            Ok(principal) => principal,
-            Err(_) if need == Need::Nothing => Principal::Stranger,
-            Err(cause) => {
-                return Err(Refusal::new(StatusCode::UNAUTHORIZED, format!("the token is refused: {cause}")));
-            }
+        let stranger = Caller { principal: Principal::Stranger, credential: None };
+        if need == Need::Nothing {
+            return Ok(stranger);
+        }
+        let caller = match self.keyring.identify(presented_tokens(head)) {
+            Ok(caller) => caller,
+            Err(TokenError::Unknown) => stranger,
+            Err(cause) => return Err(HttpError::refused_token(&cause)),
         };
-        match (need, &principal) {
-            (Need::Nothing, _)
-            | (_, Principal::Publisher)
-            | (Need::Admission | Need::WholeView, Principal::Agent)
-            | (Need::Admission | Need::Publish, Principal::Scoped(_)) => Ok(principal),
+        match (need, &caller.principal) {
+            (_, Principal::Publisher)
+            | (Need::Admission | Need::WholeView | Need::Metrics, Principal::Agent)
+            | (Need::Admission | Need::Publish, Principal::Scoped(_)) => Ok(caller),
+            (Need::Metrics, Principal::Scoped(grants)) if grants.has_metrics => Ok(caller),
             (_, Principal::Scoped(_)) => forbidden("this route is not for a scoped token"),
-            (_, Principal::Agent) if !self.tokens.are_optional() => {
+            (_, Principal::Agent) if !are_tokens_optional => {
                 forbidden("the agents' token cannot publish; use the one given with --publish-token")
             }
-            _ => Err(Refusal::new(
+            _ => Err(HttpError::new(
                 StatusCode::UNAUTHORIZED,
                 "the token is missing or wrong; send it as \"Authorization: Bearer TOKEN\" or ?tkn=TOKEN",
             )),
@@ -108,20 +108,20 @@ impl Access {
     }
 }
 
-fn presented_tokens(head: &RequestHead) -> Vec<Cow<'_, [u8]>> {
+fn presented_tokens(head: &RequestHead) -> Vec<Vec<u8>> {
     let in_header =
         head.headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
     let in_header = in_header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "));
     // A `+` in a token is meant as one, whether or not the client has escaped it.
     let in_query = head.uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("tkn="));
-    let in_query = in_query.map(|token| percent_decode_str(token).into());
+    let in_query = in_query.map(|token| percent_decode_str(token).collect());
     in_header.map(|(_, token)| token.trim_ascii().into()).into_iter().chain(in_query).collect()
 }
 
 /// The guard in front of all routes leaves it in the request.
 impl actix_web::FromRequest for Principal {
-    type Error = Refusal;
-    type Future = std::future::Ready<Result<Self, Refusal>>;
+    type Error = HttpError;
+    type Future = std::future::Ready<Result<Self, HttpError>>;
 
     fn from_request(request: &actix_web::HttpRequest, _: &mut actix_web::dev::Payload) -> Self::Future {
         let found = actix_web::HttpMessage::extensions(request).get().cloned();

@@ -1,39 +1,53 @@
 //! `/changes`: the journal over HTTP.
 
-use actix_web::{HttpRequest, HttpResponse, web::Data};
+use actix_web::{HttpResponse, web::Data};
 
 use super::{
-    Refusal, Site,
-    query::{query_list, query_value, since},
+    HttpError, HttpState,
+    query::{Query, first_cursor},
 };
 use crate::{
     access::Principal,
-    sources::journal::{ChangesRequest, JournalError},
+    journal::{ChangesRequest, JournalError},
 };
 
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ChangesQuery {
+    /// The cursor of an earlier page. Without it, the page only has a cursor for now.
+    since: Option<String>,
+    /// Another name for `since`.
+    cursor: Option<String>,
+    /// How long to wait for a first change, up to 60,000.
+    wait_ms: Option<u64>,
+    /// The most changes and names in a page. The default is 1,000.
+    limit: Option<u64>,
+    /// Gives only what matches these globs, and no resources.
+    #[serde(default)]
+    include: Vec<String>,
+    /// Leaves out what matches these globs.
+    #[serde(default)]
+    exclude: Vec<String>,
+}
+
 pub async fn get(
-    site: Data<Site>,
+    state: Data<HttpState>,
     principal: Principal,
-    request: HttpRequest,
-) -> Result<HttpResponse, Refusal> {
-    let number = |name: &str| {
-        let not_a_number =
-            |_| Refusal::bad_request(format!("{name} must be a whole number, and not a negative one"));
-        query_value(request.head(), name).map(|text| text.parse().map_err(not_a_number)).transpose()
-    };
+    Query(query): Query<ChangesQuery>,
+) -> Result<HttpResponse, HttpError> {
     let asked = ChangesRequest {
-        since: since(request.head()),
-        wait_ms: number("waitMs")?,
-        limit: number("limit")?,
-        include: query_list(request.head(), "include"),
-        exclude: query_list(request.head(), "exclude"),
+        since: first_cursor([query.since, query.cursor]),
+        wait_ms: query.wait_ms,
+        limit: query.limit,
+        include: query.include,
+        exclude: query.exclude,
         ..ChangesRequest::now()
     };
-    let page = site.unless_stopping(site.services().journal.changes(&principal, asked)).await??;
+    let page = state.unless_stopping(state.core.journal.changes(&principal, asked)).await??;
     Ok(HttpResponse::Ok().insert_header(("cache-control", "no-store")).json(page))
 }
 
-impl From<JournalError> for Refusal {
+impl From<JournalError> for HttpError {
     fn from(error: JournalError) -> Self {
         if matches!(error, JournalError::Watch(_)) {
             Self::unavailable(error)

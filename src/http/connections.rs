@@ -13,7 +13,10 @@ use std::{
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
-use crate::{metrics::Counted, supervise::Supervisor};
+use crate::{
+    metrics::{Counted, Slots, TakenSlot},
+    supervise::Supervisor,
+};
 
 /// Kept free of sessions and of calls in progress, for probes and for the refusals themselves.
 pub const SPARE_CONNECTIONS: usize = 16;
@@ -22,6 +25,9 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 pub struct Connections {
     /// For sessions and calls in progress together.
     pub limit: usize,
+    pub sessions: Slots,
+    /// The connections that are not sessions.
+    open: Slots,
     calls: AtomicUsize,
     idle: Mutex<Idle>,
     supervisor: Supervisor,
@@ -51,6 +57,7 @@ pub struct Connection {
     /// Dropped unsent if the connection closes first.
     #[cfg(feature = "news")]
     pub awaited_confirmation: Mutex<Option<tokio::sync::oneshot::Sender<()>>>,
+    _slot: TakenSlot,
     _counted: Counted,
 }
 
@@ -59,17 +66,19 @@ pub struct CallInProgress(Arc<Connection>);
 
 impl Connections {
     pub fn new(limit: usize, supervisor: Supervisor) -> Arc<Self> {
-        Arc::new(Self { limit, calls: AtomicUsize::new(0), idle: Mutex::default(), supervisor })
-    }
-
-    fn sessions(&self) -> usize {
-        self.supervisor.metrics().sessions.get().try_into().unwrap_or(0)
+        Arc::new(Self {
+            limit,
+            sessions: Slots::default(),
+            open: Slots::default(),
+            calls: AtomicUsize::new(0),
+            idle: Mutex::default(),
+            supervisor,
+        })
     }
 
     /// Makes room by closing the connection that has been idle longest. `None` if none is idle.
     pub fn admit(self: &Arc<Self>) -> Option<Arc<Connection>> {
-        let gauge = &self.supervisor.metrics().http_connections;
-        if self.sessions() + usize::try_from(gauge.get()).unwrap_or(0) >= self.limit + SPARE_CONNECTIONS {
+        if self.sessions.in_use() + self.open.in_use() >= self.limit + SPARE_CONNECTIONS {
             self.warn();
             let (_, oldest) = self.idle.lock().by_turn.pop_first()?;
             oldest.is_due.store(true, Ordering::Release);
@@ -81,14 +90,15 @@ impl Connections {
             turn: None.into(),
             #[cfg(feature = "news")]
             awaited_confirmation: None.into(),
-            _counted: Counted::new(gauge),
+            _slot: self.open.take(),
+            _counted: Counted::new(&self.supervisor.metrics().http_connections),
         };
         connection.set_idle(true);
         Some(Arc::new(connection))
     }
 
     pub fn in_use(&self) -> usize {
-        self.sessions() + self.calls.load(Ordering::Relaxed)
+        self.sessions.in_use() + self.calls.load(Ordering::Relaxed)
     }
 
     /// Whether the session or call in hand, which is counted already, fits.
@@ -103,7 +113,9 @@ impl Connections {
     /// For how long there has been no session and no call, as far as earlier looks saw the sessions.
     pub fn idle_time(&self) -> Duration {
         let last_used = &mut self.idle.lock().last_used;
-        last_used.take_if(|_| self.sessions() + self.calls.load(Ordering::Relaxed) > 0);
+        if self.in_use() > 0 {
+            *last_used = None;
+        }
         last_used.get_or_insert_with(Instant::now).elapsed()
     }
 
@@ -137,9 +149,12 @@ impl Connection {
     }
 
     fn set_idle(&self, is_idle: bool) {
-        let (idle, mut turn) = (&mut *self.connections.idle.lock(), self.turn.lock());
+        let idle = &mut *self.connections.idle.lock();
+        let mut turn = self.turn.lock();
         idle.last_used = Some(Instant::now());
-        turn.take().and_then(|turn| idle.by_turn.remove(&turn));
+        if let Some(turn) = turn.take() {
+            idle.by_turn.remove(&turn);
+        }
         if is_idle {
             idle.last_turn += 1;
             idle.by_turn.insert(*turn.insert(idle.last_turn), self.dismissal.clone());

@@ -4,13 +4,16 @@ use actix_web::{HttpRequest, http::header};
 
 use crate::conditions::Conditions;
 
-/// With quotes or, as `resourceResolve` gives them, without.
+/// With quotes or, as `resourceResolve` gives them, without. Only `If-None-Match` lets a weak tag match.
 pub fn etags(request: &HttpRequest, name: header::HeaderName) -> Option<Vec<String>> {
-    let lists = request.headers().get_all(&name).map(|list| list.to_str().unwrap_or_default());
-    let tags = lists
-        .flat_map(|list| list.split(','))
-        .map(|tag| tag.trim().trim_start_matches("W/").trim_matches('"').into());
-    request.headers().contains_key(&name).then(|| tags.collect())
+    let mut tags = Vec::new();
+    for list in request.headers().get_all(&name) {
+        for tag in list.to_str().unwrap_or_default().split(',').map(str::trim) {
+            let tag = if name == header::IF_NONE_MATCH { tag.trim_start_matches("W/") } else { tag };
+            tags.push(tag.trim_matches('"').into());
+        }
+    }
+    request.headers().contains_key(&name).then_some(tags)
 }
 
 pub fn conditions(request: &HttpRequest) -> Conditions {

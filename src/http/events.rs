@@ -7,8 +7,8 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
 use super::{
-    Refusal, Site,
-    query::{check_query, query_flag, query_list, since},
+    HttpError, HttpState,
+    query::{Query, first_cursor},
 };
 use crate::{ChangesPage, ChangesRequest, access::Principal, json::Json};
 
@@ -22,51 +22,65 @@ fn event(page: &ChangesPage) -> Bytes {
     format!("id: {}\ndata: {}\n\n", page.cursor, Json::of_message(page).text()).into()
 }
 
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EventsQuery {
+    /// The cursor of an earlier page.
+    since: Option<String>,
+    /// Another name for `since`.
+    cursor: Option<String>,
+    /// Gives only what matches these globs, and no resources.
+    #[serde(default)]
+    include: Vec<String>,
+    /// Leaves out what matches these globs.
+    #[serde(default)]
+    exclude: Vec<String>,
+    /// Lets the journal stop with this stream, unless someone else uses it.
+    #[serde(default)]
+    temporary: bool,
+}
+
 pub async fn get(
-    site: Data<Site>,
+    state: Data<HttpState>,
     principal: Principal,
+    Query(query): Query<EventsQuery>,
     request: HttpRequest,
-) -> Result<HttpResponse, Refusal> {
-    let head = request.head();
-    check_query(head, &["since", "cursor", "include", "exclude", "temporary"])?;
-    let lease = query_flag(head, "temporary")?.then(|| site.services().journal.lease());
+) -> Result<HttpResponse, HttpError> {
+    let lease = query.temporary.then(|| state.core.journal.lease());
     // A browser that reconnects sends the old URL, and the newer cursor here.
-    let resumed = request
-        .headers()
-        .get("last-event-id")
-        .filter(|id| !id.is_empty())
-        .map(|id| String::from_utf8_lossy(id.as_bytes()).into());
+    let resumed =
+        request.headers().get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into());
     let asked = ChangesRequest {
-        since: resumed.or_else(|| since(head)),
-        include: query_list(head, "include"),
-        exclude: query_list(head, "exclude"),
+        since: first_cursor([resumed, query.since, query.cursor]),
+        include: query.include,
+        exclude: query.exclude,
         is_temporary: lease.is_some(),
         ..ChangesRequest::now()
     };
-    let first = site.unless_stopping(site.services().journal.changes(&principal, asked.clone())).await??;
+    let first = state.unless_stopping(state.core.journal.changes(&principal, asked.clone())).await??;
     let opening = [Bytes::from("retry: 1000\n"), event(&first)].concat().into();
     let later = stream::unfold(
-        (site, principal, asked, first.cursor, first.more),
-        async |(site, principal, asked, cursor, has_more)| {
+        (state, principal, asked, first.cursor, first.more),
+        async |(state, principal, asked, cursor, has_more)| {
             if !has_more {
                 tokio::time::sleep(PAUSE).await;
             }
             let next =
                 ChangesRequest { since: Some(cursor), is_pushed: true, ..asked.clone() }.wait(HEARTBEAT);
             let page =
-                site.unless_stopping(site.services().journal.changes(&principal, next)).await.ok()?.ok()?;
+                state.unless_stopping(state.core.journal.changes(&principal, next)).await.ok()?.ok()?;
             // An id without data moves the client's cursor, and is no event.
             let text = if page.has_news() {
                 event(&page)
             } else {
                 format!(": quiet\nid: {}\n\n", page.cursor).into()
             };
-            Some((text, (site, principal, asked, page.cursor, page.more)))
+            Some((text, (state, principal, asked, page.cursor, page.more)))
         },
     );
     let events = stream::iter([opening]).chain(later).map(move |text| {
         let _held = &lease;
-        Ok::<_, Refusal>(text)
+        Ok::<_, HttpError>(text)
     });
     Ok(HttpResponse::Ok()
         .content_type(CONTENT_TYPE)

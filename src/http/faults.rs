@@ -5,7 +5,7 @@ use actix_web::{
     web::{self, Data, Path, ServiceConfig},
 };
 
-use super::Site;
+use super::HttpState;
 use crate::supervise::Kind;
 
 pub fn routes(config: &mut ServiceConfig) {
@@ -14,12 +14,12 @@ pub fn routes(config: &mut ServiceConfig) {
         .route("/debug/rescan", web::post().to(rescan));
 }
 
-async fn panic(site: Data<Site>, path: Path<(Kind, u32)>) -> HttpResponse {
-    site.services().supervisor.inject_panics(path.0, path.1);
+async fn panic(state: Data<HttpState>, path: Path<(Kind, u32)>) -> HttpResponse {
+    state.core.supervisor.inject_panics(path.0, path.1);
     HttpResponse::NoContent().finish()
 }
 
-async fn rescan(site: Data<Site>) -> HttpResponse {
-    site.services().ahp.watches.force_rescan();
+async fn rescan(state: Data<HttpState>) -> HttpResponse {
+    state.core.watches.force_rescan();
     HttpResponse::NoContent().finish()
 }

@@ -10,10 +10,10 @@ use actix_web::{
     web::{Data, Payload},
 };
 
-use super::{Refusal, Site, connections::Connection, news::parse};
+use super::{HttpError, HttpState, connections::Connection, news::parse};
 use crate::{
     access::Principal,
-    news::{Event, Verdict},
+    hooks::event::{Event, Verdict},
     supervise::Kind,
 };
 
@@ -21,21 +21,21 @@ use crate::{
 const TIME_TO_CONFIRM: Duration = Duration::from_secs(2);
 
 pub async fn post(
-    site: Data<Site>,
+    state: Data<HttpState>,
     principal: Principal,
     request: HttpRequest,
     payload: Payload,
-) -> Result<HttpResponse, Refusal> {
-    let event: Event = parse(&site, &request, payload).await?;
-    let span = tracing::debug_span!("hook", client = ?format!("{:.200}", event.reader));
-    let answering = site.services().news.hook(&principal, event);
-    let (verdict, receipt) = site.unless_stopping(answering).await??;
+) -> Result<HttpResponse, HttpError> {
+    let event: Event = parse(&state, &request, payload).await?;
+    let span = tracing::debug_span!("hook", client = ?format!("{:.32}:{:.200}", event.agent, event.session));
+    let answering = state.hooks()?.handle(&state.core.news, &principal, event);
+    let (verdict, receipt) = state.unless_stopping(answering).await??;
     if verdict == Verdict::Silence {
         receipt.confirm();
     } else if let Some(connection) = request.conn_data::<Arc<Connection>>() {
         let (confirmed, confirmation) = tokio::sync::oneshot::channel();
         *connection.awaited_confirmation.lock() = Some(confirmed);
-        site.services().supervisor.spawn(Kind::Task, async move {
+        state.core.supervisor.spawn(Kind::Task, async move {
             if let Ok(Ok(())) = tokio::time::timeout(TIME_TO_CONFIRM, confirmation).await {
                 receipt.confirm();
             }
@@ -43,19 +43,20 @@ pub async fn post(
     }
     let outcome = match verdict {
         Verdict::Silence => "nothing to tell",
-        Verdict::Tell(_) => "told",
+        Verdict::Tell { .. } => "told",
         Verdict::Block(_) => "blocked",
     };
     tracing::debug!(parent: span, outcome, "answered");
     Ok(HttpResponse::Ok().json(verdict))
 }
 
-pub async fn confirm(request: HttpRequest) -> Result<HttpResponse, Refusal> {
+pub async fn confirm(request: HttpRequest) -> Result<HttpResponse, HttpError> {
     let awaited = request
         .conn_data::<Arc<Connection>>()
         .and_then(|connection| connection.awaited_confirmation.lock().take());
-    match awaited.is_some_and(|confirmed| confirmed.send(()).is_ok()) {
-        true => Ok(HttpResponse::NoContent().finish()),
-        false => Err(Refusal::new(StatusCode::CONFLICT, "no verdict awaits confirmation on this connection")),
+    if awaited.is_some_and(|confirmed| confirmed.send(()).is_ok()) {
+        Ok(HttpResponse::NoContent().finish())
+    } else {
+        Err(HttpError::new(StatusCode::CONFLICT, "no verdict awaits confirmation on this connection"))
     }
 }

@@ -1,13 +1,13 @@
 //! A streamed body, cut into JSON values, one a line. Blank lines are passed over.
 
-use super::Refusal;
+use super::HttpError;
 use crate::{json::Json, limits::KIB, resources::store::WriteError};
 
 /// What an open stream keeps of the room that its longest line took.
 const SPARE_BYTES: usize = 16 * KIB;
 
 pub struct Lines {
-    most_bytes: usize,
+    max_bytes: usize,
     /// The start of a line whose end has not come.
     partial: Vec<u8>,
     finished_lines: u64,
@@ -16,12 +16,12 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn new(most_bytes: usize) -> Self {
-        Self { most_bytes, partial: Vec::new(), finished_lines: 0, values: Vec::new(), value_bytes: 0 }
+    pub fn new(max_bytes: usize) -> Self {
+        Self { max_bytes, partial: Vec::new(), finished_lines: 0, values: Vec::new(), value_bytes: 0 }
     }
 
     /// After an error, the values before the bad line can still be taken.
-    pub fn push(&mut self, chunk: &[u8]) -> Result<(), Refusal> {
+    pub fn push(&mut self, chunk: &[u8]) -> Result<(), HttpError> {
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', chunk) {
             self.partial.extend_from_slice(&chunk[start..end]);
@@ -33,7 +33,7 @@ impl Lines {
     }
 
     /// Ends the line in hand.
-    pub fn finish(&mut self) -> Result<(), Refusal> {
+    pub fn finish(&mut self) -> Result<(), HttpError> {
         let parse = |line: &[u8]| match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
         {
             [] => Ok(None),
@@ -57,18 +57,14 @@ impl Lines {
         std::mem::take(&mut self.values)
     }
 
-    fn line(&self) -> Result<&[u8], Refusal> {
+    fn line(&self) -> Result<&[u8], HttpError> {
         let line = self.partial.strip_suffix(b"\r").unwrap_or(&self.partial);
-        if line.len() > self.most_bytes {
-            Err(WriteError::TooLarge(self.most_bytes).into())
-        } else {
-            Ok(line)
-        }
+        if line.len() > self.max_bytes { Err(WriteError::TooLarge(self.max_bytes).into()) } else { Ok(line) }
     }
 
-    fn numbered(&self, refusal: Refusal) -> Refusal {
+    fn numbered(&self, refusal: HttpError) -> HttpError {
         // The parser saw one line, so its own count says nothing.
         let cause = refusal.error.replace(" at line 1 column ", " at column ");
-        Refusal::new(refusal.status, format!("line {}: {cause}", self.finished_lines + 1))
+        HttpError::new(refusal.status, format!("line {}: {cause}", self.finished_lines + 1))
     }
 }

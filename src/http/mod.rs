@@ -4,12 +4,15 @@ mod access;
 mod body;
 mod changes;
 mod connections;
+mod error;
 mod etags;
 mod events;
 #[cfg(all(feature = "fault-injection", debug_assertions))]
 mod faults;
 mod files;
 mod guard;
+#[cfg(feature = "news")]
+mod history;
 #[cfg(feature = "news")]
 mod hooks;
 mod inspection;
@@ -18,21 +21,23 @@ mod lines;
 pub mod mcp;
 #[cfg(feature = "news")]
 mod news;
+mod openapi;
 mod operations;
 mod passes;
 mod query;
-mod refusal;
 mod resources;
+#[cfg(feature = "news")]
+mod results;
 mod routes;
 mod server;
-mod site;
 mod socket;
+mod state;
 mod ui;
 mod upgrade;
 
 pub use access::{Access, origin_text};
 pub use connections::Connections;
+use error::HttpError;
 pub use passes::Passes;
-use refusal::Refusal;
 pub use server::serve;
-pub use site::Site;
+pub use state::HttpState;

@@ -2,25 +2,34 @@
 
 use std::{
     collections::VecDeque,
-    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+    sync::Arc,
+    time::{Duration, Instant, UNIX_EPOCH},
 };
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use hmac::{Hmac, Mac};
 use parking_lot::Mutex;
-use sha2::Sha256;
+use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
-use crate::access::Tokens;
+use crate::access::{Keyring, SigningKey, verify};
+
+/// It tells a pass from any other token.
+const PREFIX: &str = "inspector-";
 
 const TICKET_LIFETIME: Duration = Duration::from_secs(300);
-const MOST_TICKETS: usize = 64;
+const MAX_TICKETS: usize = 64;
 const PASS_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Passes {
-    /// From a token, so that a pass outlives a restart, and ends with the token.
-    key: Option<Hmac<Sha256>>,
+    keyring: Arc<Keyring>,
+    /// For a server that has no token of its own.
+    random_secret: String,
     tickets: Mutex<VecDeque<(String, Instant)>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PassClaims {
+    exp: u64,
 }
 
 fn random() -> String {
@@ -28,15 +37,22 @@ fn random() -> String {
 }
 
 impl Passes {
-    pub fn new(tokens: &Tokens) -> Self {
-        let secret = tokens.agents.clone().or(tokens.publishers.clone()).unwrap_or_else(random);
-        Self { key: Hmac::new_from_slice(secret.as_bytes()).ok(), tickets: Mutex::default() }
+    pub fn new(keyring: Arc<Keyring>) -> Self {
+        Self { keyring, random_secret: random(), tickets: Mutex::default() }
+    }
+
+    /// It comes from a token, so that a pass outlives a restart, and ends with the token.
+    fn key(&self) -> Option<SigningKey> {
+        let tokens = self.keyring.tokens();
+        let secret = tokens.agents.as_ref().or(tokens.publishers.as_ref()).unwrap_or(&self.random_secret);
+        SigningKey::of_any_length(format!("{PREFIX}{secret}").as_bytes()).ok()
     }
 
     pub fn new_ticket(&self) -> String {
-        let (mut tickets, ticket) = (self.tickets.lock(), random());
+        let mut tickets = self.tickets.lock();
+        let ticket = random();
         tickets.push_front((ticket.clone(), Instant::now()));
-        tickets.truncate(MOST_TICKETS);
+        tickets.truncate(MAX_TICKETS);
         ticket
     }
 
@@ -45,21 +61,19 @@ impl Passes {
         let mut tickets = self.tickets.lock();
         let found = tickets.iter().position(|(known, _)| known.as_bytes().ct_eq(ticket).into())?;
         tickets.remove(found).filter(|(_, issued)| issued.elapsed() < TICKET_LIFETIME)?;
-        self.pass((SystemTime::now() + PASS_LIFETIME).duration_since(UNIX_EPOCH).ok()?.as_secs())
+        self.pass((UNIX_EPOCH.elapsed().ok()? + PASS_LIFETIME).as_secs())
     }
 
-    fn pass(&self, expiry: u64) -> Option<String> {
-        let claim = format!("inspector-{expiry}");
-        let signature = self.key.clone()?.chain_update(&claim).finalize().into_bytes();
-        Some(format!("{claim}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature)))
+    fn pass(&self, exp: u64) -> Option<String> {
+        Some(format!("{PREFIX}{}", self.key()?.sign(&PassClaims { exp }).ok()?))
     }
 
     /// `None` unless it is a pass of this server that has not expired.
     pub fn time_left(&self, authorization: &[u8]) -> Option<Duration> {
-        let pass = str::from_utf8(authorization).ok()?.strip_prefix("Bearer ")?;
-        let expiry = pass.strip_prefix("inspector-")?.split_once('.')?.0.parse().ok()?;
-        self.pass(expiry).filter(|genuine| genuine.as_bytes().ct_eq(pass.as_bytes()).into())?;
-        Duration::from_secs(expiry).checked_sub(UNIX_EPOCH.elapsed().ok()?)
+        let token = str::from_utf8(authorization).ok()?.strip_prefix("Bearer ")?.strip_prefix(PREFIX)?;
+        let PassClaims { exp } =
+            serde_json::from_str(verify(token, &[self.key()?.verifying]).ok()?.get()).ok()?;
+        Duration::from_secs(exp).checked_sub(UNIX_EPOCH.elapsed().ok()?)
     }
 }
 
@@ -70,14 +84,16 @@ mod tests {
     #[test]
     fn a_pass_holds_until_its_expiry_and_only_with_its_token() {
         let with = |token: &str| {
-            Passes::new(&Tokens { agents: Some(token.into()), publishers: None, keys: Vec::new() })
+            let tokens = crate::access::Tokens { agents: Some(token.into()), ..Default::default() };
+            Passes::new(Keyring::new(tokens, Box::new(|_| Vec::new())))
         };
         let now = UNIX_EPOCH.elapsed().unwrap().as_secs();
         let header = |expiry| format!("Bearer {}", with("one").pass(expiry).unwrap());
         assert!(with("one").time_left(header(now + 60).as_bytes()).is_some());
         assert!(with("two").time_left(header(now + 60).as_bytes()).is_none());
         assert!(with("one").time_left(header(now - 1).as_bytes()).is_none());
-        let prolonged = header(now - 1).replace(&(now - 1).to_string(), &(now + 60).to_string());
+        let [old, new] = [now - 1, now + 60].map(header);
+        let prolonged = format!("{}.{}", new.rsplit_once('.').unwrap().0, old.rsplit_once('.').unwrap().1);
         assert!(with("one").time_left(prolonged.as_bytes()).is_none());
     }
 }

@@ -1,53 +1,57 @@
 //! What a request says in its path and its query.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
-use actix_web::{HttpRequest, dev::RequestHead};
+use actix_web::{FromRequest, HttpRequest, dev::RequestHead};
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, de::DeserializeOwned};
 
-use super::Refusal;
+use super::error::HttpError;
 
-pub fn query_value<'a>(head: &'a RequestHead, name: &str) -> Option<Cow<'a, str>> {
-    query_values(head, name).next()
+/// A route's query parameters. Give the type `deny_unknown_fields`, or a misspelt parameter would
+/// change nothing in silence.
+pub struct Query<T>(pub T);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoParameters {}
+
+impl<T: DeserializeOwned> FromRequest for Query<T> {
+    type Error = HttpError;
+    type Future = std::future::Ready<Result<Self, HttpError>>;
+
+    fn from_request(request: &HttpRequest, _: &mut actix_web::dev::Payload) -> Self::Future {
+        std::future::ready(parse_query(request.head()).map(Self))
+    }
 }
 
-pub fn query_values<'a>(head: &'a RequestHead, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
-    let pairs = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-    pairs.filter(move |(key, _)| key == name).map(|(_, value)| value)
+/// Every route also takes the token as `tkn`, which is left out here.
+pub fn parse_query<T: DeserializeOwned>(head: &RequestHead) -> Result<T, HttpError> {
+    let pairs = head.uri.query().unwrap_or_default().split('&');
+    let query = pairs.filter(|pair| pair.split('=').next() != Some("tkn")).collect::<Vec<_>>().join("&");
+    serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(query.as_bytes())).map_err(
+        |error| {
+            let cause = error.inner().to_string().replace('`', "\"");
+            HttpError::bad_request(match cause.strip_prefix("unknown field") {
+                Some(rest) => {
+                    format!("unknown query parameter{}", rest.replace("no fields", "none but \"tkn\""))
+                }
+                None => format!("the query parameter {} cannot be used: {cause}", error.path()),
+            })
+        },
+    )
 }
 
 /// From the raw path, because the router leaves some escapes in place and resolves others.
-pub fn name_in_path(request: &HttpRequest) -> Result<Arc<str>, Refusal> {
+pub fn name_in_path(request: &HttpRequest) -> Result<Arc<str>, HttpError> {
     let encoded = request.uri().path().splitn(3, '/').nth(2).unwrap_or_default();
-    let name = percent_decode_str(encoded)
-        .decode_utf8()
-        .map_err(|_| Refusal::bad_request("the name is not UTF-8"))?;
-    Ok(name.into())
+    match percent_decode_str(encoded).decode_utf8() {
+        Ok(name) => Ok(name.into()),
+        Err(_) => Err(HttpError::bad_request("the name is not UTF-8")),
+    }
 }
 
-/// Refuses a parameter that the route does not know, which would otherwise change nothing in silence.
-pub fn check_query(head: &RequestHead, known: &[&str]) -> Result<(), Refusal> {
-    let mut pairs = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-    pairs.find(|(name, _)| name != "tkn" && !known.contains(&&**name)).map_or(Ok(()), |(name, _)| {
-        let known = [known, &["tkn"]].concat().join(", ");
-        Err(Refusal::bad_request(format!("unknown query parameter {name:?}; this route knows {known}")))
-    })
-}
-
-pub fn query_list(head: &RequestHead, name: &str) -> Vec<String> {
-    query_values(head, name).map(Into::into).collect()
-}
-
-pub fn query_flag(head: &RequestHead, name: &str) -> Result<bool, Refusal> {
-    query_value(head, name).map_or(Ok(false), |text| {
-        text.parse().map_err(|_| Refusal::bad_request(format!("{name} must be true or false")))
-    })
-}
-
-/// A journal cursor, under either of its names.
-pub fn since(head: &RequestHead) -> Option<String> {
-    ["since", "cursor"]
-        .iter()
-        .find_map(|name| query_value(head, name).filter(|text| !text.is_empty()))
-        .map(Into::into)
+/// The first of a journal cursor's names that has a value.
+pub fn first_cursor<const N: usize>(cursors: [Option<String>; N]) -> Option<String> {
+    cursors.into_iter().flatten().find(|cursor| !cursor.is_empty())
 }

@@ -1,6 +1,9 @@
 //! `/resources`: reading and publishing from any language.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -8,81 +11,114 @@ use actix_web::{
     web::{Data, Payload},
 };
 use futures_util::{FutureExt, StreamExt};
-use serde::Serialize;
 
 use super::{
-    Refusal, Site, body,
+    HttpError, HttpState, body,
     etags::{conditions, etag_header},
     lines::Lines,
-    query::{name_in_path, query_value},
+    query::{NoParameters, Query, name_in_path},
 };
 use crate::{
     access::Principal,
     conditions::{Conditions, Unmet},
     failure::{ActionError, code},
     json::Json,
-    limits::KIB,
-    resources::{
-        Descriptor,
-        store::{Change, Existed, WriteError},
-    },
+    limits::{KIB, MAX_TTL},
+    report::Timestamp,
+    resources::store::{Change, Existed, Terms, WriteError},
+    wire::tesseron::ResourceList,
 };
 
 /// A stream's lines are published together as far as they have arrived, up to this much.
 const GROUP_BYTES: usize = 256 * KIB;
 
-type Answer = Result<HttpResponse, Refusal>;
+type Answer = Result<HttpResponse, HttpError>;
 
-fn description(request: &HttpRequest) -> Option<Arc<str>> {
-    query_value(request.head(), "description").map(Into::into)
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PublishQuery {
+    /// What the resource holds. A different one replaces the resource.
+    description: Option<Arc<str>>,
+    /// Removes the resource unless it is published again within this time, such as 30s.
+    #[schemars(with = "Option<String>")]
+    ttl: Option<Ttl>,
 }
 
-fn unknown(name: &str) -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, format!("Resource not found: {name}"))
-}
+#[derive(Clone, Copy, serde::Deserialize)]
+#[serde(try_from = "String")]
+struct Ttl(Duration);
 
-pub async fn list(site: Data<Site>, principal: Principal) -> HttpResponse {
-    #[derive(Serialize)]
-    struct List {
-        resources: Vec<Descriptor>,
+impl TryFrom<String> for Ttl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let ttl = humantime::parse_duration(&text)
+            .ok()
+            .filter(|ttl| (Duration::from_millis(1)..=MAX_TTL).contains(ttl));
+        ttl.map(Self).ok_or("write a time from 1ms to 365d, such as 30s")
     }
-    HttpResponse::Ok().json(List { resources: site.services().resources.descriptors(&principal) })
 }
 
-pub async fn get(site: Data<Site>, principal: Principal, request: HttpRequest) -> Answer {
+fn terms(principal: &Principal, ttl: Option<Ttl>) -> Terms {
+    Terms {
+        expires: ttl.map(|Ttl(ttl)| Timestamp(SystemTime::now() + ttl)),
+        holder: principal.subject().cloned(),
+        note: None,
+    }
+}
+
+fn unknown(name: &str) -> HttpError {
+    HttpError::new(StatusCode::NOT_FOUND, format!("Resource not found: {name}"))
+}
+
+pub async fn list(state: Data<HttpState>, principal: Principal, _: Query<NoParameters>) -> HttpResponse {
+    HttpResponse::Ok().json(ResourceList { resources: state.core.resources.descriptors(&principal) })
+}
+
+pub async fn get(
+    state: Data<HttpState>,
+    principal: Principal,
+    _: Query<NoParameters>,
+    request: HttpRequest,
+) -> Answer {
     let name = name_in_path(&request)?;
     let refusal = |error: ActionError| match error.code {
         code::UNKNOWN_NAME => unknown(&name),
-        code::TIMEOUT => Refusal::new(StatusCode::GATEWAY_TIMEOUT, error),
-        _ => Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+        code::TIMEOUT => HttpError::new(StatusCode::GATEWAY_TIMEOUT, error),
+        _ => HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, error),
     };
     let value = loop {
-        let value = site.services().resources.read(&principal, &name).await.map_err(refusal)?;
-        let (budget, bytes) = (&site.sessions.reply_budget, value.len());
+        let value = state.core.resources.read(&principal, &name).await.map_err(refusal)?;
+        let budget = &state.sessions.reply_budget;
+        let bytes = value.len();
         if budget.has_room(bytes) {
             break value;
         }
         drop(value);
         budget.room(bytes).await;
     };
-    let (etag, mut response) = (value.etag(), HttpResponse::Ok());
+    let etag = value.etag();
+    let mut response = HttpResponse::Ok();
     response.insert_header(etag_header(etag));
     match conditions(&request).check(Some(etag)) {
         Ok(()) => Ok(response.content_type(ContentType::json()).body(value.bytes().clone())),
         Err(Unmet::Exists) => Ok(response.status(StatusCode::NOT_MODIFIED).finish()),
-        Err(unmet) => Err(Refusal::new(StatusCode::PRECONDITION_FAILED, unmet)),
+        Err(unmet) => Err(HttpError::new(StatusCode::PRECONDITION_FAILED, unmet)),
     }
 }
 
 pub async fn put(
-    site: Data<Site>,
+    state: Data<HttpState>,
+    Query(PublishQuery { description, ttl }): Query<PublishQuery>,
     principal: Principal,
     request: HttpRequest,
     mut payload: Payload,
 ) -> Answer {
-    let (name, most, mut body) = (name_in_path(&request)?, site.publisher.most_value_bytes(), Vec::new());
-    let mut upload = site.publisher.begin(&principal, &name)?;
-    while let Some(chunk) = body::next_chunk(&mut payload, site.sessions.stall_timeout).await? {
+    let name = name_in_path(&request)?;
+    let most = state.publisher.max_value_bytes();
+    let mut body = Vec::new();
+    let mut upload = state.publisher.begin(&principal, &name)?;
+    while let Some(chunk) = body::next_chunk(&mut payload, state.sessions.stall_timeout).await? {
         if body.len() + chunk.len() > most {
             return Err(WriteError::TooLarge(most).into());
         }
@@ -91,28 +127,30 @@ pub async fn put(
     }
     let value = Json::parse(&body)?;
     drop(body);
-    let (etag, change) =
-        (etag_header(value.etag()), Change::Put { description: description(&request), values: vec![value] });
-    Ok(match site.publisher.write(&principal, &name, change, conditions(&request), Some(upload)).await? {
+    let etag = etag_header(value.etag());
+    let change = Change::Put { description, values: vec![value], terms: terms(&principal, ttl) };
+    Ok(match state.publisher.write(&principal, &name, change, conditions(&request), Some(upload)).await? {
         Existed::No => HttpResponse::Created().insert_header(etag).finish(),
         Existed::Yes => HttpResponse::NoContent().insert_header(etag).finish(),
     })
 }
 
 pub async fn post(
-    site: Data<Site>,
+    state: Data<HttpState>,
+    Query(PublishQuery { mut description, ttl }): Query<PublishQuery>,
     principal: Principal,
     request: HttpRequest,
     mut payload: Payload,
 ) -> Answer {
-    let (name, mut description) = (name_in_path(&request)?, description(&request));
-    let mut upload = site.publisher.begin(&principal, &name)?;
+    let name = name_in_path(&request)?;
+    let mut upload = state.publisher.begin(&principal, &name)?;
     if ["if-match", "if-none-match"].iter().any(|name| request.headers().contains_key(*name)) {
-        return Err(Refusal::bad_request("a stream of values takes no If-Match or If-None-Match; use PUT"));
+        return Err(HttpError::bad_request("a stream of values takes no If-Match or If-None-Match; use PUT"));
     }
-    let mut lines = Lines::new(site.publisher.most_value_bytes());
+    let mut lines = Lines::new(state.publisher.max_value_bytes());
     loop {
-        let (mut chunk, mut bytes) = (Some(payload.next().await), 0);
+        let mut chunk = Some(payload.next().await);
+        let mut bytes = 0;
         // `Some` once the body has ended, well or badly.
         let mut ending = None;
         while let Some(arrived) = chunk.take() {
@@ -131,8 +169,10 @@ pub async fn post(
         }
         let values = lines.take();
         if !values.is_empty() {
-            let change = Change::Put { description: description.take(), values };
-            site.publisher
+            let change =
+                Change::Put { description: description.take(), values, terms: terms(&principal, ttl) };
+            state
+                .publisher
                 .write(&principal, &name, change, Conditions::default(), Some(upload.take()))
                 .await?;
         }
@@ -142,10 +182,16 @@ pub async fn post(
     }
 }
 
-pub async fn delete(site: Data<Site>, principal: Principal, request: HttpRequest) -> Answer {
+pub async fn delete(
+    state: Data<HttpState>,
+    principal: Principal,
+    _: Query<NoParameters>,
+    request: HttpRequest,
+) -> Answer {
     let name = name_in_path(&request)?;
-    let upload = site.publisher.begin(&principal, &name)?;
-    match site.publisher.write(&principal, &name, Change::Delete, conditions(&request), Some(upload)).await? {
+    let upload = state.publisher.begin(&principal, &name)?;
+    match state.publisher.write(&principal, &name, Change::Delete, conditions(&request), Some(upload)).await?
+    {
         Existed::Yes => Ok(HttpResponse::NoContent().finish()),
         Existed::No => Err(unknown(&name)),
     }

@@ -1,56 +1,111 @@
 //! The table of routes.
 
 use actix_web::{
-    FromRequest, Handler, Resource, Responder, ResponseError,
-    http::StatusCode,
+    FromRequest, Handler, Responder, ResponseError, Route,
+    http::{
+        Method, StatusCode,
+        header::{self, HeaderValue},
+    },
     web::{self, ServiceConfig},
 };
 
-use super::{Refusal, changes, events, files, inspection, operations, resources, ui};
+use super::{HttpError, changes, events, files, inspection, openapi, operations, resources, ui};
 
-fn at(path: &str) -> Resource {
-    let other_method = async || {
-        Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method").error_response()
-    };
-    web::resource(path).default_service(web::to(other_method))
+/// One path, with the methods that it has.
+struct Routes {
+    path: &'static str,
+    methods: Vec<(Method, Route)>,
 }
 
-fn get<F: Handler<A, Output: Responder>, A: FromRequest + 'static>(path: &str, handler: F) -> Resource {
-    at(path).get(handler.clone()).head(handler)
+fn at(path: &'static str) -> Routes {
+    Routes { path, methods: Vec::new() }
+}
+
+impl Routes {
+    fn on<F: Handler<A, Output: Responder>, A: FromRequest + 'static>(
+        mut self,
+        method: Method,
+        handler: F,
+    ) -> Self {
+        self.methods.push((method.clone(), web::method(method).to(handler)));
+        self
+    }
+
+    /// With `HEAD`.
+    fn get<F: Handler<A, Output: Responder>, A: FromRequest + 'static>(self, handler: F) -> Self {
+        self.on(Method::GET, handler.clone()).on(Method::HEAD, handler)
+    }
+}
+
+async fn not_upgraded() -> impl Responder {
+    let mut response =
+        HttpError::new(StatusCode::UPGRADE_REQUIRED, "this is the WebSocket endpoint").error_response();
+    response.headers_mut().insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+    response
+}
+
+fn table() -> Vec<Routes> {
+    vec![
+        at("/").get(not_upgraded),
+        at("/apps").get(not_upgraded),
+        at("/healthz").get(operations::health),
+        at("/readyz").get(operations::readiness),
+        at("/metrics").get(operations::metrics),
+        at("/openapi.json").get(openapi::get),
+        at("/status").get(inspection::status),
+        at("/explain").get(inspection::explain),
+        #[cfg(feature = "news")]
+        at("/explain/news").get(inspection::explain_news),
+        at("/ui").get(ui::page),
+        at("/ui/tickets").on(Method::POST, ui::new_ticket),
+        at("/ui/passes").on(Method::POST, ui::redeem),
+        at("/ui/{file:.*}").get(ui::file),
+        at("/changes").get(changes::get),
+        at("/events").on(Method::GET, events::get),
+        at("/files/{path:.*}").get(files::get).on(Method::PUT, files::put).on(Method::DELETE, files::delete),
+        at("/resources").get(resources::list),
+        at("/resources/{name:.+}")
+            .get(resources::get)
+            .on(Method::PUT, resources::put)
+            .on(Method::POST, resources::post)
+            .on(Method::DELETE, resources::delete),
+        #[cfg(feature = "news")]
+        at("/history").get(super::history::list),
+        #[cfg(feature = "news")]
+        at("/history/{id}").get(super::history::get),
+        #[cfg(feature = "news")]
+        at("/hooks").on(Method::POST, super::hooks::post),
+        #[cfg(feature = "news")]
+        at("/hooks/confirm").on(Method::POST, super::hooks::confirm),
+        #[cfg(feature = "news")]
+        at("/news").on(Method::POST, super::news::post),
+        #[cfg(feature = "news")]
+        at("/news/{reader:.+}").on(Method::DELETE, super::news::delete),
+        #[cfg(feature = "news")]
+        at("/results/{name:.+}").get(super::results::wait),
+        #[cfg(feature = "news")]
+        at("/runs/{name:.+}")
+            .on(Method::POST, super::results::begin)
+            .on(Method::PATCH, super::results::heartbeat)
+            .on(Method::PUT, super::results::end),
+    ]
 }
 
 pub fn routes(config: &mut ServiceConfig) {
-    #[cfg(feature = "news")]
-    config
-        .service(at("/hooks").post(super::hooks::post))
-        .service(at("/hooks/confirm").post(super::hooks::confirm))
-        .service(at("/news").post(super::news::post))
-        .service(at("/news/{reader:.+}").delete(super::news::delete));
-    let not_upgraded = async || {
-        Refusal::new(StatusCode::UPGRADE_REQUIRED, "this is the WebSocket endpoint").error_response()
-    };
-    config
-        .service(get("/", not_upgraded))
-        .service(get("/apps", not_upgraded))
-        .service(get("/healthz", operations::health))
-        .service(get("/readyz", operations::readiness))
-        .service(get("/metrics", operations::metrics))
-        .service(get("/status", inspection::status))
-        .service(get("/explain", inspection::explain))
-        .service(get("/ui", ui::page))
-        .service(at("/ui/tickets").post(ui::new_ticket))
-        .service(at("/ui/passes").post(ui::redeem))
-        .service(get("/ui/{file:.*}", ui::file))
-        .service(get("/changes", changes::get))
-        .service(at("/events").get(events::get))
-        .service(get("/files/{path:.*}", files::get).put(files::put).delete(files::delete))
-        .service(get("/resources", resources::list))
-        .service(
-            get("/resources/{name:.+}", resources::get)
-                .put(resources::put)
-                .post(resources::post)
-                .delete(resources::delete),
-        );
+    for Routes { path, methods } in table() {
+        let allowed = Vec::from_iter(methods.iter().map(|(method, _)| method.clone()));
+        let other_method = move || {
+            let refusal = HttpError::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method");
+            std::future::ready(
+                refusal.error_response().customize().insert_header(header::Allow(allowed.clone())),
+            )
+        };
+        let mut resource = web::resource(path).default_service(web::to(other_method));
+        for (_, route) in methods {
+            resource = resource.route(route);
+        }
+        config.service(resource);
+    }
     #[cfg(all(feature = "fault-injection", debug_assertions))]
     super::faults::routes(config);
 }

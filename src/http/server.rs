@@ -15,24 +15,26 @@ use actix_web::{
 use tokio::net::TcpStream;
 
 use super::{
-    Refusal, Site, connections::SPARE_CONNECTIONS, guard::guard, routes::routes, socket::Socket, upgrade,
+    HttpError, HttpState, connections::SPARE_CONNECTIONS, guard::guard, routes::routes, socket::Socket,
+    upgrade,
 };
 
 /// Enough for file reads to overlap, few enough to bound what they hold in memory.
-const BLOCKING_THREADS_A_WORKER: usize = 4;
+const BLOCKING_THREADS_PER_WORKER: usize = 4;
 
-pub fn serve(site: Arc<Site>, listener: TcpListener, workers: usize) -> io::Result<Server> {
+pub fn serve(state: Arc<HttpState>, listener: TcpListener, workers: usize) -> io::Result<Server> {
     // Connections are accepted on another thread, and are counted only once a worker has them.
     let connections_a_worker =
-        (site.connections.limit + SPARE_CONNECTIONS).div_ceil(workers) + SPARE_CONNECTIONS / 2;
+        (state.connections.limit + SPARE_CONNECTIONS).div_ceil(workers) + SPARE_CONNECTIONS / 2;
     let factory = move || {
-        let app = App::new().app_data(Data::from(site.clone())).wrap(from_fn(guard)).configure(routes);
+        let app = App::new().app_data(Data::from(state.clone())).wrap(from_fn(guard)).configure(routes);
         #[cfg(feature = "mcp")]
-        let app = app.service(site.mcp.service());
+        let app = app.service(state.mcp.service());
         let app = app.default_service(web::to(async || {
-            Refusal::new(StatusCode::NOT_FOUND, "no such route").error_response()
+            HttpError::new(StatusCode::NOT_FOUND, "no such route").error_response()
         }));
-        let (site, for_sockets) = (site.clone(), site.clone());
+        let for_sockets = state.clone();
+        let state = state.clone();
         let accept = fn_service(move |stream: TcpStream| {
             let peer = stream.peer_addr().ok();
             std::future::ready(
@@ -40,7 +42,7 @@ pub fn serve(site: Arc<Site>, listener: TcpListener, workers: usize) -> io::Resu
             )
         });
         let upgrade =
-            fn_service(move |(request, connection)| upgrade::upgrade(site.clone(), request, connection));
+            fn_service(move |(request, connection)| upgrade::upgrade(state.clone(), request, connection));
         let http = HttpService::build()
             .keep_alive(Duration::from_secs(75))
             .client_disconnect_timeout(Duration::from_secs(2))
@@ -57,6 +59,6 @@ pub fn serve(site: Arc<Site>, listener: TcpListener, workers: usize) -> io::Resu
         .disable_signals()
         .workers(workers)
         .max_concurrent_connections(connections_a_worker)
-        .worker_max_blocking_threads(BLOCKING_THREADS_A_WORKER);
+        .worker_max_blocking_threads(BLOCKING_THREADS_PER_WORKER);
     Ok(builder.listen("tidings", listener, factory)?.run())
 }

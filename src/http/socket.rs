@@ -8,18 +8,18 @@ use std::{
     time::{Duration, Instant},
 };
 
+use prometheus_client::metrics::counter::Counter;
 use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
 };
 
-use super::{Site, connections::Connection};
+use super::{HttpState, connections::Connection};
 use crate::{
-    delivery::{PATIENCE_WHEN_FULL, ReplyBudget},
     limits::KIB,
-    session::limit_kernel_backlog,
-    supervise::Alarm,
+    session::{ReplyBudget, STALL_TIMEOUT_WHEN_FULL, limit_kernel_backlog},
+    supervise::{Timer, Wake},
 };
 
 /// The kernel would hold megabytes for a slow peer, where they neither fold nor show progress.
@@ -32,13 +32,14 @@ pub struct Socket {
     budget: ReplyBudget,
     /// When the peer last took nothing, if it has taken nothing since, and when to look again.
     stalled: Option<(Instant, Instant)>,
-    alarm: Alarm,
+    timer: Timer,
+    sent_bytes: Counter,
 }
 
 impl Socket {
-    pub fn accept(stream: TcpStream, site: &Site) -> io::Result<Self> {
-        let Some(connection) = site.connections.admit() else {
-            let body = format!(r#"{{"error":"{}"}}"#, site.connections.refusal());
+    pub fn accept(stream: TcpStream, state: &HttpState) -> io::Result<Self> {
+        let Some(connection) = state.connections.admit() else {
+            let body = format!(r#"{{"error":"{}"}}"#, state.connections.refusal());
             let head =
                 "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-type: application/json";
             let _ = SockRef::from(&stream)
@@ -48,15 +49,25 @@ impl Socket {
         // Otherwise a push that follows a reply waits some 40 ms for the peer's delayed ACK.
         stream.set_nodelay(true)?;
         limit_kernel_backlog(&stream, KERNEL_BACKLOG_BYTES);
-        let (stall_timeout, budget) = (site.sessions.stall_timeout, site.sessions.reply_budget.clone());
-        Ok(Self { stream, connection, stall_timeout, budget, stalled: None, alarm: Alarm::default() })
+        let stall_timeout = state.sessions.stall_timeout;
+        let budget = state.sessions.reply_budget.clone();
+        let sent_bytes = state.core.supervisor.metrics().sent_bytes.clone();
+        Ok(Self {
+            stream,
+            connection,
+            stall_timeout,
+            budget,
+            stalled: None,
+            timer: Timer::default(),
+            sent_bytes,
+        })
     }
 
     fn has_stalled(&mut self, task: &mut task::Context<'_>) -> bool {
-        let interval = self.stall_timeout.min(PATIENCE_WHEN_FULL);
+        let interval = self.stall_timeout.min(STALL_TIMEOUT_WHEN_FULL);
         let (since, next_look) =
             self.stalled.get_or_insert_with(|| (Instant::now(), Instant::now() + interval));
-        while self.alarm.is_due(*next_look, task) {
+        while Wake::new(task).is_due(&mut self.timer, *next_look) {
             if since.elapsed() >= self.stall_timeout || self.budget.is_wanted() {
                 return true;
             }
@@ -86,7 +97,8 @@ impl AsyncWrite for Socket {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(task, bytes);
-        if written.is_ready() {
+        if let Poll::Ready(outcome) = &written {
+            self.sent_bytes.inc_by(*outcome.as_ref().unwrap_or(&0) as u64);
             self.stalled = None;
         } else if self.has_stalled(task) {
             let _ = SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));

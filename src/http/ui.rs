@@ -6,13 +6,16 @@ use actix_web::{
     web::{Data, Path},
 };
 
-use super::{Refusal, Site};
+use super::{
+    HttpError, HttpState,
+    query::{NoParameters, Query},
+};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 macro_rules! files {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../ui/", $name)))),*] };
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../inspect/ui/", $name)))),*] };
 }
 
 const FILES: &[(&str, &str)] = &files!(
@@ -25,6 +28,9 @@ const FILES: &[(&str, &str)] = &files!(
     "changes.js",
     "resources.js",
     "agents.js",
+    "history.js",
+    "commands.js",
+    "filter.js",
     "status.js"
 );
 
@@ -37,11 +43,11 @@ fn respond(name: &str, content: &'static str) -> HttpResponse {
         .body(content)
 }
 
-pub async fn page() -> HttpResponse {
-    respond("index.html", include_str!("../../ui/index.html"))
+pub async fn page(_: Query<NoParameters>) -> HttpResponse {
+    respond("index.html", include_str!("../inspect/ui/index.html"))
 }
 
-pub async fn file(name: Path<String>) -> Result<HttpResponse, Refusal> {
+pub async fn file(name: Path<String>, _: Query<NoParameters>) -> Result<HttpResponse, HttpError> {
     // Relative, as all of the page's addresses are, so that it works below a proxy's prefix.
     if name.is_empty() {
         return Ok(HttpResponse::PermanentRedirect().insert_header((header::LOCATION, "../ui")).finish());
@@ -49,20 +55,24 @@ pub async fn file(name: Path<String>) -> Result<HttpResponse, Refusal> {
     let found = FILES.iter().find(|(known, _)| *known == *name);
     found
         .map(|(name, content)| respond(name, content))
-        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "no such route"))
+        .ok_or_else(|| HttpError::new(StatusCode::NOT_FOUND, "no such route"))
 }
 
-pub async fn new_ticket(site: Data<Site>) -> String {
-    site.passes.new_ticket()
+pub async fn new_ticket(state: Data<HttpState>, _: Query<NoParameters>) -> String {
+    state.passes.new_ticket()
 }
 
 /// The ticket comes as a token would, so that a stranger can send no body.
-pub async fn redeem(site: Data<Site>, request: HttpRequest) -> Result<String, Refusal> {
+pub async fn redeem(
+    state: Data<HttpState>,
+    _: Query<NoParameters>,
+    request: HttpRequest,
+) -> Result<String, HttpError> {
     let ticket = request
         .headers()
         .get(header::AUTHORIZATION)
         .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
     let spent =
-        || Refusal::new(StatusCode::UNAUTHORIZED, "this link has been used, or is over five minutes old");
-    ticket.and_then(|ticket| site.passes.redeem(ticket)).ok_or_else(spent)
+        || HttpError::new(StatusCode::UNAUTHORIZED, "this link has been used, or is over five minutes old");
+    ticket.and_then(|ticket| state.passes.redeem(ticket)).ok_or_else(spent)
 }

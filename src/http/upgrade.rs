@@ -19,51 +19,77 @@ use actix_web::{
     },
 };
 use futures_util::SinkExt;
-use tokio_tungstenite::{WebSocketStream, tungstenite::protocol::Role};
 
-use super::{Refusal, Site, access::Need, query::query_value, socket::Socket};
+use super::{access::Need, error::HttpError, query::parse_query, socket::Socket, state::HttpState};
 use crate::{
-    apps::{Attachment, socket_config},
+    access::{Caller, Held},
+    apps::{Attachment, AttachmentSetup, Origin},
     json::Json,
     limits::NAME_BYTES,
-    metrics::Counted,
-    protocol::{Dialect, tesseron::SUBPROTOCOL},
-    session::Admitted,
+    metrics::TakenSlot,
+    protocol::{Dialect, RpcDispatcher, RpcSetup},
+    session::{Admission, Role, Session, WebSocket},
+    wire::tesseron::SUBPROTOCOL,
 };
+
+/// What the handshake settled.
+struct Admitted {
+    dialect: Dialect,
+    caller: Caller,
+    slot: TakenSlot,
+    shares: [Held; 2],
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UpgradeQuery {
+    /// The key by which a Tesseron gateway resumes its session.
+    agent: Option<Arc<str>>,
+}
 
 const APPS_PATH: &str = "/apps";
 
 pub async fn upgrade(
-    site: Arc<Site>,
+    state: Arc<HttpState>,
     request: Request,
     mut connection: Framed<Socket, Codec>,
 ) -> std::io::Result<()> {
-    match admit(&site, request.head()) {
-        Ok((response, admitted)) => {
+    let supervisor = &state.core.supervisor;
+    supervisor.metrics().requests.inc();
+    match admit(&state, request.head()) {
+        Ok((response, Admitted { dialect, caller, slot, shares })) => {
+            let tracked = supervisor.track(&supervisor.metrics().sessions);
             connection.send(Message::Item((response, BodySize::None))).await?;
             let parts = connection.into_parts();
+            let socket = WebSocket {
+                stream: parts.io.stream,
+                early: bytes::Bytes::copy_from_slice(&parts.read_buf),
+                role: Role::Server,
+                admission: Some(Admission { _slot: slot, _shares: shares, _tracked: tracked }),
+            };
             if request.path() == APPS_PATH {
-                let socket = WebSocketStream::from_partially_read(
-                    parts.io.stream,
-                    parts.read_buf.to_vec(),
-                    Role::Server,
-                    Some(socket_config()),
-                )
-                .await;
-                drop(Attachment::start(&site.apps, socket, admitted.principal, Some(admitted.tracked)));
+                let setup = AttachmentSetup {
+                    apps: state.apps.clone(),
+                    caller,
+                    origin: Origin::DialledIn,
+                    ended: None,
+                };
+                Session::<Attachment>::start(socket, setup, &state.sessions);
             } else {
-                site.sessions.start(parts.io.stream, &parts.read_buf, admitted);
+                let setup = RpcSetup { state: state.protocols.clone(), dialect, caller };
+                Session::<RpcDispatcher>::start(socket, setup, &state.sessions);
             }
             Ok(())
         }
         Err(refusal) => {
+            supervisor.metrics().refusals.inc();
             tracing::debug!(
                 status = refusal.status.as_u16(),
                 cause = refusal.error,
                 "a WebSocket is refused"
             );
-            let (mut response, body) =
-                (Response::from(refusal.error_response()).drop_body(), Json::of_message(&refusal));
+            let mut response = Response::from(refusal.error_response()).drop_body();
+            let body = Json::of_message(&refusal);
             response.head_mut().set_connection_type(actix_http::ConnectionType::Close);
             connection.feed(Message::Item((response, BodySize::Sized(body.len() as u64)))).await?;
             connection.send(Message::Chunk(Some(body.bytes().clone()))).await
@@ -71,33 +97,36 @@ pub async fn upgrade(
     }
 }
 
-fn admit(site: &Site, head: &RequestHead) -> Result<(Response<()>, Admitted), Refusal> {
+fn admit(state: &HttpState, head: &RequestHead) -> Result<(Response<()>, Admitted), HttpError> {
     let is_app = head.uri.path() == APPS_PATH;
-    let principal = site.access.check(head, if is_app { Need::Publish } else { Need::Admission })?;
+    let caller = state.access.check(head, if is_app { Need::Publish } else { Need::Admission })?;
     if head.uri.path() != "/" && !is_app {
-        return Err(Refusal::new(StatusCode::NOT_FOUND, "the WebSocket endpoint is /"));
+        return Err(HttpError::new(StatusCode::NOT_FOUND, "the WebSocket endpoint is /"));
     }
-    let mut response = ws::handshake(head).map_err(Refusal::bad_request)?.finish().drop_body();
-    if site.sessions.stopping.is_cancelled() {
-        return Err(Refusal::shutting_down());
+    let mut response = ws::handshake(head).map_err(HttpError::bad_request)?.finish().drop_body();
+    if state.sessions.stopping.is_cancelled() {
+        return Err(HttpError::shutting_down());
     }
-    let counted = Counted::below(&site.services().supervisor.metrics().sessions, site.max_sessions)
-        .ok_or_else(|| {
-            Refusal::unavailable(format!("at the limit of {} sessions (--max-sessions)", site.max_sessions))
-        })?;
-    if !site.connections.has_room() {
-        return Err(Refusal::unavailable(site.connections.refusal()));
+    let UpgradeQuery { agent: agent_key } = parse_query(head)?;
+    let subject = caller.principal.subject();
+    let shares =
+        [state.core.shares.sessions.take(subject, 1)?, state.core.shares.connections.take(subject, 1)?];
+    let Some(slot) = state.connections.sessions.take_below(state.max_sessions) else {
+        let cause = format!("at the limit of {} sessions (--max-sessions)", state.max_sessions);
+        return Err(HttpError::unavailable(cause));
+    };
+    if !state.connections.has_room() {
+        return Err(HttpError::unavailable(state.connections.refusal()));
     }
-    let tracked = site.services().supervisor.track_counted(counted);
+
     let offered =
         head.headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).filter_map(|value| value.to_str().ok());
     if !offered.flat_map(|list| list.split(',')).any(|protocol| protocol.trim() == SUBPROTOCOL) {
-        return Ok((response, Admitted { dialect: Dialect::Ahp, principal, tracked }));
+        return Ok((response, Admitted { dialect: Dialect::Ahp, caller, slot, shares }));
     }
-    let agent_key: Option<Arc<str>> = query_value(head, "agent").map(Into::into);
     if agent_key.as_ref().is_some_and(|key| key.len() > NAME_BYTES) {
-        return Err(Refusal::bad_request(format!("agent is over the limit of {NAME_BYTES} bytes")));
+        return Err(HttpError::bad_request(format!("agent is over the limit of {NAME_BYTES} bytes")));
     }
     response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
-    Ok((response, Admitted { dialect: Dialect::Tesseron { agent_key }, principal, tracked }))
+    Ok((response, Admitted { dialect: Dialect::Tesseron { agent_key }, caller, slot, shares }))
 }

@@ -8,29 +8,34 @@ use std::{
 
 use serde::Serialize;
 
+#[cfg(feature = "news")]
+use crate::news::content::Key;
 use crate::{
     access::Principal,
-    protocol::Services,
+    core::Core,
     roots::{
         AccessError, Follow, Located, RelPath, Root, Roots,
         open::file_type,
         path::{is_temporary, names, split},
         uri,
     },
-    watch::{Cover, WatchError},
+    watch::{Detection, WatchError},
 };
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Explanation {
     pub path: String,
     pub watches: Reach,
     pub journal: Reach,
     pub news: Reach,
+    /// Whether uncommitted work there is kept. Only a project's own server says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<Reach>,
     /// What does not stop a change, but alters how it arrives.
     pub notes: Vec<Reason>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Reach {
     is_reached: bool,
@@ -43,13 +48,13 @@ impl From<Option<Reason>> for Reach {
     }
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, schemars::JsonSchema)]
 pub struct Reason {
     kind: Kind,
     pub text: String,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(not(feature = "news"), expect(dead_code))]
 enum Kind {
@@ -64,6 +69,8 @@ enum Kind {
     Missing,
     TooLarge,
     NotText,
+    NotKept,
+    Seen,
 }
 
 impl Kind {
@@ -73,7 +80,7 @@ impl Kind {
 }
 
 /// A path in a root, free of links, and what the disk says of it.
-struct Place {
+struct ExaminedPath {
     root_index: usize,
     root: Arc<Root>,
     path: RelPath,
@@ -95,7 +102,7 @@ fn link_on_the_way<'a>(roots: &Roots, path: &'a Path) -> Option<&'a Path> {
 }
 
 /// Blocks on the disk. The error is why no change there reaches anything.
-fn examine(roots: &Roots, path: &Path) -> Result<Place, Reason> {
+fn examine(roots: &Roots, path: &Path, is_meant_as_folder: bool) -> Result<ExaminedPath, Reason> {
     let link = link_on_the_way(roots, path).map(Path::display);
     let found = locate(roots, path, Follow::Link).and_then(Located::or_missing);
     let found = found.map_err(|cause| match (&cause, &link) {
@@ -127,11 +134,21 @@ fn examine(roots: &Roots, path: &Path) -> Result<Place, Reason> {
     }));
     let stat = found.stat();
     if matches!(stat, Err(AccessError::Missing)) {
-        notes.push(Kind::Missing.because("nothing is there now; this is how a new file would fare"));
+        let kind = if is_meant_as_folder { "folder" } else { "file" };
+        notes.push(
+            Kind::Missing.because(format!("nothing is there now; this is how a new {kind} would fare")),
+        );
     }
-    let is_folder = stat.is_ok_and(|stat| file_type(&stat).is_dir());
+    let is_folder = stat.map_or(is_meant_as_folder, |stat| file_type(&stat).is_dir());
     let not_news = fate_in_news(&found, is_folder).map(|note| notes.extend(note)).err();
-    Ok(Place { root_index: found.root_index, root: found.root, path: found.path, is_folder, not_news, notes })
+    Ok(ExaminedPath {
+        root_index: found.root_index,
+        root: found.root,
+        path: found.path,
+        is_folder,
+        not_news,
+        notes,
+    })
 }
 
 /// Why it is no news, or else why it would come without a diff.
@@ -178,39 +195,110 @@ fn fate_in_news(_: &Located, _: bool) -> Result<Option<Reason>, Reason> {
 }
 
 /// Arms a real watch, so that the answer is the tree's own. The note says if the folder is polled.
-async fn try_watching(services: &Services, place: &Place) -> Result<Option<Reason>, Reason> {
+async fn try_watching(core: &Core, place: &ExaminedPath) -> Result<Option<Reason>, Reason> {
     let parent = split(&place.path).filter(|_| !place.is_folder).map(|(folder, _)| folder.into());
-    match services.ahp.watches.cover(place.root_index, parent.unwrap_or(place.path.clone())).await {
-        Ok(Cover::Watched) => Ok(None),
-        Ok(Cover::Polled(why)) => Ok(Some(Kind::Polled.because(format!("its folder is polled: {why}")))),
-        Ok(Cover::Unreadable(folder)) => {
+    match core.watches.detection(place.root_index, parent.unwrap_or(place.path.clone())).await {
+        Ok(Detection::Watched) => Ok(None),
+        Ok(Detection::Polled(why)) => Ok(Some(Kind::Polled.because(format!("its folder is polled: {why}")))),
+        Ok(Detection::Unreadable(folder)) => {
             let folder = place.root.absolute(&folder);
             Err(Kind::Unreadable.because(format!("the server may not read the folder {}", folder.display())))
         }
-        Ok(Cover::Unwatched(why)) => Err(Kind::Unwatchable.because(format!("polling is off, and {why}"))),
+        Ok(Detection::Unwatched(why)) => Err(Kind::Unwatchable.because(format!("polling is off, and {why}"))),
         Err(cause @ WatchError::Root(_)) => Err(Kind::Unreadable.because(cause.to_string())),
         Err(cause) => Err(Kind::Unwatchable.because(cause.to_string())),
     }
 }
 
-/// A relative path is taken from the first root.
-pub async fn explain(services: &Services, path: PathBuf) -> Result<Explanation, tokio::task::JoinError> {
-    let roots = services.ahp.roots.clone();
+#[cfg(feature = "news")]
+async fn fate_in_history(core: &Core, place: &ExaminedPath) -> Option<Reach> {
+    let hooks = core.hooks.as_ref()?;
+    if let Some(obstacle) = &place.not_news {
+        return Some(Some(obstacle.clone()).into());
+    }
+    let is_too_large = place
+        .root
+        .absolute(&place.path)
+        .metadata()
+        .is_ok_and(|file| file.len() > crate::limits::HISTORY_FILE_BYTES);
+    let why = hooks.work.send(crate::work::AskNotKept(place.path.clone())).await.ok()?;
+    let why = why.or(is_too_large.then_some(crate::history::NotKept::TooLarge));
+    Some(why.map(|why| Kind::NotKept.because(why.to_string())).into())
+}
+
+#[cfg(not(feature = "news"))]
+async fn fate_in_history(_: &Core, _: &ExaminedPath) -> Option<Reach> {
+    None
+}
+
+/// A file that a reader has seen is news to that reader, whatever ignores it.
+#[cfg(feature = "news")]
+async fn allow_for_followers(core: &Core, place: &mut ExaminedPath) {
+    let Some(Reason { kind: Kind::Ignored, text }) = &place.not_news else { return };
+    let mut followers = core.news.followers(Key::File(place.root_index, place.path.clone())).await;
+    if !followers.is_empty() {
+        followers.sort_unstable();
+        followers.truncate(20);
+        let text =
+            format!("{text}, so only the readers that have seen it are told: {}", followers.join(", "));
+        place.notes.push(Kind::Seen.because(text));
+        place.not_news = None;
+    }
+}
+
+/// For each absolute path, why no reader is told of a change there, if none is.
+#[cfg(feature = "news")]
+pub async fn why_not_news(core: &Core, paths: Vec<PathBuf>) -> Vec<Option<String>> {
+    let roots = core.roots.clone();
+    let exclusions = crate::supervise::blocking(move || {
+        let mut rules = Vec::from_iter(roots.outermost().iter().cloned().map(crate::git::ProjectRules::new));
+        let exclusion_of = |path: PathBuf| {
+            let found = locate(&roots, &path, Follow::NoLink).and_then(Located::or_missing).ok()?;
+            let rules = &mut rules[found.root_index];
+            let is_folder = found.stat().is_ok_and(|stat| file_type(&stat).is_dir());
+            let exclusion =
+                if is_folder { rules.folder_exclusion(&found.path) } else { rules.exclusion(&found.path) };
+            Some((Key::File(found.root_index, found.path), exclusion?))
+        };
+        Vec::from_iter(paths.into_iter().map(exclusion_of))
+    });
+    let mut reasons = Vec::new();
+    for exclusion in exclusions.await {
+        reasons.push(match exclusion {
+            Some((key, why)) if core.news.followers(key.clone()).await.is_empty() => Some(why.to_string()),
+            _ => None,
+        });
+    }
+    reasons
+}
+
+/// A relative path is taken from the first root, and `~/` from the server's home folder.
+pub async fn explain(core: &Core, mut path: PathBuf) -> Result<Explanation, tokio::task::JoinError> {
+    let is_meant_as_folder = path.as_os_str().as_bytes().ends_with(b"/");
+    if let Some((inside, home)) = path.strip_prefix("~").ok().zip(std::env::home_dir()) {
+        path = home.join(inside);
+    }
+    let roots = core.roots.clone();
     let absolute = PathBuf::from_iter(roots.first().unwrap_or("/".as_ref()).join(path).components());
     let path = absolute.display().to_string();
-    let watched = match tokio::task::spawn_blocking(move || examine(&roots, &absolute)).await? {
-        Ok(place) => try_watching(services, &place).await.map(|polled| (place, polled)),
-        Err(obstacle) => Err(obstacle),
-    };
+    let watched =
+        match tokio::task::spawn_blocking(move || examine(&roots, &absolute, is_meant_as_folder)).await? {
+            Ok(place) => try_watching(core, &place).await.map(|polled| (place, polled)),
+            Err(obstacle) => Err(obstacle),
+        };
     Ok(match watched {
         Ok((mut place, polled)) => {
-            let excluded = services.journal.exclusion(place.root_index, &place.path);
+            let excluded = core.journal.exclusion(place.root_index, &place.path);
             let excluded = excluded.map(|pattern| {
                 Kind::Excluded.because(format!("it is excluded by --journal-exclude {pattern}"))
             });
             place.notes.extend(polled);
+            let history = fate_in_history(core, &place).await;
+            #[cfg(feature = "news")]
+            allow_for_followers(core, &mut place).await;
             Explanation {
                 path,
+                history,
                 watches: None.into(),
                 journal: excluded.into(),
                 news: place.not_news.into(),
@@ -224,6 +312,7 @@ pub async fn explain(services: &Services, path: PathBuf) -> Result<Explanation, 
                 watches: nothing.clone(),
                 journal: nothing.clone(),
                 news: nothing,
+                history: None,
                 notes: Vec::new(),
             }
         }

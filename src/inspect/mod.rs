@@ -5,4 +5,7 @@ mod status;
 mod text;
 
 pub use explain::explain;
+#[cfg(feature = "news")]
+pub use explain::why_not_news;
 pub use status::{Limit, status};
+pub use {explain::Explanation, status::Status};

@@ -3,38 +3,50 @@
 use std::{cmp::Reverse, time::Duration};
 
 use serde::Serialize;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     apps::Apps,
+    core::Core,
     limits::{APPS, RESOURCE_LIST_BYTES, RESOURCES},
-    protocol::Services,
-    report::{AppReport, Broadcast, Moment, ReaderReport, RootReport, Sample, SessionReport},
+    report::{
+        AppReport, Broadcast, HistoryReport, ReaderReport, ResultReport, RootReport, Sample, SessionReport,
+        Timestamp,
+    },
     resources::store::{Publisher, StoreReport},
 };
 
 /// A part that is stuck must not keep the status from saying so.
-const PATIENCE: Duration = Duration::from_secs(1);
-const MOST_SESSIONS: usize = 200;
+const TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_SESSIONS: usize = 200;
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub version: &'static str,
-    pub now: Moment,
+    pub now: Timestamp,
+    /// What readers were last told, and their blocked calls, are known only since then.
+    pub started: Timestamp,
+    /// This is a project's own server, which commands reach with `-p`.
+    pub is_of_project: bool,
     pub roots: Vec<RootReport>,
     /// News has listed the files, and is reading them for its first baseline.
     pub is_hashing: bool,
+    /// What is wrong, each as a sentence.
+    pub troubles: Vec<String>,
+    /// `None` unless this is a project's own server, and its history has answered in time.
+    pub history: Option<HistoryReport>,
     pub limits: Vec<Limit>,
     pub store: StoreReport,
     pub apps: Vec<AppReport>,
+    pub results: Vec<ResultReport>,
     /// Those last heard from come first, as with the readers.
     pub sessions: Sample<SessionReport>,
     /// `None` if news did not answer in time.
     pub readers: Option<Sample<ReaderReport>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Limit {
     pub name: &'static str,
@@ -49,40 +61,69 @@ impl Limit {
     }
 }
 
-async fn sessions(services: &Services) -> Sample<SessionReport> {
+async fn sessions(core: &Core) -> Sample<SessionReport> {
     let (sender, mut reports) = tokio::sync::mpsc::unbounded_channel();
-    services.sessions.tell(move || Broadcast::Report(sender));
-    let (deadline, mut items) = (Instant::now() + PATIENCE, Vec::new());
+    core.sessions.tell(move || Broadcast::Report(sender));
+    let deadline = Instant::now() + TIMEOUT;
+    let mut items = Vec::new();
     while let Ok(Some(report)) = timeout_at(deadline, reports.recv()).await {
         items.push(report);
     }
     items.sort_unstable_by_key(|session| Reverse(session.last_heard));
     // One whose thread is held up is counted, though it cannot be shown.
-    let total = items.len().max(services.sessions.len());
-    items.truncate(MOST_SESSIONS);
+    let total = items.len().max(core.sessions.len());
+    items.truncate(MAX_SESSIONS);
     Sample { total, items }
 }
 
+/// What news and the history say of themselves.
+#[derive(Default)]
+struct OfNews {
+    readers: Option<Sample<ReaderReport>>,
+    is_hashing: bool,
+    history: Option<HistoryReport>,
+    troubles: Vec<String>,
+    results: Vec<ResultReport>,
+    is_of_project: bool,
+}
+
+#[cfg(feature = "news")]
+async fn of_news(core: &Core) -> OfNews {
+    let history = async { core.hooks.as_ref()?.work.send(crate::work::AskReport).await.ok() };
+    let (news, history) = tokio::join!(
+        tokio::time::timeout(TIMEOUT, core.news.report()),
+        tokio::time::timeout(TIMEOUT, history)
+    );
+    let mut all =
+        OfNews { results: core.results.report(), is_of_project: core.hooks.is_some(), ..OfNews::default() };
+    if let Ok(Some(report)) = news {
+        all.readers = Some(report.readers);
+        all.is_hashing = report.is_hashing;
+        all.troubles.extend(report.failure.map(|cause| format!("readers cannot be stored: {cause}")));
+    }
+    if let Ok(Some((report, troubles))) = history {
+        all.history = Some(report);
+        all.troubles.extend(troubles);
+    }
+    all
+}
+
+#[cfg(not(feature = "news"))]
+async fn of_news(_: &Core) -> OfNews {
+    OfNews { readers: Some(Sample::EMPTY), ..OfNews::default() }
+}
+
 /// `limits` are those that only the HTTP server knows.
-pub async fn status(
-    services: &Services,
-    publisher: &Publisher,
-    apps: &Apps,
-    mut limits: Vec<Limit>,
-) -> Status {
-    #[cfg(feature = "news")]
-    let news = services.news.report();
-    #[cfg(not(feature = "news"))]
-    let news = std::future::ready(Some((Sample::EMPTY, false)));
-    let (roots, sessions, news) =
-        tokio::join!(services.ahp.watches.report(PATIENCE), sessions(services), timeout(PATIENCE, news));
-    let (readers, is_hashing) = news.ok().flatten().unzip();
-    let (store, apps, (resources, list_bytes)) =
-        (publisher.report(), apps.report(), services.resources.size());
+pub async fn status(core: &Core, publisher: &Publisher, apps: &Apps, mut limits: Vec<Limit>) -> Status {
+    let (roots, sessions, news) = tokio::join!(core.watches.report(TIMEOUT), sessions(core), of_news(core));
+    let OfNews { readers, is_hashing, history, troubles, results, is_of_project } = news;
+    let store = publisher.report();
+    let apps = apps.report();
+    let (resources, list_bytes) = core.resources.size();
     limits.extend([
         Limit::new("resources", resources, RESOURCES),
         Limit::new("bytes of resources' names and descriptions", list_bytes, RESOURCE_LIST_BYTES),
-        Limit::new("stored bytes (--max-stored)", store.bytes, store.most_bytes),
+        Limit::new("stored bytes (--max-stored)", store.bytes, store.max_bytes),
         Limit::new("apps", apps.iter().filter(|app| app.absence.is_none()).count(), APPS),
     ]);
     #[cfg(feature = "news")]
@@ -95,9 +136,14 @@ pub async fn status(
     }));
     Status {
         version: env!("CARGO_PKG_VERSION"),
-        now: Moment::now(),
+        now: Timestamp::now(),
+        started: core.started,
+        is_of_project,
+        results,
         roots,
-        is_hashing: is_hashing == Some(true),
+        is_hashing,
+        troubles,
+        history,
         limits,
         store,
         apps,

@@ -5,7 +5,7 @@ use std::fmt::{Display, Formatter, Result};
 use bytesize::ByteSize;
 
 use super::{explain::Explanation, status::Status};
-use crate::report::{Moment, ReaderReport, RootReport, RootState, Sample, SessionReport};
+use crate::report::{ReaderReport, RootReport, RootState, Sample, SessionReport, Timestamp};
 
 /// Someone else's text, which can neither begin a line nor steer a terminal.
 fn plain(text: &str) -> String {
@@ -21,11 +21,12 @@ fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-fn ago(Moment(then): Moment) -> String {
+fn ago(Timestamp(then): Timestamp) -> String {
     match then.elapsed().unwrap_or_default().as_secs() {
         seconds @ ..120 => format!("{seconds} s ago"),
         seconds @ ..7200 => format!("{} min ago", seconds / 60),
-        seconds => format!("{} h ago", seconds / 3600),
+        seconds @ ..172_800 => format!("{} h ago", seconds / 3600),
+        seconds => format!("{} days ago", seconds / 86_400),
     }
 }
 
@@ -46,7 +47,9 @@ fn whose(subject: Option<&str>) -> String {
 
 fn section<T: Display>(out: &mut Formatter<'_>, title: &str, Sample { total, items }: &Sample<T>) -> Result {
     writeln!(out, "{title}: {total}")?;
-    items.iter().try_for_each(|item| write!(out, "  {item}"))?;
+    for item in items {
+        write!(out, "  {item}")?;
+    }
     if *total > items.len() { writeln!(out, "  and {} more", total - items.len()) } else { Ok(()) }
 }
 
@@ -76,8 +79,8 @@ impl Display for RootReport {
 
 impl Display for SessionReport {
     fn fmt(&self, out: &mut Formatter<'_>) -> Result {
-        let (name, whose) =
-            (plain(self.client_id.as_deref().unwrap_or("unnamed")), whose(self.subject.as_deref()));
+        let name = plain(self.client_id.as_deref().unwrap_or("unnamed"));
+        let whose = whose(self.subject.as_deref());
         write!(out, "{name} ({}{whose}): heard {}", self.protocol, ago(self.last_heard))?;
         match self.behind_bytes {
             0 => writeln!(out)?,
@@ -90,13 +93,11 @@ impl Display for SessionReport {
 
 impl Display for ReaderReport {
     fn fmt(&self, out: &mut Formatter<'_>) -> Result {
-        write!(
-            out,
-            "{}{}: heard {}",
-            plain(&self.name),
-            whose(self.subject.as_deref()),
-            ago(self.last_heard)
-        )?;
+        write!(out, "{}{}: ", plain(&self.name), whose(self.subject.as_deref()))?;
+        if let Some(ended) = self.ended {
+            return writeln!(out, "ended {}", ago(ended));
+        }
+        write!(out, "heard {}", ago(self.last_heard))?;
         match self.behind {
             None => writeln!(out)?,
             Some(0) => writeln!(out, ", up to date")?,
@@ -104,30 +105,66 @@ impl Display for ReaderReport {
         }
         names(out, "follows", &self.follows.items, self.follows.total)?;
         names(out, "stale", &self.stale.items, self.stale.total)?;
-        self.blocked.iter().take(3).try_for_each(|call| {
-            names(out, &format!("blocked {}", ago(call.at)), &call.files, call.files.len() + call.omitted)
-        })
+        for call in self.blocked.iter().take(3) {
+            let outcome = if call.is_repeated { ", and then let through" } else { "" };
+            names(
+                out,
+                &format!("blocked {}{outcome}", ago(call.at)),
+                &call.files,
+                call.files.len() + call.omitted,
+            )?;
+        }
+        Ok(())
     }
 }
 
 impl Display for Status {
     fn fmt(&self, out: &mut Formatter<'_>) -> Result {
         writeln!(out, "Tidings {}\nroots: {}", self.version, self.roots.len())?;
-        self.roots.iter().try_for_each(|root| write!(out, "  {root}"))?;
+        for root in &self.roots {
+            write!(out, "  {root}")?;
+        }
         if self.is_hashing {
             writeln!(out, "  news is reading the files for its first baseline")?;
         }
-        let (store, trouble) =
-            (&self.store, if self.store.is_available { "" } else { ", UNAVAILABLE: see the log" });
+        for trouble in &self.troubles {
+            writeln!(out, "TROUBLE: {}", plain(trouble))?;
+        }
+        if let Some(history) = &self.history {
+            let files = count(history.uncommitted_files, "uncommitted file");
+            writeln!(
+                out,
+                "history: {files}, {} of {}",
+                ByteSize(history.bytes),
+                ByteSize(history.max_bytes)
+            )?;
+            for file in &history.not_kept.items {
+                writeln!(out, "  not kept: {}, because {}", plain(&file.path), file.why)?;
+            }
+            if history.not_kept.total > history.not_kept.items.len() {
+                writeln!(out, "  and {} more", history.not_kept.total - history.not_kept.items.len())?;
+            }
+        }
+        let store = &self.store;
+        let trouble = if store.is_available { "" } else { ", UNAVAILABLE: see the log" };
         writeln!(out, "store: {}, {}{trouble}", plain(&store.place), ByteSize(store.bytes as u64))?;
         let near = Vec::from_iter(self.limits.iter().filter(|limit| limit.is_near));
         writeln!(out, "limits that are near: {}", near.len())?;
-        near.iter().try_for_each(|near| writeln!(out, "  {}: {} of {}", near.name, near.used, near.limit))?;
+        for limit in near {
+            writeln!(out, "  {}: {} of {}", limit.name, limit.used, limit.limit)?;
+        }
         writeln!(out, "apps: {}", self.apps.len())?;
         for app in &self.apps {
             let heard = app.last_heard.map(|at| format!("attached, heard {}", ago(at)));
             let absence = app.absence.as_deref().map(|cause| format!("waited for: {}", plain(cause)));
             writeln!(out, "  {}: {}", plain(&app.name), absence.or(heard).unwrap_or_default())?;
+        }
+        for result in &self.results {
+            let stale = if result.is_stale { ", stale" } else { "" };
+            let watched = if result.is_watched { ", watched" } else { "" };
+            let name = plain(&result.name);
+            let began = ago(result.started_at);
+            writeln!(out, "result {name}: {}, began {began}{stale}{watched}", result.outcome)?;
         }
         section(out, "sessions", &self.sessions)?;
         match &self.readers {
@@ -140,12 +177,19 @@ impl Display for Status {
 impl Display for Explanation {
     fn fmt(&self, out: &mut Formatter<'_>) -> Result {
         writeln!(out, "{}", plain(&self.path))?;
-        for (name, reach) in [("watches", &self.watches), ("journal", &self.journal), ("news", &self.news)] {
+        let history = self.history.as_ref().map(|reach| ("history", reach));
+        for (name, reach) in [("watches", &self.watches), ("journal", &self.journal), ("news", &self.news)]
+            .into_iter()
+            .chain(history)
+        {
             match &reach.obstacle {
                 None => writeln!(out, "  {name:8} yes")?,
                 Some(reason) => writeln!(out, "  {name:8} no: {}", plain(&reason.text))?,
             }
         }
-        self.notes.iter().try_for_each(|note| writeln!(out, "  {:8} {}", "note", plain(&note.text)))
+        for note in &self.notes {
+            writeln!(out, "  {:8} {}", "note", plain(&note.text))?;
+        }
+        Ok(())
     }
 }

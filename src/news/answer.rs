@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use crate::git::GitHead;
 
 /// The difference between what a reader was last told, and now.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct News {
     /// The reader's name.
@@ -29,7 +29,7 @@ pub struct News {
 }
 
 /// A file whose content differs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct FileNews {
     /// Relative to the root, or absolute when there are several.
@@ -52,7 +52,7 @@ pub struct FileNews {
 }
 
 /// A resource whose value differs.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct ResourceNews {
     /// Its name.
@@ -66,7 +66,7 @@ pub struct ResourceNews {
 }
 
 /// Where HEAD was, and where it is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct BranchNews {
     /// As the reader last knew it.
@@ -76,7 +76,7 @@ pub struct BranchNews {
 }
 
 /// What happened to a file or a resource.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum NewsKind {

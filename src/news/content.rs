@@ -16,6 +16,12 @@ pub enum Key {
     File(usize, RelPath),
 }
 
+impl Key {
+    pub fn path(&self) -> Option<&RelPath> {
+        if let Self::File(_, path) = self { Some(path) } else { None }
+    }
+}
+
 /// The order of the variants is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Content {
@@ -41,6 +47,11 @@ impl Content {
     /// Never equal to a file that holds the same bytes.
     pub fn of_link(target: &[u8]) -> Self {
         Self::Hash(blake3::derive_key("tidings link target", target))
+    }
+
+    /// No value is empty, so this differs from every one. It is part of the stored format.
+    pub fn of_unreadable_resource() -> Self {
+        Self::of_bytes(b"")
     }
 
     pub fn of_head(head: Option<GitHead>) -> Self {

@@ -1,32 +1,38 @@
-//! Keeps the ledger in step with the disk, the resources and HEAD.
+//! The task that keeps the ledger in step with the disk, the resources and HEAD.
 //!
 //! A report from a tree only says where to look. Files are hashed after a quiet second, or when a
 //! reader calls, so a file that is written a million times in between is hashed once.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashSet, VecDeque},
     path::PathBuf,
-    rc::Rc,
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
-use futures_util::future::join_all;
-use parking_lot::Mutex;
+use actix::{Addr, Recipient};
+use futures_util::{FutureExt, StreamExt, future::try_join_all, stream::FuturesUnordered};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
-    content::{Content, Key, Observed},
-    look::{Depth, Look, Outcome, TRUST_AGE, Wanted},
-    newsroom::Newsroom,
+    actor::{
+        NewsActor,
+        indexing::{
+            ChooseFolders, CompareListing, FinishRound, HasReaders, ListResources, NoteWereIgnored,
+            PlanHashing, RecordFiles, SortChanges, TakeOutdated,
+        },
+    },
+    content::Key,
+    error::Unavailable,
+    notices::{FileNotice, ListingCause, Presence},
+    resource_follower::ResourceFollower,
+    snapshot::{FileSnapshot, SnapshotError, TRUST_AGE, take_snapshots},
 };
 use crate::{
-    access::Principal,
-    delivery::Listening,
-    resources::{Interest, Resources},
-    roots::RelPath,
-    sources::file::FileResources,
-    supervise::Kind,
-    watch::{ChangeKind, Membership, Selection, Watches},
+    resources::{Resources, TouchedNames, file::FileResources},
+    roots::{RelPath, path::ancestors},
+    supervise::{Kind, Supervisor},
+    watch::{FolderChoice, Folders, WatchSubscription, Watches},
 };
 
 const QUIET: Duration = Duration::from_secs(1);
@@ -34,11 +40,11 @@ const QUIET: Duration = Duration::from_secs(1);
 const GATHERING: Duration = Duration::from_millis(20);
 /// How long hashing that nobody waits for keeps a call waiting.
 const BACKGROUND_STEP: Duration = Duration::from_millis(15);
-const FILES_A_BACKGROUND_STEP: usize = 2048;
+/// The same for hashing that a call waits for, which must not keep other calls from hearing what has changed.
+const CALLED_STEP: Duration = Duration::from_millis(50);
+const MAX_FILES_PER_STEP: usize = 2048;
 /// A file that is not as its tree said is looked at again with each call, for this long.
 const DOUBT: Duration = Duration::from_secs(5);
-const READER_PATIENCE: Duration = Duration::from_millis(500);
-const SMALL_VALUE_BYTES: usize = 500;
 
 /// What news is made from.
 #[derive(Clone)]
@@ -47,367 +53,411 @@ pub struct Sources {
     pub resources: Arc<Resources>,
     pub files: FileResources,
     pub data: Option<PathBuf>,
+    pub history: Option<Recipient<FileNotice>>,
+    /// In percent, of the limits on readers.
+    pub max_share: u8,
+}
+
+pub type CaughtUp = Result<(), Unavailable>;
+
+pub enum ToIndexer {
+    /// Asks for every change that was made so far to be found, and then to be in the ledger.
+    CatchUp {
+        listed: oneshot::Sender<CaughtUp>,
+        hashed: oneshot::Sender<CaughtUp>,
+    },
+    /// These have changed with no event.
+    Recheck(Vec<Key>),
+    ResourcesTouched,
+    /// Without readers, no app needs to be followed.
+    ReaderForgotten,
+}
+
+/// How others reach the indexer, and hear from it.
+#[derive(Clone)]
+pub struct IndexerAddress {
+    pub mailbox: mpsc::UnboundedSender<ToIndexer>,
+    /// It changes when something that may be news has happened.
+    pub activity: watch::Receiver<()>,
+    /// Whether every file that was found at the start has been hashed.
+    pub is_hashed: watch::Receiver<bool>,
+    /// The resources whose values the ledger still waits for.
+    pub being_read: watch::Receiver<HashSet<Arc<str>>>,
 }
 
 pub struct Indexer {
-    room: Rc<Newsroom>,
+    actor: Addr<NewsActor>,
     sources: Sources,
-    started_at: SystemTime,
-    has_opened_archive: bool,
-    /// Whether the ledger has a past, which what is found now can differ from.
-    has_past: bool,
+    mailbox: mpsc::UnboundedReceiver<ToIndexer>,
+    /// Those who wait for the next round.
+    callers: Vec<oneshot::Sender<CaughtUp>>,
+    /// Those who wait only for the changes to be found.
+    listeners: Vec<oneshot::Sender<CaughtUp>>,
     /// One for each root, once they are armed and listed.
-    memberships: Option<Vec<Membership>>,
-    /// Files to look at, each with whether its tree takes it to exist.
-    dirty: BTreeMap<Key, bool>,
-    doubted: BTreeMap<Key, (bool, Instant)>,
+    subscriptions: Option<Vec<WatchSubscription>>,
+    resources: ResourceFollower,
+    /// The files to look at in the next round.
+    dirty: BTreeMap<Key, Presence>,
+    /// These could not be looked at, and are tried again in each round.
+    failed: BTreeMap<Key, Presence>,
+    doubted: BTreeMap<Key, (Presence, Instant)>,
     /// Found at the start, and known only by their stamp.
     unhashed: VecDeque<Key>,
     /// Hashed too soon after a change for the stamp to be trusted, each with when that will be over.
     racy: VecDeque<(Instant, Key)>,
     is_racy: HashSet<Key>,
-    touched: Arc<Mutex<HashSet<Arc<str>>>>,
-    /// In the resources that are pushed only to a follower, while there are readers.
-    interests: Option<HashMap<Arc<str>, Interest>>,
-    last_report: Instant,
-    _listening: Listening<Arc<str>>,
+    quiet_from: Instant,
+    activity: watch::Sender<()>,
+    is_hashed: watch::Sender<bool>,
+    supervisor: Supervisor,
 }
 
 impl Indexer {
-    pub fn start(room: &Rc<Newsroom>, sources: Sources) {
-        let touched = Arc::<Mutex<HashSet<_>>>::default();
-        let (names, wake) = (touched.clone(), room.wake_indexer.clone());
-        let _listening = sources.resources.changes.touched.listen(move |name: &Arc<str>| {
-            if names.lock().insert(name.clone()) {
-                wake.notify_one();
-            }
+    pub fn start(actor: Addr<NewsActor>, sources: Sources, supervisor: &Supervisor) -> IndexerAddress {
+        let (sender, mailbox) = mpsc::unbounded_channel();
+        let own_address = sender.clone();
+        let touched = TouchedNames::listen(&sources.resources.changes.touched, move || {
+            let _ = own_address.send(ToIndexer::ResourcesTouched);
         });
         let indexer = Self {
-            room: room.clone(),
+            actor,
+            resources: ResourceFollower::new(sources.resources.clone(), touched),
             sources,
-            started_at: SystemTime::now(),
-            has_opened_archive: false,
-            has_past: false,
-            memberships: None,
+            mailbox,
+            callers: Vec::new(),
+            listeners: Vec::new(),
+            subscriptions: None,
             dirty: BTreeMap::new(),
+            failed: BTreeMap::new(),
             doubted: BTreeMap::new(),
             unhashed: VecDeque::new(),
             racy: VecDeque::new(),
             is_racy: HashSet::new(),
-            touched,
-            interests: None,
-            last_report: Instant::now(),
-            _listening,
+            quiet_from: Instant::now(),
+            activity: watch::Sender::default(),
+            is_hashed: watch::Sender::default(),
+            supervisor: supervisor.clone(),
         };
-        room.supervisor.keep_running(Kind::Ledger, indexer, Self::run);
+        let address = IndexerAddress {
+            mailbox: sender,
+            activity: indexer.activity.subscribe(),
+            is_hashed: indexer.is_hashed.subscribe(),
+            being_read: indexer.resources.being_read.subscribe(),
+        };
+        supervisor.keep_running(Kind::Ledger, indexer, Self::run);
+        address
     }
 
-    /// After a panic, everything is listed and compared again.
+    /// After a panic or a failure, everything is listed and compared again.
     async fn run(&mut self) {
-        self.memberships = None;
+        self.subscriptions = None;
         loop {
-            let waiting = self.room.waiting.take();
-            let outcome = self.update(!waiting.is_empty()).await;
-            if outcome.is_err() {
-                self.memberships = None;
+            self.receive_waiting();
+            let callers = std::mem::take(&mut self.callers);
+            let outcome = self.round(!callers.is_empty()).await;
+            let unanswered = if outcome.is_err() { std::mem::take(&mut self.listeners) } else { Vec::new() };
+            for caller in callers.into_iter().chain(unanswered) {
+                let _ = caller.send(outcome.clone());
             }
-            waiting.into_iter().for_each(|done| drop(done.send(outcome.clone())));
-            if outcome.is_ok() && self.hash_in_background().await {
-                continue;
+            if outcome.is_err() || self.hash_in_background().await.is_err() {
+                self.subscriptions = None;
             }
-            let is_called = || !self.room.waiting.borrow().is_empty();
-            let has_timed_work = outcome.is_ok() && !(self.dirty.is_empty() && self.racy.is_empty());
-            let _ = tokio::time::timeout(
-                if has_timed_work { QUIET } else { 3600 * QUIET },
-                self.room.wake_indexer.notified(),
-            )
-            .await;
-            let gathered = tokio::time::Instant::now() + GATHERING;
-            while !is_called()
-                && tokio::time::timeout_at(gathered, self.room.wake_indexer.notified()).await.is_ok()
-            {
-            }
+            self.wait_for_work().await;
         }
     }
 
-    async fn update(&mut self, is_called: bool) -> Result<(), String> {
-        if self
-            .memberships
-            .as_ref()
-            .is_none_or(|all| all.iter().any(|membership| membership.seat.has_failed()))
-        {
-            self.connect().await?;
-        }
-        self.follow_supplied(is_called);
-        if is_called {
-            let trees = self.memberships.iter().flatten().map(|membership| membership.watch.catch_up());
-            tokio::join!(join_all(trees), self.sources.files.catch_up());
-        }
-        if self.collect()? || !self.touched.lock().is_empty() {
-            self.room.activity.send_replace(());
-        }
-        if !is_called && self.last_report.elapsed() < QUIET {
-            return Ok(());
-        }
-        self.room.supervisor.fault_point(Kind::Ledger);
-        for root in 0..self.room.rules.len() {
-            let outdated = self.room.rules[root].lock().take_outdated();
-            for path in outdated {
-                self.compare(root, path).await?;
+    fn receive(&mut self, message: ToIndexer) {
+        match message {
+            ToIndexer::CatchUp { listed, hashed } => {
+                self.listeners.push(listed);
+                self.callers.push(hashed);
             }
+            ToIndexer::Recheck(keys) => {
+                self.dirty.extend(keys.into_iter().map(|key| (key, Presence::Present)))
+            }
+            ToIndexer::ResourcesTouched | ToIndexer::ReaderForgotten => {}
         }
-        self.doubted.retain(|_, (_, since)| since.elapsed() < DOUBT);
-        self.doubted
-            .iter()
-            .for_each(|(key, (exists, _))| _ = self.dirty.entry(key.clone()).or_insert(*exists));
-        self.hash_dirty().await;
-        self.read_resources().await;
-        let head = self.room.head();
-        self.record(&Key::Head, head.into(), true);
-        self.has_past = true;
-        self.room.book.borrow_mut().tidy(false);
-        Ok(())
     }
 
-    fn follow_supplied(&mut self, is_called: bool) {
-        let (resources, own) = (&self.sources.resources, &Principal::Publisher);
-        if !is_called && self.room.book.borrow().readers.is_empty() {
-            self.interests = None;
+    fn receive_waiting(&mut self) {
+        while let Ok(message) = self.mailbox.try_recv() {
+            self.receive(message);
+        }
+    }
+
+    async fn wait_for_work(&mut self) {
+        if !self.callers.is_empty() {
             return;
         }
-        // What was not followed until now may have changed unheard.
-        if self.interests.is_none() {
-            let all = resources.descriptors(own).into_iter().map(|resource| resource.name);
-            let supplied = Vec::from_iter(
-                all.filter(|name| resources.find(own, name).is_some_and(|entry| entry.demand.is_some())),
-            );
-            self.touched.lock().extend(supplied);
+        let mut changes = FuturesUnordered::new();
+        let mut deadlines = Vec::new();
+        if let Some(subscriptions) = &self.subscriptions {
+            if !self.unhashed.is_empty() {
+                return;
+            }
+            changes.extend(subscriptions.iter().map(|subscription| subscription.due(GATHERING)));
+            deadlines.extend(self.racy.front().map(|(due, _)| *due));
+            if !self.dirty.is_empty() || self.resources.is_dirty() {
+                deadlines.push(self.quiet_from);
+            }
         }
-        let touched = self.touched.lock().clone();
-        self.interests.get_or_insert_default();
-        touched.iter().for_each(|name| self.follow_if_supplied(name));
-    }
-
-    fn follow_if_supplied(&mut self, name: &Arc<str>) {
-        let Some(interests) = &mut self.interests else { return };
-        match self.sources.resources.find(&Principal::Publisher, name).and_then(|entry| entry.demand.clone())
+        let deadline = deadlines.into_iter().min();
+        let timer = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now).into());
+        tokio::select! {
+            Some(message) = self.mailbox.recv() => self.receive(message),
+            Some(_) = changes.next() => return,
+            () = timer, if deadline.is_some() => return,
+        }
+        // A busy publisher would otherwise cause a round for each of its values.
+        let gathered = tokio::time::Instant::now() + GATHERING;
+        while self.callers.is_empty()
+            && let Ok(Some(message)) = tokio::time::timeout_at(gathered, self.mailbox.recv()).await
         {
-            Some(demand) if interests.get(name).is_some_and(|interest| interest.is_in(&demand)) => {}
-            Some(demand) => drop(interests.insert(name.clone(), demand.interest())),
-            None => drop(interests.remove(name)),
+            self.receive(message);
         }
     }
 
-    async fn connect(&mut self) -> Result<(), String> {
-        let selection = |root: usize| {
-            let rules = self.room.rules.clone();
-            Selection(Some(Arc::new(move |folder| rules[root].lock().enters(folder))))
-        };
-        let data =
-            self.sources.data.as_ref().filter(|_| !std::mem::replace(&mut self.has_opened_archive, true));
-        let opening =
-            futures_util::future::OptionFuture::from(data.map(|folder| self.room.open_archive(folder)));
-        let (memberships, had_readers) =
-            tokio::join!(self.sources.watches.follow_roots(&[], selection), opening);
-        self.has_past |= had_readers == Some(true);
-        let memberships = memberships.map_err(|cause| format!("the roots cannot be watched: {cause}"))?;
-        for membership in &memberships {
-            let wake = self.room.wake_indexer.clone();
-            membership.seat.attend(move || wake.notify_one());
+    async fn round(&mut self, is_called: bool) -> Result<(), Unavailable> {
+        if self.subscriptions.is_none() {
+            self.connect().await?;
         }
-        self.memberships = Some(memberships);
-        for root in 0..self.room.rules.len() {
-            self.compare(root, RelPath::default()).await?;
+        if is_called || self.actor.send(HasReaders).await? {
+            self.resources.start_following();
+        } else {
+            self.resources.stop_following();
         }
-        let present = self
-            .sources
-            .resources
-            .descriptors(&Principal::Publisher)
-            .into_iter()
-            .map(|resource| resource.name);
-        let book = self.room.book.borrow();
-        let known = book
-            .ledger
-            .keys()
-            .filter_map(|key| if let Key::Resource(name) = key { Some(name.clone()) } else { None });
-        self.touched.lock().extend(present.chain(known));
-        self.room.is_hashed.send_replace(self.unhashed.is_empty());
-        self.last_report = Instant::now().checked_sub(QUIET).unwrap_or(self.last_report);
+        self.find_changes().await?;
+        if self.resources.collect() {
+            self.activity.send_replace(());
+        }
+        if !is_called && Instant::now() < self.quiet_from {
+            return Ok(());
+        }
+        self.supervisor.fault_point(Kind::Ledger);
+        if !is_called {
+            self.follow_rules().await?;
+        }
+        self.hash_dirty().await?;
+        let values = self.resources.take_dirty(&self.actor, &self.activity);
+        Ok(self.actor.send(FinishRound(values)).await?)
+    }
+
+    /// Marks what has changed as dirty, and tells those who wait for that.
+    async fn find_changes(&mut self) -> Result<(), Unavailable> {
+        let listeners = std::mem::take(&mut self.listeners);
+        if self.collect_changes(!listeners.is_empty()).await.is_err() {
+            self.connect().await?;
+            self.activity.send_replace(());
+        }
+        if !listeners.is_empty() {
+            self.follow_rules().await?;
+        }
+        for listener in listeners {
+            let _ = listener.send(Ok(()));
+        }
         Ok(())
     }
 
-    /// Takes the trees' reports. True if any may be news.
-    fn collect(&mut self) -> Result<bool, String> {
-        let mut has_any = false;
-        for (root, Membership { seat, .. }) in self.memberships.iter().flatten().enumerate() {
-            let changes = seat.take(std::mem::take).unwrap_or_default();
-            if seat.has_failed() {
-                return Err("a watch on a root failed, and nothing was lost; ask again".into());
+    async fn follow_rules(&mut self) -> Result<(), Unavailable> {
+        for root in 0..self.root_count() {
+            let outdated = self.actor.send(TakeOutdated { root }).await?;
+            self.compare(root, outdated, ListingCause::Rules).await?;
+        }
+        Ok(())
+    }
+
+    fn root_count(&self) -> usize {
+        self.sources.watches.roots().outermost().len()
+    }
+
+    async fn connect(&mut self) -> Result<(), Unavailable> {
+        self.subscriptions = Some(self.sources.watches.follow_roots(Vec::new(), Folders::Chosen).await?);
+        for root in 0..self.root_count() {
+            self.compare(root, vec![RelPath::default()], ListingCause::Start).await?;
+        }
+        self.resources.mark_all(self.actor.send(ListResources).await?);
+        self.is_hashed.send_replace(self.unhashed.is_empty());
+        self.quiet_from = Instant::now();
+        Ok(())
+    }
+
+    /// Takes the trees' reports. For a caller, those hold every change that was made so far.
+    async fn collect_changes(&mut self, is_called: bool) -> Result<(), Unavailable> {
+        let taking = self.subscriptions.iter().flatten().map(|subscription| {
+            if is_called {
+                subscription.catch_up_and_take().left_future()
+            } else {
+                subscription.take().right_future()
             }
-            let (mut rules, book) = (self.room.rules[root].lock(), self.room.book.borrow());
-            changes.iter().for_each(|change| rules.notice(&change.path));
-            for change in changes {
-                let exists = change.kind != ChangeKind::Deleted && !change.is_folder;
-                let is_covered = !change.is_folder && rules.covers(&change.path);
-                let key = Key::File(root, change.path);
-                if is_covered || book.ledger.get(&key).is_some() {
-                    self.dirty.insert(key, exists);
-                    (has_any, self.last_report) = (true, Instant::now());
-                }
+        });
+        let taking = try_join_all(taking);
+        if is_called {
+            self.sources.files.catch_up().await;
+        }
+        for (root, mut batch) in taking.await?.into_iter().enumerate() {
+            let changes = Vec::from_iter(batch.changes.drain(..));
+            if changes.is_empty() {
+                continue;
+            }
+            let sorted = self.actor.send(SortChanges { root, changes }).await?;
+            let has_files = !sorted.files.is_empty();
+            self.dirty.extend(sorted.files);
+            if self.compare(root, sorted.folders, ListingCause::Folders).await? || has_files {
+                self.quiet_from = Instant::now() + QUIET;
+                self.activity.send_replace(());
             }
         }
+        Ok(())
+    }
+
+    /// Has the tree open what the rules cover at and below some paths, level by level, and compares
+    /// that with the ledger. True if anything may differ.
+    async fn compare(
+        &mut self,
+        root: usize,
+        paths: Vec<RelPath>,
+        cause: ListingCause,
+    ) -> Result<bool, Unavailable> {
+        let bases = outermost(paths);
+        if bases.is_empty() {
+            return Ok(false);
+        }
+        let watch = &self.subscriptions.as_ref().ok_or(Unavailable::Interrupted)?[root].watch;
+        let first = FolderChoice { look_at: bases.clone(), ..FolderChoice::default() };
+        let found = watch.choose_folders(first).await?;
+        let mut files = found.files;
+        let present: HashSet<_> = found.folders.iter().collect();
+        // The root is entered even while it is missing, so that its return is noticed.
+        let gone =
+            Vec::from_iter(bases.iter().filter(|base| !base.is_empty() && !present.contains(base)).cloned());
+        let folders = if bases[0].is_empty() { bases.clone() } else { found.folders };
+        let mut choice = self.actor.send(ChooseFolders { root, folders }).await?;
+        choice.leave.extend(gone);
+        while !choice.enter.is_empty() || !choice.leave.is_empty() {
+            let level = watch.choose_folders(choice).await?;
+            files.extend(level.files);
+            choice = self.actor.send(ChooseFolders { root, folders: level.folders }).await?;
+        }
+        let mut differences = self.actor.send(CompareListing { root, bases, files, cause }).await?;
+        // A file that has only just been made is dirty already.
+        differences.uncovered.retain(|key| !self.dirty.contains_key(key));
+        if !differences.uncovered.is_empty() {
+            self.actor.do_send(NoteWereIgnored(differences.uncovered));
+        }
+        let has_any = !differences.dirty.is_empty();
+        self.dirty.extend(differences.dirty);
+        self.unhashed.extend(differences.unhashed);
         Ok(has_any)
     }
 
-    /// Has the tree open what the rules now cover at and below a path, and compares that with the ledger.
-    async fn compare(&mut self, root: usize, base: RelPath) -> Result<(), String> {
-        let watch = self
-            .memberships
-            .iter()
-            .flatten()
-            .nth(root)
-            .map(|membership| membership.watch.inventory(base.clone()));
-        let mut files =
-            watch.ok_or("a root is not watched")?.await.ok_or("a watch on a root failed; ask again")?;
-        let (mut rules, ledger) = (self.room.rules[root].lock(), &mut self.room.book.borrow_mut().ledger);
-        files.retain(|(path, _)| rules.covers(path));
-        files.sort_unstable();
-        let is_listed = |key: &&Key| matches!(key, Key::File(_, path) if files.binary_search_by(|(listed, _)| listed.cmp(path)).is_ok());
-        self.dirty.extend(
-            ledger.files_within(root, &base).filter(|key| !is_listed(key)).map(|key| (key.clone(), false)),
-        );
-        for (path, digest) in files {
-            let key = Key::File(root, path);
-            match ledger.get(&key) {
-                Some(entry) if entry.needs_no_look(digest) => {}
-                // It has not changed since it was listed, and waits for its first hash.
-                Some(entry) if *entry.content() == Content::Stamp(digest) => self.unhashed.push_back(key),
-                None if !self.has_past => {
-                    ledger.assume(key.clone(), Observed { content: Content::Stamp(digest), digest, size: 0 });
-                    self.unhashed.push_back(key);
-                }
-                _ => drop(self.dirty.insert(key, true)),
+    async fn hash_dirty(&mut self) -> Result<(), Unavailable> {
+        self.doubted.retain(|_, (_, since)| since.elapsed() < DOUBT);
+        let doubted = self.doubted.iter().map(|(key, (presence, _))| (key.clone(), *presence));
+        for (key, presence) in doubted.chain(std::mem::take(&mut self.failed)) {
+            self.dirty.entry(key).or_insert(presence);
+        }
+        let mut due = VecDeque::from_iter(self.dirty.keys().cloned());
+        while !due.is_empty() {
+            self.hash_some(&mut due).await?;
+            if !due.is_empty() {
+                self.receive_waiting();
+                self.find_changes().await?;
             }
         }
         Ok(())
     }
 
-    fn wanted(&self, key: &Key) -> Option<Wanted> {
-        let Key::File(root, path) = key else { return None };
-        Some(Wanted {
-            root: *root,
-            path: path.clone(),
-            depth: if self.room.covers(key) { Depth::Hash } else { Depth::Presence },
-        })
-    }
-
-    async fn hash_dirty(&mut self) {
-        let wanted = self.dirty.keys().filter_map(|key| self.wanted(key)).collect();
-        for (key, outcome) in self.room.look(wanted, None).await {
-            let Outcome::Looked(look) = outcome else { continue };
-            // The tree may never hear of what was there for just this moment.
-            match self.dirty.get(&key).filter(|exists| **exists != look.stamp.is_some()) {
-                Some(exists) => _ = self.doubted.entry(key.clone()).or_insert((*exists, Instant::now())),
-                None => _ = self.doubted.remove(&key),
+    /// Takes one step through the dirty files that are due.
+    async fn hash_some(&mut self, due: &mut VecDeque<Key>) -> Result<(), Unavailable> {
+        let keys = Vec::from_iter(due.drain(..due.len().min(MAX_FILES_PER_STEP)));
+        let mut files = Vec::new();
+        for (key, outcome) in self.snapshot(keys, Some(Instant::now() + CALLED_STEP)).await? {
+            if let Err(SnapshotError::OutOfTime) = outcome {
+                due.push_front(key);
+                continue;
             }
-            self.record_file(key, look);
+            let Some(expected) = self.dirty.remove(&key) else { continue };
+            let Ok(snapshot) = outcome else {
+                self.failed.insert(key, expected);
+                continue;
+            };
+            // The tree may never hear of what was there for just this moment.
+            if snapshot.stamp.is_some() == (expected == Presence::Present) {
+                self.doubted.remove(&key);
+            } else {
+                self.doubted.entry(key.clone()).or_insert((expected, Instant::now()));
+            }
+            files.push((key, snapshot));
         }
-        self.dirty.clear();
+        self.record(files).await
     }
 
-    /// Takes one step. False if there was none to take.
-    async fn hash_in_background(&mut self) -> bool {
-        let (now, is_first_hash) = (Instant::now(), !self.unhashed.is_empty());
-        let mut keys =
-            Vec::from_iter(self.unhashed.drain(..self.unhashed.len().min(FILES_A_BACKGROUND_STEP)));
-        while let Some((_, key)) = self
-            .racy
-            .pop_front_if(|(due, _)| !is_first_hash && *due <= now && keys.len() < FILES_A_BACKGROUND_STEP)
+    /// Takes one short step of the hashing that nobody waits for.
+    async fn hash_in_background(&mut self) -> Result<(), Unavailable> {
+        let now = Instant::now();
+        let is_first_hash = !self.unhashed.is_empty();
+        let count = self.unhashed.len().min(MAX_FILES_PER_STEP);
+        let mut keys = Vec::from_iter(self.unhashed.drain(..count));
+        while !is_first_hash
+            && keys.len() < MAX_FILES_PER_STEP
+            && let Some((_, key)) = self.racy.pop_front_if(|(due, _)| *due <= now)
         {
             self.is_racy.remove(&key);
             // One that has changed again gets its turn when it is quiet.
-            keys.extend(Some(key).filter(|key| !self.dirty.contains_key(key)));
-        }
-        let wanted = keys.iter().filter_map(|key| self.wanted(key)).collect();
-        for (key, outcome) in self.room.look(wanted, Some(now + BACKGROUND_STEP)).await.into_iter().rev() {
-            match outcome {
-                Outcome::Looked(look) => {
-                    self.allow_for_late_listing(&key, &look);
-                    self.doubted.extend(look.stamp.is_none().then(|| (key.clone(), (true, now))));
-                    self.record_file(key, look);
-                }
-                Outcome::OutOfTime if is_first_hash => self.unhashed.push_front(key),
-                Outcome::OutOfTime => self.racy.push_front((now, key)),
-                Outcome::Failed => {}
+            if !self.dirty.contains_key(&key) {
+                keys.push(key);
             }
         }
-        self.room.is_hashed.send_if_modified(|is_hashed| {
-            std::mem::replace(is_hashed, self.unhashed.is_empty()) != *is_hashed
-        });
-        !keys.is_empty()
+        let mut files = Vec::new();
+        for (key, outcome) in self.snapshot(keys, Some(now + BACKGROUND_STEP)).await?.into_iter().rev() {
+            match outcome {
+                Ok(snapshot) => {
+                    if snapshot.stamp.is_none() {
+                        self.doubted.insert(key.clone(), (Presence::Present, now));
+                    }
+                    files.push((key, snapshot));
+                }
+                Err(SnapshotError::OutOfTime) if is_first_hash => self.unhashed.push_front(key),
+                Err(SnapshotError::OutOfTime) => self.racy.push_front((now, key)),
+                Err(SnapshotError::Inaccessible) => {
+                    self.failed.insert(key, Presence::Present);
+                }
+            }
+        }
+        self.record(files).await?;
+        if *self.is_hashed.borrow() != self.unhashed.is_empty() {
+            self.is_hashed.send_replace(self.unhashed.is_empty());
+        }
+        Ok(())
     }
 
-    /// Listing a large root takes a while, and a reader that began meanwhile must hear of what was
-    /// written before the listing got there.
-    fn allow_for_late_listing(&self, key: &Key, look: &Look) {
-        let (Key::File(root, path), ledger) = (key, &mut self.room.book.borrow_mut().ledger) else { return };
-        let is_late = |time: SystemTime| (self.started_at..=SystemTime::now()).contains(&time);
-        if look.stamp.is_some_and(|stamp| is_late(stamp.changed()))
-            && ledger.observed(key).content == Content::Stamp(look.observed.digest)
-        {
-            let born = std::fs::symlink_metadata(self.room.roots.outermost()[*root].absolute(path))
-                .and_then(|file| file.created());
-            ledger.assume(
-                key.clone(),
-                if born.is_ok_and(is_late) { Content::MaybeAbsent } else { Content::Unknown }.into(),
-            );
+    async fn snapshot(
+        &self,
+        keys: Vec<Key>,
+        deadline: Option<Instant>,
+    ) -> Result<Vec<(Key, Result<FileSnapshot, SnapshotError>)>, Unavailable> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
         }
+        let requests = self.actor.send(PlanHashing(keys)).await?;
+        Ok(take_snapshots(self.sources.watches.roots(), requests, deadline).await)
     }
 
-    fn record_file(&mut self, key: Key, Look { observed, is_trusted, .. }: Look) {
-        let is_unreadable = matches!(observed.content, Content::Stamp(_));
-        let is_ignored = !observed.content.is_nothing() && !self.room.covers(&key);
-        self.room.book.borrow_mut().ledger.record(
-            &key,
-            if is_ignored { Content::Ignored.into() } else { observed },
-            is_trusted,
-        );
-        if !is_trusted && !is_ignored && !is_unreadable && self.is_racy.insert(key.clone()) {
-            self.racy.push_back((Instant::now() + TRUST_AGE, key));
+    async fn record(&mut self, files: Vec<(Key, FileSnapshot)>) -> Result<(), Unavailable> {
+        if files.is_empty() {
+            return Ok(());
         }
+        for key in self.actor.send(RecordFiles(files)).await? {
+            if self.is_racy.insert(key.clone()) {
+                self.racy.push_back((Instant::now() + TRUST_AGE, key));
+            }
+        }
+        Ok(())
     }
+}
 
-    fn record(&self, key: &Key, now: Observed, is_trusted: bool) {
-        let ledger = &mut self.room.book.borrow_mut().ledger;
-        match ledger.get(key) {
-            None if !self.has_past && !now.content.is_nothing() => ledger.assume(key.clone(), now),
-            _ => drop(ledger.record(key, now, is_trusted)),
-        }
-    }
-
-    async fn read_resources(&mut self) {
-        let touched = std::mem::take(&mut *self.touched.lock());
-        touched.iter().for_each(|name| self.follow_if_supplied(name));
-        let (resources, own) = (&self.sources.resources, &Principal::Publisher);
-        let value_of = async |name: Arc<str>| {
-            let Some(entry) = resources.find(own, &name) else { return (name, Err(Content::Absent)) };
-            let value = match entry.inbox.latest() {
-                Some(published) => Some(published),
-                None => tokio::time::timeout(READER_PATIENCE, resources.read(own, &name))
-                    .await
-                    .ok()
-                    .and_then(Result::ok),
-            };
-            // No value is empty, so this stands for one that cannot be read.
-            (name, value.ok_or(Content::of_bytes(b"")))
-        };
-        for (name, value) in join_all(touched.into_iter().map(value_of)).await {
-            match value.as_ref().ok().filter(|value| value.len() < SMALL_VALUE_BYTES) {
-                Some(small) => self.room.values.borrow_mut().insert(name.clone(), small.clone()),
-                None => self.room.values.borrow_mut().remove(&name),
-            };
-            let content = value.map_or_else(|content| content, |value| Content::of_bytes(value.bytes()));
-            self.record(&Key::Resource(name), content.into(), true);
-        }
-    }
+/// Those of the paths that lie below no other.
+fn outermost(paths: Vec<RelPath>) -> Vec<RelPath> {
+    let all = std::collections::BTreeSet::from_iter(paths);
+    all.iter().filter(|path| !ancestors(path).skip(1).any(|above| all.contains(above))).cloned().collect()
 }

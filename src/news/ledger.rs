@@ -1,14 +1,17 @@
 //! The versions of everything, as far as some reader still needs them. It does no I/O.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     ops::Bound,
     sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::content::{Content, Key, Observed};
+use super::{
+    authors::{AgentId, Authorship},
+    content::{Content, Key, Observed},
+};
 use crate::roots::RelPath;
 
 /// Counts the changes. What was there at the start has the number 0.
@@ -21,19 +24,19 @@ pub struct Version {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Entry {
+pub struct LedgerEntry {
     newest: Version,
     /// Oldest first. Each is kept only while some baseline falls within it.
     older: Vec<Version>,
-    /// Who made the newest version, if that is known.
-    pub by: Option<Arc<str>>,
+    /// Format 1 named an agent here, on weaker evidence. It is only there to keep the row's layout.
+    _by: Option<Arc<str>>,
     digest: u64,
     size: u64,
     /// The file was hashed long enough after its last change that an equal stamp means equal content.
     is_trusted: bool,
 }
 
-impl Entry {
+impl LedgerEntry {
     pub fn observed(&self) -> Observed {
         Observed { content: self.newest.content.clone(), digest: self.digest, size: self.size }
     }
@@ -52,10 +55,24 @@ impl Entry {
     }
 }
 
+/// What is known of a file beside its versions.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct FileNotes {
+    authorship: Option<Authorship>,
+    was_ignored: bool,
+}
+
+impl FileNotes {
+    pub fn is_blank(&self) -> bool {
+        self.authorship.is_none() && !self.was_ignored
+    }
+}
+
 #[derive(Default)]
 pub struct Ledger {
     sequence: Sequence,
-    entries: BTreeMap<Key, Entry>,
+    entries: BTreeMap<Key, LedgerEntry>,
+    pub notes: HashMap<Key, FileNotes>,
     /// Each key once, under its newest sequence, unless that is 0.
     by_sequence: BTreeMap<Sequence, Key>,
     /// How many readers and calls stand at each.
@@ -68,7 +85,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn restore(sequence: Sequence, entries: BTreeMap<Key, Entry>) -> Self {
+    pub fn restore(sequence: Sequence, entries: BTreeMap<Key, LedgerEntry>) -> Self {
         let changed = entries.iter().filter(|(_, entry)| entry.newest.sequence > 0);
         let by_sequence: BTreeMap<_, _> =
             changed.map(|(key, entry)| (entry.newest.sequence, key.clone())).collect();
@@ -91,12 +108,12 @@ impl Ledger {
         self.older_versions
     }
 
-    pub fn get(&self, key: &Key) -> Option<&Entry> {
+    pub fn get(&self, key: &Key) -> Option<&LedgerEntry> {
         self.entries.get(key)
     }
 
     pub fn observed(&self, key: &Key) -> Observed {
-        self.get(key).map_or(Content::Absent.into(), Entry::observed)
+        self.get(key).map_or(Content::Absent.into(), LedgerEntry::observed)
     }
 
     pub fn at(&self, key: &Key, baseline: Sequence) -> Content {
@@ -104,7 +121,12 @@ impl Ledger {
     }
 
     pub fn changed_since(&self, baseline: Sequence) -> impl Iterator<Item = &Key> {
-        self.by_sequence.range(baseline + 1..).map(|(_, key)| key)
+        self.changes_since(baseline).map(|(_, key)| key)
+    }
+
+    /// Each key once, with its newest sequence, the oldest first.
+    pub fn changes_since(&self, baseline: Sequence) -> impl DoubleEndedIterator<Item = (Sequence, &Key)> {
+        self.by_sequence.range(baseline + 1..).map(|(sequence, key)| (*sequence, key))
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
@@ -142,14 +164,17 @@ impl Ledger {
         if self.get(&key).is_none_or(|entry| entry.newest.sequence == 0) {
             let newest = Version { sequence: 0, content };
             self.note_unsaved(&key);
-            self.entries
-                .insert(key, Entry { newest, older: Vec::new(), by: None, digest, size, is_trusted: false });
+            self.entries.insert(
+                key,
+                LedgerEntry { newest, older: Vec::new(), _by: None, digest, size, is_trusted: false },
+            );
         }
     }
 
     /// Says what is there now. True if that is a new version.
     pub fn record(&mut self, key: &Key, now: Observed, is_trusted: bool) -> bool {
-        let (before, next) = (self.entries.get_mut(key), self.sequence + 1);
+        let before = self.entries.get_mut(key);
+        let next = self.sequence + 1;
         if before.is_none() && now.content.is_nothing() {
             return false;
         }
@@ -157,8 +182,10 @@ impl Ledger {
             let was = (entry.observed(), entry.is_trusted);
             // A stamp becomes a hash where it stands, and a file that was ignored stays out of sight.
             if !now.content.is_nothing() {
-                (entry.newest.content, entry.digest, entry.size, entry.is_trusted) =
-                    (now.content, now.digest, now.size, is_trusted);
+                entry.newest.content = now.content;
+                entry.digest = now.digest;
+                entry.size = now.size;
+                entry.is_trusted = is_trusted;
             }
             if was != (entry.observed(), entry.is_trusted) {
                 self.note_unsaved(key);
@@ -166,15 +193,15 @@ impl Ledger {
             return false;
         }
         let Observed { content, digest, size } = now;
-        let mut entry = Entry {
+        let mut entry = LedgerEntry {
             newest: Version { sequence: next, content },
             older: Vec::new(),
-            by: None,
+            _by: None,
             digest,
             size,
             is_trusted,
         };
-        if let Some(Entry { newest, older, .. }) = self.entries.remove(key) {
+        if let Some(LedgerEntry { newest, older, .. }) = self.entries.remove(key) {
             self.by_sequence.remove(&newest.sequence);
             entry.older = older;
             entry.older.push(newest);
@@ -188,17 +215,29 @@ impl Ledger {
         true
     }
 
-    /// Says who wrote this content, if it is still the newest.
-    pub fn attribute(&mut self, key: &Key, content: &Content, by: &Arc<str>) {
-        if let Some(entry) = self.entries.get_mut(key).filter(|entry| entry.content() == content) {
-            entry.by = Some(by.clone());
-            self.note_unsaved(key);
-        }
+    pub fn attribute(&mut self, key: &Key, before: Content, after: Content, by: &AgentId) {
+        let notes = self.notes.entry(key.clone()).or_default();
+        notes.authorship = Some(Authorship::extended(notes.authorship.take(), before, after, by));
+        self.note_unsaved(key);
+    }
+
+    pub fn authorship(&self, key: &Key) -> Option<&Authorship> {
+        self.notes.get(key)?.authorship.as_ref()
+    }
+
+    pub fn note_was_ignored(&mut self, key: Key) {
+        self.notes.entry(key).or_default().was_ignored = true;
+    }
+
+    pub fn was_ignored(&self, key: &Key) -> bool {
+        self.notes.get(key).is_some_and(|notes| notes.was_ignored)
     }
 
     /// Drops the versions that no baseline needs any more.
     pub fn sweep(&mut self) {
-        std::mem::take(&mut self.shrinkable).iter().for_each(|key| self.shrink(key));
+        for key in &std::mem::take(&mut self.shrinkable) {
+            self.shrink(key);
+        }
     }
 
     pub fn shrinkable(&self) -> usize {
@@ -206,18 +245,18 @@ impl Ledger {
     }
 
     fn shrink(&mut self, key: &Key) {
-        let Some(Entry { newest, older, .. }) = self.entries.get_mut(key) else { return };
-        let (count, mut ends) = (
-            older.len(),
-            Vec::from_iter(older.iter().skip(1).chain([&*newest]).map(|next| next.sequence)).into_iter(),
-        );
+        let Some(LedgerEntry { newest, older, .. }) = self.entries.get_mut(key) else { return };
+        let count = older.len();
+        let mut ends =
+            Vec::from_iter(older.iter().skip(1).chain([&*newest]).map(|next| next.sequence)).into_iter();
         older.retain(|version| {
             ends.next().is_some_and(|end| self.baselines.range(version.sequence..end).next().is_some())
         });
         // Before its first version a key counts as absent anyway.
         older.drain(..older.iter().take_while(|version| version.content.is_nothing()).count());
         older.shrink_to_fit();
-        let (dropped, is_gone) = (count - older.len(), older.is_empty() && newest.content.is_nothing());
+        let dropped = count - older.len();
+        let is_gone = older.is_empty() && newest.content.is_nothing();
         self.older_versions -= dropped;
         if !older.is_empty() {
             self.shrinkable.insert(key.clone());
@@ -225,6 +264,7 @@ impl Ledger {
             self.by_sequence.remove(&newest.sequence);
             self.shrinkable.remove(key);
             self.entries.remove(key);
+            self.notes.remove(key);
         }
         if dropped > 0 || is_gone {
             self.note_unsaved(key);
@@ -232,7 +272,9 @@ impl Ledger {
     }
 
     fn note_unsaved(&mut self, key: &Key) {
-        self.unsaved.as_mut().map(|unsaved| unsaved.insert(key.clone()));
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.insert(key.clone());
+        }
     }
 }
 
@@ -244,8 +286,10 @@ mod tests {
     fn every_baseline_keeps_its_view_and_nothing_else_is_kept() {
         let keys = ["a", "b", "c"].map(|name| Key::Resource(name.into()));
         for seed in 0..300 {
-            let (mut random, mut ledger) = (fastrand::Rng::with_seed(seed), Ledger::default());
-            let (mut now, mut views) = (vec![Content::Absent; 3], Vec::new());
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut ledger = Ledger::default();
+            let mut now = vec![Content::Absent; 3];
+            let mut views = Vec::new();
             for _ in 0..200 {
                 let index = random.usize(..3);
                 match random.u8(..10) {
@@ -271,7 +315,9 @@ mod tests {
                     );
                 }
             }
-            views.into_iter().for_each(|(baseline, _)| ledger.unpin(baseline));
+            for (baseline, _) in views {
+                ledger.unpin(baseline);
+            }
             ledger.sweep();
             let present = now.iter().filter(|content| !content.is_nothing()).count();
             assert_eq!((ledger.older_versions(), ledger.keys().count()), (0, present), "seed {seed}");

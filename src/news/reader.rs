@@ -6,9 +6,12 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    authors::AgentId,
     content::{Content, Key, Observed},
-    history::History,
     ledger::{Ledger, Sequence},
+    pages::Pages,
+    recent::RecentCalls,
+    visibility::Visibility,
 };
 use crate::{
     access::Owner,
@@ -19,13 +22,22 @@ pub type ReaderId = (Owner, Arc<str>);
 
 /// How a reader came to know a file. The order of the variants is part of the stored format.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Learnt {
+pub enum Knowledge {
     /// It is followed from now on.
-    Seen,
+    Followed,
     /// The reader has read or written it whole, so it is also fresh for the guard.
-    Own,
-    /// The reader's own work too, but not worth following: it deleted the file, or moved its folder.
-    Made,
+    ReadWhole,
+    /// The reader's own work too, but not followed: it deleted the file, or has seen nothing of its text.
+    Written,
+    /// It has been told that much, and the file is not followed.
+    Told,
+}
+
+/// When a reader began and, for a coding agent that says so, ended.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Lifetime {
+    pub started: SystemTime,
+    pub ended: Option<SystemTime>,
 }
 
 pub struct Reader {
@@ -44,7 +56,14 @@ pub struct Reader {
     pub blocked: IndexMap<Key, Content>,
     /// Seen files that the ledger does not hold, as they last were, to spare hashing them again.
     pub ignored: HashMap<Key, Observed>,
-    pub history: History,
+    pub times: Lifetime,
+    /// Known from a coding agent's first call to this server.
+    pub agent: Option<AgentId>,
+    pub pages: Pages,
+    pub recent: RecentCalls,
+    /// While much changes that its token may not show, its baseline has to stay. It then knows all that
+    /// this token shows up to this sequence, or has an override for it, so older changes need no look.
+    pub caught_up: Option<(Visibility, Sequence)>,
 }
 
 impl Reader {
@@ -58,7 +77,11 @@ impl Reader {
             read: IndexMap::new(),
             blocked: IndexMap::new(),
             ignored: HashMap::new(),
-            history: History::default(),
+            times: Lifetime { started: SystemTime::now(), ended: None },
+            agent: None,
+            pages: Pages::default(),
+            recent: RecentCalls::default(),
+            caught_up: None,
         }
     }
 
@@ -72,31 +95,33 @@ impl Reader {
     }
 
     /// All that it may know differently from how it is.
-    pub fn candidates(&self, ledger: &Ledger) -> Vec<Key> {
-        let changed = ledger.changed_since(self.baseline).filter(|key| !self.overrides.contains_key(key));
-        self.overrides.keys().chain(changed).cloned().collect()
+    pub fn candidates<'a>(&'a self, ledger: &'a Ledger) -> impl Iterator<Item = &'a Key> {
+        self.candidates_since(ledger, self.baseline)
+    }
+
+    pub fn candidates_since<'a>(
+        &'a self,
+        ledger: &'a Ledger,
+        since: Sequence,
+    ) -> impl Iterator<Item = &'a Key> {
+        let changed = ledger.changed_since(since).filter(|key| !self.overrides.contains_key(key));
+        self.overrides.keys().chain(changed)
     }
 
     pub fn last_read(&self, ledger: &Ledger, key: &Key) -> Content {
         self.read.get(key).cloned().unwrap_or_else(|| ledger.at(key, self.began.unwrap_or(self.baseline)))
     }
 
-    /// Whether someone else's change would be lost with the file, and the reader has not been stopped for it.
-    pub fn needs_block(&self, ledger: &Ledger, key: &Key, now: &Observed) -> bool {
-        !now.content.is_nothing()
-            && !self.last_read(ledger, key).is_same_as(now)
-            && !self.blocked.get(key).is_some_and(|blocked| blocked.is_same_as(now))
-    }
-
-    pub fn learn(&mut self, ledger: &Ledger, key: &Key, how: Learnt, content: Content) {
-        if how != Learnt::Seen {
+    pub fn learn(&mut self, ledger: &Ledger, key: &Key, how: Knowledge, content: Content) {
+        if matches!(how, Knowledge::ReadWhole | Knowledge::Written) {
             self.note_read(key, content.clone());
         }
-        if how != Learnt::Made {
+        if matches!(how, Knowledge::Followed | Knowledge::ReadWhole) {
             return self.follow(ledger, key, content);
         }
         if content.is_nothing() {
             self.seen.shift_remove(key);
+            self.read.shift_remove(key);
         }
         self.overrides.insert(key.clone(), content);
     }
@@ -143,9 +168,18 @@ impl Reader {
             .flatten()
     }
 
+    /// How much it remembers, in the units of `KEPT_VERSIONS`.
     pub fn size(&self) -> usize {
-        self.overrides.len() + self.seen.len() + self.read.len() + self.blocked.len()
+        self.overrides.len()
+            + self.seen.iter().map(size_of_seen).sum::<usize>()
+            + self.read.len()
+            + self.blocked.len()
     }
+}
+
+/// A caller chooses these paths, so a long one counts for more.
+pub fn size_of_seen(key: &Key) -> usize {
+    1 + key.path().map_or(0, |path| path.len() / 64)
 }
 
 fn insert_within_limit(files: &mut IndexMap<Key, Content>, key: &Key, content: Content) {

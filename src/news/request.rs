@@ -1,30 +1,34 @@
-//! A call for news, and why one can fail.
+//! A call for news, and its limits.
 
 use std::{path::PathBuf, time::Duration};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{
-    limits::{NAME_BYTES, SEEN_FILES},
-    roots::AccessError,
-    watch::FilterError,
-};
+use super::error::NewsError;
+use crate::limits::{NAME_BYTES, SEEN_FILES};
 
-const LONGEST_WAIT_MS: u64 = 50_000;
-const DEFAULT_TEXT_BYTES: usize = 4000;
+const MAX_WAIT_MS: u64 = 50_000;
+pub const DEFAULT_TEXT_BYTES: usize = 4000;
 const TEXT_BYTES: std::ops::RangeInclusive<usize> = 200..=100_000;
 
 /// What to ask of [`Host::news`](crate::Host::news).
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[must_use]
 pub struct NewsRequest {
+    /// Whose news. An unknown one is made, with now as its baseline.
     pub(crate) reader: Option<String>,
+    /// Files whose present content the reader knows. Their changes then come as diffs.
     pub(crate) seen: Option<Vec<PathBuf>>,
+    /// Tells only what matches these globs. The rest stays news.
     pub(crate) include: Option<Vec<String>>,
+    /// Leaves out what matches these globs. It stays news.
     pub(crate) exclude: Option<Vec<String>>,
+    /// How long to wait for a first item, up to 50,000.
     pub(crate) wait_ms: Option<u64>,
+    /// The size of the text, from 200 to 100,000.
     pub(crate) max_bytes: Option<usize>,
+    /// Tells the same again next time.
     pub(crate) peek: Option<bool>,
 }
 
@@ -78,45 +82,25 @@ impl NewsRequest {
     }
 
     pub(super) fn check(&self) -> Result<(), NewsError> {
-        let require =
-            |holds: bool, otherwise: String| holds.then_some(()).ok_or(NewsError::Invalid(otherwise));
-        self.reader.as_deref().map_or(Ok(()), check_reader)?;
-        require(
-            self.wait_ms <= Some(LONGEST_WAIT_MS),
-            format!("waitMs is over the limit of {LONGEST_WAIT_MS}"),
-        )?;
-        require(
-            TEXT_BYTES.contains(&self.text_bytes()),
-            format!("maxBytes must be from {} to {}", TEXT_BYTES.start(), TEXT_BYTES.end()),
-        )?;
-        require(
-            self.seen.as_ref().map_or(0, Vec::len) <= SEEN_FILES,
-            format!("seen is over the limit of {SEEN_FILES} paths"),
-        )
+        if let Some(reader) = &self.reader {
+            check_reader(reader)?;
+        }
+        let problem = if self.wait_ms.is_some_and(|wait| wait > MAX_WAIT_MS) {
+            format!("waitMs is over the limit of {MAX_WAIT_MS}")
+        } else if !TEXT_BYTES.contains(&self.text_bytes()) {
+            format!("maxBytes must be from {} to {}", TEXT_BYTES.start(), TEXT_BYTES.end())
+        } else if self.seen.as_ref().is_some_and(|seen| seen.len() > SEEN_FILES) {
+            format!("seen is over the limit of {SEEN_FILES} paths")
+        } else {
+            return Ok(());
+        };
+        Err(NewsError::Invalid(problem))
     }
 }
 
-pub(super) fn check_reader(name: &str) -> Result<(), NewsError> {
+pub fn check_reader(name: &str) -> Result<(), NewsError> {
     match name.len() {
         1..=NAME_BYTES => Ok(()),
         _ => Err(NewsError::Invalid(format!("reader is empty, or over the limit of {NAME_BYTES} bytes"))),
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum NewsError {
-    #[error("{0}")]
-    Invalid(String),
-    #[error(transparent)]
-    Filter(#[from] FilterError),
-    #[error("the seen path {0:?} cannot be used: {1}")]
-    Seen(PathBuf, #[source] AccessError),
-    #[error("news is not to be had: {0}")]
-    Unavailable(String),
-}
-
-impl NewsError {
-    pub(super) fn interrupted() -> Self {
-        Self::Unavailable("the call was interrupted, and nothing was lost; ask again".into())
     }
 }

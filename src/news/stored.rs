@@ -1,7 +1,7 @@
-//! How the book is written down. Rows are `postcard`, so the order of fields is the format.
+//! How the state is written down. Rows are `postcard`, so the order of fields is the format.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::SystemTime,
 };
@@ -9,10 +9,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    book::Book,
     content::{Content, Hash, Key},
-    ledger::{Entry, Ledger, Sequence},
-    reader::{Reader, ReaderId},
+    ledger::{FileNotes, Ledger, LedgerEntry, Sequence},
+    reader::{Lifetime, Reader, ReaderId},
+    state::NewsState,
 };
 
 /// A byte for the kind; then a resource's name, or two bytes for a root's number and a path.
@@ -83,10 +83,11 @@ impl StoredReader {
         }
     }
 
-    fn restore(self, numbers: &RootNumbers) -> Reader {
+    fn restore(self, times: Option<Lifetime>, numbers: &RootNumbers) -> Reader {
         let decode = |(key, content): (StoredKey, Content)| Some((numbers.decode(&key)?, content));
         Reader {
             last_call: self.last_call,
+            times: times.unwrap_or(Lifetime { started: self.last_call, ended: None }),
             overrides: self.overrides.into_iter().filter_map(decode).collect(),
             seen: self.seen.iter().filter_map(|key| numbers.decode(key)).collect(),
             began: self.began,
@@ -100,43 +101,58 @@ impl StoredReader {
 /// What has changed since the last commit. `None` is a removal.
 pub struct Unsaved {
     pub sequence: Sequence,
-    pub entries: Vec<(StoredKey, Option<Entry>)>,
-    pub readers: Vec<(ReaderId, Option<StoredReader>)>,
+    pub entries: Vec<(StoredKey, Option<(LedgerEntry, FileNotes)>)>,
+    pub readers: Vec<(ReaderId, Option<(StoredReader, Lifetime)>)>,
     pub texts: Vec<(Hash, Option<Arc<str>>)>,
 }
 
 #[derive(Default)]
 pub struct Loaded {
     pub sequence: Sequence,
-    pub entries: BTreeMap<Key, Entry>,
-    pub readers: Vec<(ReaderId, StoredReader)>,
+    pub entries: BTreeMap<Key, LedgerEntry>,
+    pub notes: HashMap<Key, FileNotes>,
+    pub readers: Vec<(ReaderId, (StoredReader, Option<Lifetime>))>,
     pub texts: Vec<(Hash, Arc<str>)>,
 }
 
-impl Book {
+impl NewsState {
     /// From here on it notes what has to be stored.
     pub fn restore(loaded: Loaded, numbers: &RootNumbers) -> Self {
-        let mut book = Self::default();
-        book.ledger = Ledger::restore(loaded.sequence, loaded.entries);
-        loaded.readers.into_iter().for_each(|(id, reader)| book.insert(id, reader.restore(numbers)));
-        loaded.texts.iter().for_each(|(hash, text)| book.texts.keep(&Content::Hash(*hash), Some(text)));
-        (book.ledger.unsaved, book.unsaved_readers, book.texts.unsaved) =
-            (Some([].into()), Some([].into()), Some([].into()));
-        book
+        let mut state = Self::default();
+        state.ledger = Ledger::restore(loaded.sequence, loaded.entries);
+        state.ledger.notes = loaded.notes;
+        for (id, (reader, times)) in loaded.readers {
+            state.insert(id, reader.restore(times, numbers));
+        }
+        for (hash, text) in &loaded.texts {
+            state.texts.keep(&Content::Hash(*hash), Some(text));
+        }
+        state.ledger.unsaved = Some([].into());
+        state.unsaved_readers = Some([].into());
+        state.texts.unsaved = Some([].into());
+        state
     }
 
     pub fn take_unsaved(&mut self, numbers: &RootNumbers) -> Option<Unsaved> {
         fn take<T>(unsaved: &mut Option<HashSet<T>>) -> impl Iterator<Item = T> + use<T> {
             unsaved.as_mut().map(std::mem::take).into_iter().flatten()
         }
-        let entries =
-            take(&mut self.ledger.unsaved).map(|key| (numbers.encode(&key), self.ledger.get(&key).cloned()));
+        let keys = take(&mut self.ledger.unsaved);
+        let row_of = |key: &Key| {
+            Some((self.ledger.get(key)?.clone(), self.ledger.notes.get(key).cloned().unwrap_or_default()))
+        };
+        let entries = keys.map(|key| (numbers.encode(&key), row_of(&key)));
         let readers = take(&mut self.unsaved_readers);
         let unsaved = Unsaved {
             sequence: self.ledger.sequence(),
             entries: entries.collect(),
             readers: readers
-                .map(|id| (id.clone(), self.readers.get(&id).map(|reader| StoredReader::of(reader, numbers))))
+                .map(|id| {
+                    (
+                        id.clone(),
+                        self.readers.get(&id).map(|reader| (StoredReader::of(reader, numbers), reader.times)),
+                    )
+                })
                 .collect(),
             texts: take(&mut self.texts.unsaved).map(|hash| (hash, self.texts.get(&hash))).collect(),
         };

@@ -38,7 +38,9 @@ impl Texts {
         self.bytes += text.len();
         self.by_hash.insert(*hash, text.clone());
         self.order.push_back(*hash);
-        self.unsaved.as_mut().map(|unsaved| unsaved.insert(*hash));
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.insert(*hash);
+        }
         while let Some(oldest) = self.order.pop_front_if(|_| self.bytes > KEPT_TEXT_BYTES) {
             self.drop_text(&oldest);
         }
@@ -46,7 +48,9 @@ impl Texts {
 
     fn drop_text(&mut self, hash: &Hash) {
         self.bytes -= self.by_hash.remove(hash).map_or(0, |text| text.len());
-        self.unsaved.as_mut().map(|unsaved| unsaved.insert(*hash));
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.insert(*hash);
+        }
     }
 
     pub fn has_grown(&self) -> bool {
@@ -56,7 +60,10 @@ impl Texts {
     pub fn sweep(&mut self, needed: &HashSet<Hash>) {
         let (kept, dropped): (_, VecDeque<_>) =
             std::mem::take(&mut self.order).into_iter().partition(|hash| needed.contains(hash));
-        dropped.iter().for_each(|hash| self.drop_text(hash));
-        (self.order, self.bytes_after_sweep) = (kept, self.bytes);
+        for hash in &dropped {
+            self.drop_text(hash);
+        }
+        self.order = kept;
+        self.bytes_after_sweep = self.bytes;
     }
 }

@@ -1,95 +1,55 @@
 //! The `actions/*` methods.
 
-use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc};
+use std::{collections::HashMap, rc::Rc, sync::Arc};
 
-use futures_util::FutureExt;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    family::{Call, Family, Handled, InFlight, Method},
     lists::ListFollower,
-    peer::Peer,
-    rpc::{Answer, check_length},
+    method_group::{Handled, InFlight, Method, MethodGroup, RpcCall, check_length},
+    peer::{Peer, Reply},
 };
 use crate::{
-    actions::{Actions, Descriptor, Invocation, Step},
-    delivery::{ListChange, Mail},
+    actions::{ActionDescriptor, Actions, Invocation, InvocationStep},
     failure::{ActionError, code},
     json::Json,
+    jsonrpc::{Answer, Params},
     limits::SESSION_INVOCATIONS,
+    wire::tesseron::{Cancel, Choice, EmptyForm, Invoke, Progress, Question},
 };
 
 const CANCEL: &str = "actions/cancel";
 
-pub enum ActionEvent {
-    ListChanged(Arc<ListChange<Descriptor>>),
-}
-
 pub struct ActionMethods {
     actions: Arc<Actions>,
     peer: Rc<Peer>,
-    mail: Mail<ActionEvent>,
-    /// An id stays taken until its invocation is answered.
-    running: HashMap<Arc<str>, Running>,
-    pub list: ListFollower<Descriptor>,
+    /// By invocation id, which stays taken until its invocation is answered.
+    running: HashMap<Arc<str>, RunningInvocation>,
+    pub list: ListFollower<ActionDescriptor>,
+    pub max_running: usize,
     in_flight: InFlight<Self>,
 }
 
-struct Running {
-    /// Dropping it cancels.
-    cancel: Option<oneshot::Sender<()>>,
-    questions: Questions,
+struct RunningInvocation {
+    reply: Reply,
+    cancelled: CancellationToken,
+    /// Who waits for the answer to each question, by the id of its request.
+    questions: HashMap<u64, oneshot::Sender<bool>>,
 }
 
-/// Who waits for the answer to each request of the server's.
-type Questions = Rc<RefCell<HashMap<u64, oneshot::Sender<bool>>>>;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Invoke<'a> {
-    name: String,
-    invocation_id: Arc<str>,
-    #[serde(borrow)]
-    input: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Cancel {
-    invocation_id: String,
+#[derive(Serialize)]
+struct ActionList {
+    actions: Vec<ActionDescriptor>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Progress<'a> {
+struct InvocationResult<'a> {
     invocation_id: &'a str,
-    percent: u8,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    message: Option<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Question<'a> {
-    invocation_id: &'a str,
-    question: String,
-    schema: EmptyForm,
-}
-
-/// A form without fields is shown as a plain choice between accept and decline.
-#[derive(Default, Serialize)]
-#[serde(tag = "type", rename = "object")]
-struct EmptyForm {
-    properties: HashMap<String, ()>,
-    required: [(); 0],
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(tag = "action", rename_all = "lowercase")]
-enum Choice {
-    Accept,
+    output: &'a Json,
 }
 
 pub fn too_many_invocations() -> ActionError {
@@ -98,11 +58,11 @@ pub fn too_many_invocations() -> ActionError {
     ))
 }
 
-impl Family for ActionMethods {
+impl MethodGroup for ActionMethods {
     const METHODS: &'static [Method<Self>] = &[
-        Method::request("actions/list", |this, call| this.list(call)),
-        Method::request("actions/invoke", |this, call| this.invoke(call, call.params()?)),
-        Method::either(CANCEL, |this, call| this.cancel(call, call.params()?)),
+        Method::request("actions/list", Self::list),
+        Method::request("actions/invoke", Self::invoke),
+        Method::either(CANCEL, Self::cancel),
     ];
 
     fn in_flight(&mut self) -> &mut InFlight<Self> {
@@ -111,117 +71,131 @@ impl Family for ActionMethods {
 }
 
 impl ActionMethods {
-    pub fn new(actions: &Arc<Actions>, peer: &Rc<Peer>, mail: Mail<ActionEvent>) -> Self {
+    pub fn new(actions: &Arc<Actions>, peer: &Rc<Peer>) -> Self {
         Self {
             actions: actions.clone(),
             peer: peer.clone(),
-            mail,
             running: HashMap::new(),
             list: ListFollower::default(),
+            max_running: SESSION_INVOCATIONS,
             in_flight: InFlight::default(),
         }
     }
 
-    fn list(&self, call: &Call<'_>) -> Handled {
-        let list = Json::of_message(&self.actions.descriptors(&self.peer.principal));
-        call.reply().around(r#"{"actions":"#, &list, "}");
+    fn list(&mut self, call: &RpcCall<'_>) -> Handled {
+        call.reply().ok(&ActionList { actions: self.actions.descriptors(&self.peer.principal()) });
         Ok(())
     }
 
-    fn invoke(&mut self, call: &Call<'_>, Invoke { name, invocation_id, input }: Invoke<'_>) -> Handled {
+    fn invoke(&mut self, call: &RpcCall<'_>) -> Handled {
+        let Invoke::<&RawValue> { name, invocation_id, input } = call.params()?;
         check_length("invocationId", &invocation_id)?;
         if self.running.contains_key(&invocation_id) {
             return Err(ActionError::invalid_params("invocationId is that of an invocation in flight"));
         }
-        if self.running.len() >= SESSION_INVOCATIONS {
+        if self.running.len() >= self.max_running {
             return Err(too_many_invocations());
         }
-        let invocation = self.actions.invoke(&self.peer.principal, &name, input)?;
-        let ((cancel, cancelled), questions) = (oneshot::channel(), Questions::default());
-        self.running
-            .insert(invocation_id.clone(), Running { cancel: Some(cancel), questions: questions.clone() });
-        let (reply, peer, own_id) = (call.reply(), self.peer.clone(), invocation_id.clone());
-        let running = async move {
-            tokio::select! {
-                biased;
-                _ = cancelled => Err(ActionError::coded(code::CANCELLED, "Invocation cancelled")),
-                outcome = relay_steps(invocation, &own_id, &peer, questions) => outcome,
-            }
+        let invocation = self.actions.invoke(&self.peer.principal(), &name, input)?;
+        let cancelled = CancellationToken::new();
+        let running = RunningInvocation {
+            reply: call.reply(),
+            cancelled: cancelled.clone(),
+            questions: HashMap::new(),
         };
-        // Written in the turn in which there was room for it.
-        let start = format!(r#"{{"invocationId":{},"output":"#, Json::of_message(&invocation_id).text());
-        let answering = running.map(move |outcome| reply.outcome(&start, outcome, "}"));
-        self.in_flight.after(answering, move |this, ()| drop(this.running.remove(&invocation_id)));
+        self.running.insert(invocation_id.clone(), running);
+        self.await_step(invocation_id, invocation, cancelled);
         Ok(())
     }
 
-    fn cancel(&mut self, call: &Call<'_>, Cancel { invocation_id }: Cancel) -> Handled {
-        self.running.get_mut(&*invocation_id).and_then(|running| running.cancel.take());
+    fn await_step(
+        &mut self,
+        invocation_id: Arc<str>,
+        mut invocation: Invocation,
+        cancelled: CancellationToken,
+    ) {
+        let outbox = self.peer.outbox.clone();
+        let next_step = async move {
+            let step_with_room = async {
+                let step = invocation.next().await;
+                // An output cannot be had again, so it waits where it is.
+                let bytes = if let InvocationStep::Done(Ok(output)) = &step { output.len() } else { 0 };
+                outbox.room_for_reply(bytes).await;
+                step
+            };
+            let step = tokio::select! {
+                biased;
+                () = cancelled.cancelled() => {
+                    InvocationStep::Done(Err(ActionError::coded(code::CANCELLED, "Invocation cancelled")))
+                }
+                step = step_with_room => step,
+            };
+            (invocation, step)
+        };
+        self.in_flight
+            .after(next_step, |this, (invocation, step)| this.send_step(invocation_id, invocation, step));
+    }
+
+    fn send_step(&mut self, invocation_id: Arc<str>, invocation: Invocation, step: InvocationStep) {
+        let Some(mut running) = self.running.remove(&invocation_id) else { return };
+        let client = self.peer.capabilities.get();
+        match step {
+            InvocationStep::Done(Ok(output)) => {
+                return running
+                    .reply
+                    .ok(&InvocationResult { invocation_id: &invocation_id, output: &output });
+            }
+            InvocationStep::Done(Err(error)) => return running.reply.refuse(&error),
+            InvocationStep::Progress { percent, message } if client.streaming != Some(false) => {
+                let progress =
+                    Progress { invocation_id: invocation_id.clone(), percent: Some(percent), message };
+                self.peer.notify("actions/progress", &progress);
+            }
+            InvocationStep::Confirm { question, answer } if client.elicitation == Some(true) => {
+                let question = Question {
+                    invocation_id: invocation_id.clone(),
+                    question,
+                    schema: Some(EmptyForm::default()),
+                };
+                // Those that the handler has given up would pile up for a peer that never answers.
+                running.questions.retain(|_, asker| !asker.is_closed());
+                running.questions.insert(self.peer.ask("elicitation/request", &question), answer);
+            }
+            InvocationStep::Progress { .. } | InvocationStep::Confirm { .. } => {}
+        }
+        self.await_step(invocation_id.clone(), invocation, running.cancelled.clone());
+        self.running.insert(invocation_id, running);
+    }
+
+    fn cancel(&mut self, call: &RpcCall<'_>) -> Handled {
+        let Cancel { invocation_id } = call.params()?;
+        if let Some(running) = self.running.get(&invocation_id) {
+            running.cancelled.cancel();
+        }
         call.acknowledge()
     }
 
-    /// Whether the call cancels an invocation that is running. One for an invocation that has yet
-    /// to start must stay behind it.
-    pub fn is_cancelled_by(&self, call: &Call<'_>) -> bool {
-        let is_running = |Cancel { invocation_id }| {
-            self.running.get(&*invocation_id).is_some_and(|running| running.cancel.is_some())
-        };
-        call.method == CANCEL && call.params().is_ok_and(is_running)
+    /// Whether a call cancels an invocation that is running. One for an invocation that has yet to
+    /// start must stay behind it.
+    pub fn is_cancelled_by(&self, method: &str, params: Params<'_>) -> bool {
+        if method != CANCEL {
+            return false;
+        }
+        let Ok(Cancel { invocation_id }) = params.parse() else { return false };
+        self.running.get(&invocation_id).is_some_and(|running| !running.cancelled.is_cancelled())
     }
 
     pub fn answered(&mut self, answer: &Answer<'_>) {
-        let asker =
-            self.running.values().find_map(|running| running.questions.borrow_mut().remove(&answer.id?));
-        asker.map(|asker| asker.send(answer.parse() == Ok(Choice::Accept)));
-    }
-
-    pub fn follow_list(&mut self) {
-        let mail = self.mail.clone();
-        self.list
-            .follow(&self.actions.list_changes, move |change| mail.post(ActionEvent::ListChanged(change)));
-    }
-
-    pub fn hear(&mut self, ActionEvent::ListChanged(change): ActionEvent) {
-        if self.peer.principal.may_invoke(&change.name) {
-            self.list.hear(change);
-            self.announce();
+        let Some(id) = answer.id else { return };
+        if let Some(asker) = self.running.values_mut().find_map(|running| running.questions.remove(&id)) {
+            let _ = asker.send(matches!(answer.parse(), Ok(Choice::Accept { .. })));
         }
     }
 
     pub fn announce(&mut self) {
         let Some(change) = self.list.take_due(&self.peer.outbox) else { return };
-        let list = change.list.json(|action| self.peer.principal.may_invoke(&action.name));
-        self.peer.notify_around("actions/list_changed", r#"{"actions":"#, &list, "}");
-    }
-}
-
-async fn relay_steps(
-    mut invocation: Invocation,
-    invocation_id: &str,
-    peer: &Peer,
-    questions: Questions,
-) -> Result<Json, ActionError> {
-    let client = peer.capabilities.get();
-    loop {
-        let step = invocation.next().await;
-        // An output cannot be had again, so it waits where it is.
-        peer.outbox.room_for_reply(if let Step::Done(Ok(output)) = &step { output.len() } else { 0 }).await;
-        match step {
-            Step::Done(outcome) => return outcome,
-            Step::Progress { percent, message } if client.streaming != Some(false) => {
-                peer.notify("actions/progress", &Progress { invocation_id, percent, message });
-            }
-            Step::Confirm { question, answer } if client.elicitation == Some(true) => {
-                let id = peer.ask(
-                    "elicitation/request",
-                    &Question { invocation_id, question, schema: EmptyForm::default() },
-                );
-                let mut questions = questions.borrow_mut();
-                // Those that the handler has given up would pile up for a peer that never answers.
-                questions.retain(|_, asker| !asker.is_closed());
-                questions.insert(id, answer);
-            }
-            Step::Progress { .. } | Step::Confirm { .. } => {}
-        }
+        let principal = self.peer.principal();
+        let list = change.list.json(|action| principal.may_invoke(&action.name));
+        self.peer.notify_list_changed("actions", &list, &[]);
     }
 }

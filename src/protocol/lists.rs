@@ -1,20 +1,23 @@
 //! A session's following of the list of resources, or of actions.
 
-use std::{sync::Arc, task};
+use std::sync::Arc;
+
+use actix::{Message, Recipient};
 
 use crate::{
-    delivery::{Audience, ListChange, Listening, Outbox},
-    limits::MIB,
+    list::ListChange,
+    listeners::{ListenerGuard, Listeners},
+    session::Outbox,
 };
 
-/// For a session this far behind, the newest list replaces those that it has not been sent.
-const BEHIND_BYTES: usize = MIB;
-
-pub type Change<D> = Arc<ListChange<D>>;
+#[derive(Message)]
+#[rtype("()")]
+pub struct ListChanged<D: 'static>(pub Arc<ListChange<D>>);
 
 pub struct ListFollower<D> {
-    listening: Option<Listening<Change<D>>>,
-    unsent: Option<Change<D>>,
+    listening: Option<ListenerGuard<Arc<ListChange<D>>>>,
+    /// For a session that is behind, the newest list replaces those that it has not been sent.
+    unsent: Option<Arc<ListChange<D>>>,
     /// A gateway is told nothing before its welcome.
     pub is_held: bool,
 }
@@ -25,27 +28,21 @@ impl<D> Default for ListFollower<D> {
     }
 }
 
-impl<D> ListFollower<D> {
+impl<D: Send + Sync + 'static> ListFollower<D> {
     pub fn is_following(&self) -> bool {
         self.listening.is_some()
     }
 
-    pub fn follow(&mut self, changes: &Audience<Change<D>>, forward: impl Fn(Change<D>) + Send + 'static) {
-        self.listening.get_or_insert_with(|| changes.listen(move |change| forward(change.clone())));
+    pub fn follow(&mut self, changes: &Listeners<Arc<ListChange<D>>>, session: Recipient<ListChanged<D>>) {
+        self.listening = Some(changes.listen(move |change| session.do_send(ListChanged(change.clone()))));
     }
 
-    pub fn hear(&mut self, change: Change<D>) {
+    pub fn note(&mut self, change: Arc<ListChange<D>>) {
         self.unsent = Some(change);
     }
 
     /// The list to send now, if there is one.
-    pub fn take_due(&mut self, outbox: &Outbox) -> Option<Change<D>> {
-        self.unsent.take_if(|_| !self.is_held && !outbox.is_behind_by(BEHIND_BYTES))
-    }
-
-    pub fn wake_when_due(&self, outbox: &Outbox, task: &task::Context<'_>) {
-        if self.unsent.is_some() && !self.is_held {
-            outbox.wake_when_drained(task);
-        }
+    pub fn take_due(&mut self, outbox: &Outbox) -> Option<Arc<ListChange<D>>> {
+        if self.is_held || outbox.is_behind() { None } else { self.unsent.take() }
     }
 }

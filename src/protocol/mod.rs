@@ -1,18 +1,25 @@
-//! The wire protocols, as translations to and from the core. Nothing here touches a socket.
+//! The protocols that agents speak, as translations to and from the core. Nothing here touches a socket.
 
 mod actions;
 pub mod ahp;
-mod conversation;
-mod family;
+mod dispatcher;
 mod lists;
 mod log;
 #[cfg(feature = "mcp")]
 pub mod mcp;
+mod method_group;
 mod peer;
 mod resources;
-mod rpc;
-mod services;
+mod session_sink;
 pub mod tesseron;
 
-pub use conversation::{Conversation, Dialect, Event};
-pub use services::Services;
+pub use dispatcher::{Dialect, ProtocolState, RpcDispatcher, RpcSetup};
+// One replica serves its apps to another with the same methods.
+#[cfg(feature = "nats")]
+pub use {
+    actions::ActionMethods,
+    method_group::{MethodGroup, RpcCall},
+    peer::Peer,
+    resources::ResourceMethods,
+    session_sink::SubscriptionEvent,
+};

@@ -1,70 +1,37 @@
 //! The other end of a session: who it is, what it is owed, and writing JSON-RPC messages to it.
 
-use std::{
-    cell::{Cell, RefCell},
-    rc::Rc,
-    sync::Arc,
-    task::{self, Waker},
-};
+use std::{cell::Cell, rc::Rc, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use prometheus_client::metrics::counter::Counter;
+use serde::Serialize;
 
-use super::rpc::Id;
 use crate::{
     access::Principal,
-    delivery::{Outbox, Part, Traffic},
     failure::ActionError,
-    json::Json,
+    json::{Json, SplicedText},
+    jsonrpc::{self, RequestId},
     limits::{OUTBOUND_MESSAGE_BYTES, REQUEST_BYTES_IN_FLIGHT, REQUESTS_IN_FLIGHT, SESSION_SUBSCRIPTIONS},
+    session::Outbox,
+    wire::tesseron::Capabilities,
 };
 
+/// One session's groups of methods share it with the work that they have in flight. No other actor has it.
 pub struct Peer {
     pub outbox: Rc<Outbox>,
-    pub principal: Principal,
+    /// It changes when the token is renewed.
+    principal: Cell<Principal>,
+    refusals: Counter,
     pub capabilities: Cell<Capabilities>,
-    pub client_id: RefCell<Option<Arc<str>>>,
     pub span: tracing::Span,
-    /// To resources and to watches, which count together.
+    client_id: Cell<Option<Arc<str>>>,
+    /// Subscriptions to resources and to watches count together.
     subscriptions: Cell<usize>,
     last_id: Cell<u64>,
-    /// How many replies are owed, and the size of their requests.
-    owed: Cell<(usize, usize)>,
-    waiting_session: Cell<Option<Waker>>,
+    owed_replies: Cell<usize>,
+    /// The size of the requests to which replies are owed.
+    owed_request_bytes: Cell<usize>,
     /// Reads that found no room take turns.
-    rereading: tokio::sync::Mutex<()>,
-}
-
-/// What the client says it can take.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(default)]
-pub struct Capabilities {
-    #[serde(deserialize_with = "flag")]
-    pub streaming: Option<bool>,
-    #[serde(deserialize_with = "flag")]
-    pub elicitation: Option<bool>,
-}
-
-/// Another protocol may use the same name for an object, which says nothing of ours.
-fn flag<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<bool>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged)]
-    enum Flag {
-        Bool(bool),
-        Other(serde::de::IgnoredAny),
-    }
-    Ok(match Flag::deserialize(from)? {
-        Flag::Bool(flag) => Some(flag),
-        Flag::Other(_) => None,
-    })
-}
-
-/// The parts of a message: literal text, and shared values.
-pub fn text(text: &str) -> Part<'_> {
-    Part::Copied(text.as_bytes())
-}
-
-pub fn shared(json: &Json) -> Part<'_> {
-    Part::Shared(json.bytes())
+    rereading: tokio::sync::Semaphore,
 }
 
 pub fn too_many_subscriptions() -> ActionError {
@@ -74,19 +41,30 @@ pub fn too_many_subscriptions() -> ActionError {
 }
 
 impl Peer {
-    pub fn new(outbox: Rc<Outbox>, principal: Principal) -> Rc<Self> {
+    pub fn new(outbox: Rc<Outbox>, principal: Principal, refusals: Counter) -> Rc<Self> {
         Rc::new(Self {
-            client_id: RefCell::default(),
-            span: super::log::session_span(),
             outbox,
-            principal,
+            principal: Cell::new(principal),
+            refusals,
             capabilities: Cell::default(),
+            span: super::log::session_span(),
+            client_id: Cell::default(),
             subscriptions: Cell::new(0),
             last_id: Cell::new(0),
-            owed: Cell::default(),
-            waiting_session: Cell::default(),
-            rereading: Default::default(),
+            owed_replies: Cell::new(0),
+            owed_request_bytes: Cell::new(0),
+            rereading: tokio::sync::Semaphore::new(1),
         })
+    }
+
+    pub fn principal(&self) -> Principal {
+        let principal = self.principal.take();
+        self.principal.set(principal.clone());
+        principal
+    }
+
+    pub fn set_principal(&self, principal: Principal) {
+        self.principal.set(principal);
     }
 
     pub fn introduce(&self, client_id: &str) {
@@ -96,138 +74,137 @@ impl Peer {
         }
     }
 
-    /// Whether the next request has to wait.
-    pub fn is_busy(&self) -> bool {
-        let (replies, bytes) = self.owed.get();
-        replies >= REQUESTS_IN_FLIGHT || bytes >= REQUEST_BYTES_IN_FLIGHT || self.outbox.has_many_replies()
+    pub fn client_id(&self) -> Option<Arc<str>> {
+        let client_id = self.client_id.take();
+        self.client_id.set(client_id.clone());
+        client_id
     }
 
-    pub fn wake_when_less_busy(&self, task: &task::Context<'_>) {
-        self.waiting_session.set(Some(task.waker().clone()));
-        if self.outbox.has_many_replies() {
-            self.outbox.wake_when_drained(task);
-        }
+    /// Whether the next request has to wait.
+    pub fn is_busy(&self) -> bool {
+        self.owed_replies.get() >= REQUESTS_IN_FLIGHT
+            || self.owed_request_bytes.get() >= REQUEST_BYTES_IN_FLIGHT
+            || self.outbox.has_many_replies()
     }
 
     pub fn check_room_to_subscribe(&self) -> Result<(), ActionError> {
-        (self.subscriptions.get() < SESSION_SUBSCRIPTIONS).then_some(()).ok_or_else(too_many_subscriptions)
+        if self.subscriptions.get() >= SESSION_SUBSCRIPTIONS {
+            return Err(too_many_subscriptions());
+        }
+        Ok(())
     }
 
     pub fn count_subscriptions(&self, more: isize) {
         self.subscriptions.update(|count| count.saturating_add_signed(more));
     }
 
-    pub fn refuse(&self, id: &Id, error: &ActionError) {
+    /// A notification, which has no id, is refused only in the log.
+    pub fn refuse(&self, id: Option<&RequestId>, error: &ActionError) {
         super::log::refusal(&self.span, error.code);
-        let Some(raw_id) = id.text() else { return };
-        let error = Json::of_message(error);
-        if raw_id.len() + error.len() > OUTBOUND_MESSAGE_BYTES - 64 {
-            return self.refuse(id, &ActionError::too_large());
+        self.refusals.inc();
+        let Some(id) = id else { return };
+        let text = jsonrpc::error(id, error);
+        if text.len() > OUTBOUND_MESSAGE_BYTES {
+            self.outbox.send(jsonrpc::error(id, &ActionError::too_large()));
+        } else {
+            self.outbox.send(text);
         }
-        let start = text(r#"{"jsonrpc":"2.0","id":"#);
-        self.outbox
-            .text(Traffic::Reply, &[start, text(raw_id), text(r#","error":"#), shared(&error), text("}")]);
     }
 
     pub fn notify(&self, method: &str, params: &impl Serialize) {
-        self.notify_around(method, "", &Json::of_message(params), "");
+        self.outbox.send(jsonrpc::notification(method, params));
     }
 
-    pub fn notify_around(&self, method: &str, before: &str, value: &Json, after: &str) {
-        let start = text(r#"{"jsonrpc":"2.0","method":""#);
-        let parts = [
-            start,
-            text(method),
-            text(r#"","params":"#),
-            text(before),
-            shared(value),
-            text(after),
-            text("}"),
-        ];
-        self.outbox.text(Traffic::Reply, &parts);
+    /// Sends `{family}/list_changed`. The list is made once, for all sessions that see the whole of it.
+    pub fn notify_list_changed(&self, family: &str, list: &Json, ended: &[Arc<str>]) {
+        let start = jsonrpc::notification_start(&format!("{family}/list_changed"));
+        let after = match ended {
+            [] => "}}".into(),
+            _ => format!(r#","ended":{}}}}}"#, Json::of_message(ended).text()),
+        };
+        self.outbox.send(SplicedText::around(format!(r#"{start}{{"{family}":"#), list, after));
     }
 
     /// Sends a request, and returns the id that its answer will have.
     pub fn ask(&self, method: &str, params: &impl Serialize) -> u64 {
-        #[derive(Serialize)]
-        struct Request<'a, P> {
-            jsonrpc: &'a str,
-            id: u64,
-            method: &'a str,
-            params: P,
-        }
-        self.last_id.update(|id| id + 1);
-        let request = Request { jsonrpc: "2.0", id: self.last_id.get(), method, params };
-        self.outbox.text(Traffic::Reply, &[shared(&Json::of_message(&request))]);
-        request.id
+        let id = self.last_id.get() + 1;
+        self.last_id.set(id);
+        self.outbox.send(jsonrpc::request(id, method, params));
+        id
     }
 }
 
 /// The one answer that a request is owed. Until it is given, the request counts as in flight.
 pub struct Reply {
     peer: Rc<Peer>,
-    id: Id,
+    id: Option<RequestId>,
     request_bytes: usize,
 }
 
 impl Reply {
-    pub fn new(peer: &Rc<Peer>, id: Id, request_bytes: usize) -> Self {
-        peer.owed.update(|(replies, bytes)| (replies + 1, bytes + request_bytes));
+    pub fn new(peer: &Rc<Peer>, id: Option<RequestId>, request_bytes: usize) -> Self {
+        peer.owed_replies.update(|count| count + 1);
+        peer.owed_request_bytes.update(|bytes| bytes + request_bytes);
         Self { peer: peer.clone(), id, request_bytes }
     }
 
     pub fn ok(self, result: &impl Serialize) {
-        self.around("", &Json::of_message(result), "");
-    }
-
-    /// Answers with a result that has an already serialised value in it.
-    pub fn around(self, before: &str, value: &Json, after: &str) {
-        let Some(raw_id) = self.id.text() else { return };
-        let start = text(r#"{"jsonrpc":"2.0","id":"#);
-        let parts =
-            [start, text(raw_id), text(r#","result":"#), text(before), shared(value), text(after), text("}")];
-        if parts.iter().map(|part| part.bytes().len()).sum::<usize>() > OUTBOUND_MESSAGE_BYTES {
-            return self.refuse(&ActionError::too_large());
-        }
-        self.peer.outbox.text(Traffic::Reply, &parts);
-    }
-
-    pub fn outcome(self, before: &str, outcome: Result<Json, ActionError>, after: &str) {
-        match outcome {
-            Ok(value) => self.around(before, &value, after),
-            Err(refusal) => self.refuse(&refusal),
+        if let Some(id) = &self.id {
+            let text = jsonrpc::result(id, result);
+            self.send(text.into());
         }
     }
 
-    /// Answers with what `read` gives. If there is no room for that, it is not held, but read again
-    /// once there is.
-    pub async fn read<F>(self, before: &str, mut read: impl FnMut() -> F, after: &str)
+    pub fn refuse(self, error: &ActionError) {
+        self.peer.refuse(self.id.as_ref(), error);
+    }
+
+    /// Answers with what `read` gives, as the result or as its only `field`. If there is no room for
+    /// that, it is not held, but read again once there is.
+    pub async fn read<F>(self, field: Option<&str>, mut read: impl FnMut() -> F)
     where
         F: Future<Output = Result<Json, ActionError>>,
     {
-        let (peer, mut turn) = (self.peer.clone(), None);
+        let peer = self.peer.clone();
+        let mut turn = None;
         loop {
             let outcome = read().await;
             let bytes = outcome.as_ref().map_or(0, Json::len);
             if bytes > OUTBOUND_MESSAGE_BYTES || peer.outbox.has_room_for_reply(bytes) {
-                return self.outcome(before, outcome, after);
+                return match outcome {
+                    Ok(value) => self.ok_without_a_copy(field, &value),
+                    Err(error) => self.refuse(&error),
+                };
             }
             drop(outcome);
             if turn.is_none() {
-                turn = Some(peer.rereading.lock().await);
+                turn = Some(peer.rereading.acquire().await);
             }
             peer.outbox.room_for_reply(bytes).await;
         }
     }
 
-    pub fn refuse(self, error: &ActionError) {
-        self.peer.refuse(&self.id, error);
+    fn ok_without_a_copy(self, field: Option<&str>, value: &Json) {
+        let Some(id) = &self.id else { return };
+        let start = jsonrpc::result_start(id);
+        self.send(match field {
+            Some(field) => SplicedText::around(format!(r#"{start}{{"{field}":"#), value, "}}"),
+            None => SplicedText::around(start, value, "}"),
+        });
+    }
+
+    fn send(self, text: SplicedText) {
+        if text.bytes() > OUTBOUND_MESSAGE_BYTES {
+            self.refuse(&ActionError::too_large());
+        } else {
+            self.peer.outbox.send(text);
+        }
     }
 }
 
 impl Drop for Reply {
     fn drop(&mut self) {
-        self.peer.owed.update(|(replies, bytes)| (replies - 1, bytes - self.request_bytes));
-        self.peer.waiting_session.take().into_iter().for_each(Waker::wake);
+        self.peer.owed_replies.update(|count| count - 1);
+        self.peer.owed_request_bytes.update(|bytes| bytes - self.request_bytes);
     }
 }

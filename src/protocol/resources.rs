@@ -4,91 +4,86 @@
 //! stopped, so nothing of the old one can follow the new one's acknowledgement.
 
 use std::{
-    cell::Cell,
     collections::{HashMap, VecDeque},
     rc::Rc,
     sync::Arc,
-    task,
 };
 
-use serde::Deserialize;
+use actix::Recipient;
+use bytes::Bytes;
 
 use super::{
-    family::{Call, Family, Handled, InFlight, Method},
     lists::ListFollower,
-    peer::{Peer, Reply, shared, text},
-    rpc::check_length,
+    method_group::{Handled, InFlight, Method, MethodGroup, RpcCall, check_length},
+    peer::{Peer, Reply},
+    session_sink::{Extras, SessionSink, SubscriptionEvent, TOO_MANY_MATCHES},
 };
 use crate::{
-    delivery::{Close, Ending, ListChange, Mail, Shortcut, Sink, Traffic, ValueSink},
-    json::Json,
+    failure::ActionError,
+    json::{Json, JsonSlice, SplicedText},
+    jsonrpc,
+    limits::{SESSION_MATCHED_NAMES, SESSION_PATTERNS},
+    metrics::{Slots, TakenSlot},
     report::Sample,
-    resources::{Descriptor, Resources, Subscribed, not_subscribable},
+    resources::{Ending, Pattern, ResourceDescriptor, ResourceSubscription, Resources, not_subscribable},
+    send_window::Room,
+    wire::tesseron::{ReadResource, SubscribeToResource, Unsubscribe},
 };
 
-pub enum ResourceEvent {
-    ListChanged(Arc<ListChange<Descriptor>>),
-    SubscriptionFinished(Arc<str>, Ending),
-}
+/// What follows the value in an update.
+const UPDATE_END: &str = "}}";
 
 pub struct ResourceMethods {
     resources: Arc<Resources>,
     peer: Rc<Peer>,
-    mail: Mail<ResourceEvent>,
-    /// Boxed, because the least table has room for three.
-    slots: HashMap<Arc<str>, Box<Slot>>,
+    session: Rc<Recipient<SubscriptionEvent>>,
+    /// By subscription id. They are boxed, because even the smallest table has room for three.
+    slots: HashMap<Arc<str>, Box<ResourceSlot>>,
     /// Subscriptions that were ended by changes yet to be announced, each with its change's number.
     ended: Vec<(Arc<str>, u64)>,
-    pub list: ListFollower<Descriptor>,
+    /// Made with the first pattern.
+    patterns: Option<Box<PatternCounts>>,
+    pub list: ListFollower<ResourceDescriptor>,
     in_flight: InFlight<Self>,
 }
 
-struct Slot {
+#[derive(Default)]
+struct PatternCounts {
+    patterns: Slots,
+    matched_names: Slots,
+}
+
+struct ResourceSlot {
     name: Arc<str>,
     /// `None` while it is stopping.
-    subscribed: Option<Subscribed>,
-    turns: VecDeque<Turn>,
+    subscription: Option<ResourceSubscription>,
+    /// Present until the subscription is acknowledged or refused.
+    reply: Option<Reply>,
+    waiting: VecDeque<(SlotRequest, Reply)>,
+    _pattern: Option<TakenSlot>,
 }
 
-/// Subscribes to `name`, or with none, unsubscribes.
-struct Turn {
-    reply: Reply,
-    name: Option<Arc<str>>,
-    follows: bool,
+enum SlotRequest {
+    Subscribe(Arc<str>, Extras),
+    Follow(Arc<str>, Extras),
+    /// The slot counts it while it waits for its turn.
+    FollowPattern(Pattern, Extras, #[expect(dead_code, reason = "it is only held")] TakenSlot),
+    Unsubscribe,
 }
 
-impl Slot {
-    /// Whether there will be a subscription once all turns are taken. Only those count.
+impl ResourceSlot {
+    /// Whether there will be a subscription once all requests have had their turn. Only those count.
     fn is_wanted(&self) -> bool {
-        self.turns.back().is_none_or(|last| last.name.is_some())
+        self.waiting.back().is_none_or(|(last, _)| !matches!(last, SlotRequest::Unsubscribe))
     }
 }
 
-#[derive(Deserialize)]
-struct Read {
-    name: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Subscribe {
-    name: Arc<str>,
-    subscription_id: Arc<str>,
-    follow: Option<bool>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Unsubscribe {
-    subscription_id: Arc<str>,
-}
-
-impl Family for ResourceMethods {
+impl MethodGroup for ResourceMethods {
     const METHODS: &'static [Method<Self>] = &[
-        Method::request("resources/read", |this, call| this.read(call, call.params()?)),
-        Method::request("resources/list", |this, call| this.list(call)),
-        Method::request("resources/subscribe", |this, call| this.subscribe(call, call.params()?)),
-        Method::either("resources/unsubscribe", |this, call| this.unsubscribe(call, call.params()?)),
+        Method::request("resources/read", Self::read),
+        Method::request("resources/list", Self::list),
+        Method::request("resources/subscribe", Self::subscribe),
+        Method::either("resources/unsubscribe", Self::unsubscribe),
     ];
 
     fn in_flight(&mut self) -> &mut InFlight<Self> {
@@ -97,82 +92,135 @@ impl Family for ResourceMethods {
 }
 
 impl ResourceMethods {
-    pub fn new(resources: &Arc<Resources>, peer: &Rc<Peer>, mail: Mail<ResourceEvent>) -> Self {
+    pub fn new(resources: &Arc<Resources>, peer: &Rc<Peer>, session: Recipient<SubscriptionEvent>) -> Self {
         Self {
             resources: resources.clone(),
             peer: peer.clone(),
-            mail,
+            session: Rc::new(session),
             slots: HashMap::new(),
             ended: Vec::new(),
+            patterns: None,
             list: ListFollower::default(),
             in_flight: InFlight::default(),
         }
     }
 
-    fn read(&mut self, call: &Call<'_>, Read { name }: Read) -> Handled {
-        let (resources, peer) = (self.resources.clone(), self.peer.clone());
-        self.in_flight.run(call.reply().read(
-            r#"{"value":"#,
-            move || resources.read(&peer.principal, &name),
-            "}",
-        ));
+    fn read(&mut self, call: &RpcCall<'_>) -> Handled {
+        let ReadResource { name } = call.params()?;
+        let resources = self.resources.clone();
+        let peer = self.peer.clone();
+        self.in_flight
+            .run(call.reply().read(Some("value"), move || resources.read(&peer.principal(), &name)));
         Ok(())
     }
 
-    fn list(&mut self, call: &Call<'_>) -> Handled {
-        let (resources, peer) = (self.resources.clone(), self.peer.clone());
-        let list = move || std::future::ready(Ok(Json::of_message(&resources.descriptors(&peer.principal))));
-        self.in_flight.run(call.reply().read(r#"{"resources":"#, list, "}"));
+    fn list(&mut self, call: &RpcCall<'_>) -> Handled {
+        let resources = self.resources.clone();
+        let peer = self.peer.clone();
+        let list =
+            move || std::future::ready(Ok(Json::of_message(&resources.descriptors(&peer.principal()))));
+        self.in_flight.run(call.reply().read(Some("resources"), list));
         Ok(())
     }
 
-    fn subscribe(
-        &mut self,
-        call: &Call<'_>,
-        Subscribe { name, subscription_id, follow }: Subscribe,
-    ) -> Handled {
+    fn subscribe(&mut self, call: &RpcCall<'_>) -> Handled {
+        let SubscribeToResource { name, pattern, subscription_id, follow, removals, patches } =
+            call.params()?;
         check_length("subscriptionId", &subscription_id)?;
-        check_length("name", &name).map_err(|_| not_subscribable(&name))?;
+        let extras = Extras { patches: patches == Some(true), removals: removals == Some(true) };
+        let request = match (name, pattern) {
+            (Some(name), None) if check_length("name", &name).is_err() => {
+                return Err(not_subscribable(&name));
+            }
+            (Some(name), None) if follow == Some(true) => SlotRequest::Follow(name, extras),
+            (Some(_), None) if extras.removals => {
+                return Err(ActionError::invalid_params("removals needs follow: true"));
+            }
+            (Some(name), None) => SlotRequest::Subscribe(name, extras),
+            (None, Some(pattern)) => self.admit_pattern(pattern, extras)?,
+            _ => return Err(ActionError::invalid_params("give either name or pattern")),
+        };
         if !self.slots.get(&subscription_id).is_some_and(|slot| slot.is_wanted()) {
             self.peer.check_room_to_subscribe()?;
         }
-        self.take_turn(
-            subscription_id,
-            Turn { reply: call.reply(), name: Some(name), follows: follow == Some(true) },
-        );
+        self.take_turn(subscription_id, request, call.reply());
         Ok(())
     }
 
-    fn unsubscribe(&mut self, call: &Call<'_>, Unsubscribe { subscription_id }: Unsubscribe) -> Handled {
-        self.take_turn(subscription_id, Turn { reply: call.reply(), name: None, follows: false });
+    fn admit_pattern(&mut self, text: Arc<str>, extras: Extras) -> Result<SlotRequest, ActionError> {
+        check_length("pattern", &text)?;
+        let counts = self.patterns.get_or_insert_default();
+        let too_many = || {
+            ActionError::invalid_params(format!("over the limit of {SESSION_PATTERNS} patterns in a session"))
+        };
+        let slot = counts.patterns.take_below(SESSION_PATTERNS).ok_or_else(too_many)?;
+        let pattern = Pattern { text, principal: self.peer.principal() };
+        let all = self.resources.descriptors(&pattern.principal);
+        let matches = all.iter().filter(|resource| pattern.matches(&resource.name)).count();
+        if counts.matched_names.in_use() + matches > SESSION_MATCHED_NAMES {
+            return Err(ActionError::invalid_params(TOO_MANY_MATCHES));
+        }
+        // Each name's updates come by themselves, and a fleet has thousands a second.
+        self.peer.outbox.gather_updates();
+        Ok(SlotRequest::FollowPattern(pattern, extras, slot))
+    }
+
+    /// Whether a call shows that its session wants `list_changed`. One that asks to hear of removals has
+    /// no use for the whole list whenever a name comes or goes.
+    pub fn asks_for_lists(call: &RpcCall<'_>) -> bool {
+        match call.method {
+            "resources/subscribe" => !call
+                .params::<SubscribeToResource>()
+                .is_ok_and(|asked| asked.pattern.is_some() || asked.removals == Some(true)),
+            method => method != "resources/unsubscribe",
+        }
+    }
+
+    fn unsubscribe(&mut self, call: &RpcCall<'_>) -> Handled {
+        let Unsubscribe { subscription_id } = call.params()?;
+        self.take_turn(subscription_id, SlotRequest::Unsubscribe, call.reply());
         Ok(())
     }
 
-    fn take_turn(&mut self, subscription_id: Arc<str>, turn: Turn) {
+    fn take_turn(&mut self, subscription_id: Arc<str>, request: SlotRequest, reply: Reply) {
         self.ended.retain(|(ended, _)| *ended != subscription_id);
         if let Some(slot) = self.slots.get_mut(&subscription_id) {
-            self.peer.count_subscriptions(isize::from(turn.name.is_some()) - isize::from(slot.is_wanted()));
-            slot.subscribed = None;
-            return slot.turns.push_back(turn);
+            let was_wanted = slot.is_wanted();
+            slot.subscription = None;
+            slot.waiting.push_back((request, reply));
+            self.peer.count_subscriptions(isize::from(slot.is_wanted()) - isize::from(was_wanted));
+            return;
         }
-        let Some(name) = turn.name else { return turn.reply.ok(&()) };
-        let start = format!(
-            r#"{{"jsonrpc":"2.0","method":"resources/updated","params":{{"subscriptionId":{},"value":"#,
-            Json::of_message(&subscription_id).text()
-        );
-        let sink = UpdateSink {
-            peer: self.peer.clone(),
-            mail: self.mail.clone(),
-            reply: Some(turn.reply.into()),
-            name: name.clone(),
-            subscription_id: subscription_id.clone(),
-            start: start.into(),
+        let principal = self.peer.principal();
+        let sink = |name, extras| {
+            SessionSink::new(&self.session, &self.peer.outbox.window, &subscription_id, name, extras)
         };
-        let subscribed = Some(match turn.follows {
-            true => self.resources.follow(&self.peer.principal, name.clone(), sink),
-            false => self.resources.subscribe(&self.peer.principal, name.clone(), sink),
-        });
-        self.slots.insert(subscription_id, Slot { name, subscribed, turns: VecDeque::new() }.into());
+        let (subscription, name, pattern) = match &request {
+            SlotRequest::Subscribe(name, extras) => {
+                (self.resources.subscribe(&principal, name.clone(), sink(name, *extras)), name.clone(), None)
+            }
+            SlotRequest::Follow(name, extras) => {
+                (self.resources.follow(&principal, name.clone(), sink(name, *extras)), name.clone(), None)
+            }
+            SlotRequest::FollowPattern(pattern, extras, _) => {
+                let counts = self.patterns.get_or_insert_default();
+                let subscription = self.resources.follow_pattern(
+                    pattern.clone(),
+                    sink(&pattern.text, *extras),
+                    counts.matched_names.clone(),
+                );
+                (subscription, pattern.text.clone(), Some(counts.patterns.take()))
+            }
+            SlotRequest::Unsubscribe => return reply.ok(&()),
+        };
+        let slot = ResourceSlot {
+            name,
+            subscription: Some(subscription),
+            reply: Some(reply),
+            waiting: VecDeque::new(),
+            _pattern: pattern,
+        };
+        self.slots.insert(subscription_id, Box::new(slot));
         self.peer.count_subscriptions(1);
     }
 
@@ -180,98 +228,61 @@ impl ResourceMethods {
         Sample::of(self.slots.values(), |slot| slot.name.clone())
     }
 
-    pub fn follow_list(&mut self) {
-        let mail = self.mail.clone();
-        self.list.follow(&self.resources.changes.list, move |change| {
-            mail.post(ResourceEvent::ListChanged(change))
-        });
-    }
-
-    pub fn hear(&mut self, event: ResourceEvent) {
+    pub fn handle(&mut self, event: SubscriptionEvent) {
         match event {
-            ResourceEvent::ListChanged(change) if self.peer.principal.may_follow(&change.name) => {
-                self.list.hear(change);
-                self.announce();
+            SubscriptionEvent::Acknowledged(subscription_id) => {
+                if let Some(reply) = self.slots.get_mut(&subscription_id).and_then(|slot| slot.reply.take()) {
+                    reply.ok(&());
+                }
             }
-            ResourceEvent::ListChanged(_) => {}
-            ResourceEvent::SubscriptionFinished(id, ending) => self.subscription_finished(id, ending),
+            SubscriptionEvent::Updates { start, skipped, values, room } => {
+                self.send_updates(start, skipped, values, room)
+            }
+            SubscriptionEvent::Removed(removed, room) => {
+                self.peer
+                    .outbox
+                    .send_update(jsonrpc::notification("resources/removed", &removed).into(), room);
+            }
+            SubscriptionEvent::Finished(subscription_id, ending) => self.finish(subscription_id, ending),
+            SubscriptionEvent::Failed(close) => self.peer.outbox.close(close),
         }
     }
 
-    fn subscription_finished(&mut self, subscription_id: Arc<str>, ending: Ending) {
+    fn send_updates(&self, start: Bytes, skipped: u64, mut values: JsonSlice, mut room: Option<Room>) {
+        if skipped > 0
+            && let Some(first) = values.first()
+        {
+            let text =
+                SplicedText::around(start.clone(), first, format!(r#","skipped":{skipped}{UPDATE_END}"#));
+            values.advance(1);
+            // The room goes with whichever is written last.
+            self.peer.outbox.send_update(text, room.take_if(|_| values.is_empty()));
+        }
+        self.peer.outbox.send_updates(start, values, UPDATE_END, room);
+    }
+
+    fn finish(&mut self, subscription_id: Arc<str>, ending: Ending) {
         let Some(slot) = self.slots.remove(&subscription_id) else { return };
         self.peer.count_subscriptions(-isize::from(slot.is_wanted()));
-        if let (Ending::Retired(change), true) = (ending, self.list.is_following()) {
+        if let Some(reply) = slot.reply {
+            reply.refuse(&not_subscribable(&slot.name));
+        }
+        if let Ending::Retired(change) = ending
+            && self.list.is_following()
+        {
             self.ended.push((subscription_id.clone(), change));
         }
-        slot.turns.into_iter().for_each(|turn| self.take_turn(subscription_id.clone(), turn));
+        for (request, reply) in slot.waiting {
+            self.take_turn(subscription_id.clone(), request, reply);
+        }
     }
 
     pub fn announce(&mut self) {
         let Some(change) = self.list.take_due(&self.peer.outbox) else { return };
-        let (list, principal) = (&change.list, &self.peer.principal);
-        let ended = self.ended.extract_if(.., |(_, change)| *change <= list.number);
-        let end = match &ended.map(|(id, _)| id).collect::<Vec<_>>()[..] {
-            [] => "}".into(),
-            ended => format!(r#","ended":{}}}"#, Json::of_message(ended).text()),
-        };
-        let list = list.json(|resource| principal.may_follow(&resource.name));
-        self.peer.notify_around("resources/list_changed", r#"{"resources":"#, &list, &end);
-    }
-}
-
-const UPDATE_END: &str = "}}";
-
-struct UpdateSink {
-    peer: Rc<Peer>,
-    mail: Mail<ResourceEvent>,
-    /// Until the subscription is acknowledged or refused.
-    reply: Option<Box<Reply>>,
-    name: Arc<str>,
-    subscription_id: Arc<str>,
-    /// An update, up to its value.
-    start: Rc<str>,
-}
-
-impl Sink for UpdateSink {
-    fn has_room(&mut self, task: &mut task::Context<'_>) -> bool {
-        self.peer.outbox.has_room(task)
-    }
-
-    fn fail(&mut self) {
-        self.peer.outbox.close(Close::FAILED);
-    }
-}
-
-impl ValueSink for UpdateSink {
-    fn acknowledge(&mut self) {
-        self.reply.take().into_iter().for_each(|reply| reply.ok(&()));
-    }
-
-    fn deliver(&mut self, first: &Json, skipped: u64, next: &[Json]) -> usize {
-        let (outbox, start) = (&self.peer.outbox, text(&self.start));
-        let send = |end: &str| outbox.text(Traffic::Update, &[start, shared(first), text(end)]);
-        match skipped {
-            0 => send(UPDATE_END),
-            _ => send(&format!(r#","skipped":{skipped}{UPDATE_END}"#)),
-        }
-        outbox.fill(next.iter().map(|value| [start, shared(value), text(UPDATE_END)]))
-    }
-
-    fn shortcut(&self) -> Option<Shortcut> {
-        Some(Shortcut { outbox: self.peer.outbox.clone(), before: self.start.clone(), after: UPDATE_END })
-    }
-
-    fn end_burst(&mut self) {
-        self.peer.outbox.end_burst();
-    }
-
-    fn lag(&self) -> &Cell<usize> {
-        self.peer.outbox.lag()
-    }
-
-    fn finish(&mut self, ending: Ending) {
-        self.reply.take().into_iter().for_each(|reply| reply.refuse(&not_subscribable(&self.name)));
-        self.mail.post(ResourceEvent::SubscriptionFinished(self.subscription_id.clone(), ending));
+        let ended = self.ended.extract_if(.., |(_, number)| *number <= change.list.number);
+        let ended: Vec<_> = ended.map(|(subscription_id, _)| subscription_id).collect();
+        let principal = self.peer.principal();
+        let list = change.list.json(|resource| principal.may_follow(&resource.name));
+        self.peer.notify_list_changed("resources", &list, &ended);
     }
 }

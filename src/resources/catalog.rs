@@ -6,10 +6,10 @@ use actix::Addr;
 use indexmap::IndexMap;
 use parking_lot::RwLock;
 
-use super::{Descriptor, Inbox, definition::Source, resource::ResourceActor};
+use super::{Inbox, ResourceDescriptor, definition::Source, resource::ResourceActor};
 
 pub struct Entry {
-    pub descriptor: Descriptor,
+    pub descriptor: ResourceDescriptor,
     pub(super) source: Source,
     /// Orders the resources that a store keeps, the same after a restart and on every replica. One
     /// that the library or a file owns has none.
@@ -21,10 +21,10 @@ pub struct Entry {
 }
 
 #[derive(Default)]
-pub struct Catalog(RwLock<Listed>);
+pub struct Catalog(RwLock<ResourceTable>);
 
 #[derive(Default)]
-struct Listed {
+struct ResourceTable {
     entries: IndexMap<Arc<str>, Arc<Entry>>,
     list_bytes: usize,
     changed_at: Option<Instant>,
@@ -43,7 +43,7 @@ impl Catalog {
         self.0.read().list_bytes
     }
 
-    pub fn descriptors(&self) -> Vec<Descriptor> {
+    pub fn descriptors(&self) -> Vec<ResourceDescriptor> {
         self.0.read().entries.values().map(|entry| entry.descriptor.clone()).collect()
     }
 
@@ -56,7 +56,8 @@ impl Catalog {
     pub(super) fn put(&self, entry: Entry) -> Option<Arc<Entry>> {
         let mut listed = self.0.write();
         listed.changed_at = Some(Instant::now());
-        let (name, place) = (entry.descriptor.name.clone(), entry.place);
+        let name = entry.descriptor.name.clone();
+        let place = entry.place;
         let mut index = listed.entries.get_index_of(&name).unwrap_or(listed.entries.len());
         if place.is_some() && index == listed.entries.len() {
             // Another replica's older resource can be seen after a newer one of this replica.

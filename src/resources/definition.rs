@@ -16,14 +16,16 @@ pub type Reader = Arc<dyn Fn() -> BoxFuture<'static, Result<Json, BoxError>> + S
 pub type Cleanup = Box<dyn FnOnce()>;
 pub type OnSubscribe = Arc<dyn Fn(Emitter) -> Result<Cleanup, BoxError> + Send + Sync>;
 
-#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
-pub struct Descriptor {
+#[allow(missing_docs, reason = "a comment would become part of the schema that MCP clients get")]
+#[derive(Clone, Debug, Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[schemars(rename = "Descriptor")]
+pub struct ResourceDescriptor {
     pub name: Arc<str>,
     pub description: Arc<str>,
     pub subscribable: bool,
 }
 
-impl Descriptor {
+impl ResourceDescriptor {
     /// What it adds to a list.
     pub(crate) fn list_bytes(name: &str, description: &str) -> usize {
         let frame = r#"{"name":"","description":"","subscribable":false},"#;
@@ -36,6 +38,7 @@ impl Descriptor {
 }
 
 /// Where a read gets its value.
+#[derive(Clone)]
 pub enum Source {
     Reader(Reader),
     /// The last value that went through the inbox.
@@ -45,7 +48,7 @@ pub enum Source {
 /// Named application state that agents read, and may follow.
 #[must_use = "a resource does nothing until it is registered"]
 pub struct Resource {
-    pub(crate) descriptor: Descriptor,
+    pub(crate) descriptor: ResourceDescriptor,
     pub(crate) source: Source,
     pub(crate) on_subscribe: Option<OnSubscribe>,
     pub(crate) demand: Option<Arc<Demand>>,
@@ -66,11 +69,12 @@ impl Resource {
     /// A subscribable resource that needs no reader: a read gives the last value that was
     /// [published](ResourceHandle::publish), and until then `value`.
     pub fn value(name: impl Into<String>, value: &(impl Serialize + ?Sized)) -> Result<Self, ValueError> {
-        let descriptor = Descriptor { name: name.into().into(), description: "".into(), subscribable: true };
+        let descriptor =
+            ResourceDescriptor { name: name.into().into(), description: "".into(), subscribable: true };
         Ok(Self::of_value(descriptor, serialise(value)?))
     }
 
-    pub(super) fn of_value(descriptor: Descriptor, value: Json) -> Self {
+    pub(super) fn of_value(descriptor: ResourceDescriptor, value: Json) -> Self {
         Self {
             descriptor,
             source: Source::Latest,
@@ -84,7 +88,8 @@ impl Resource {
         name: String,
         read: impl Fn() -> BoxFuture<'static, Result<Json, BoxError>> + Send + Sync + 'static,
     ) -> Self {
-        let descriptor = Descriptor { name: name.into(), description: "".into(), subscribable: false };
+        let descriptor =
+            ResourceDescriptor { name: name.into(), description: "".into(), subscribable: false };
         Self {
             descriptor,
             source: Source::Reader(Arc::new(read)),
@@ -108,10 +113,10 @@ impl Resource {
 
     /// Feeds each subscriber from an event source of its own, and makes the resource subscribable.
     ///
-    /// `start` runs once the subscription is acknowledged, and returns its cleanup. The cleanup runs
-    /// exactly once: on unsubscribe, disconnect, replacement, removal or shutdown. Both run on a
-    /// thread that serves sessions, so they must return promptly; `tokio::spawn` works in them.
-    /// If `start` fails or panics, that subscriber's socket is closed with 1011.
+    /// `start` runs for each new subscription, and returns its cleanup. What it emits follows the
+    /// acknowledgement. The cleanup runs exactly once: on unsubscribe, disconnect, replacement, removal
+    /// or shutdown. Both run on one of a few threads that only callbacks share; `tokio::spawn` works in
+    /// them. If `start` fails or panics, that subscriber's socket is closed with 1011.
     pub fn subscribe<F, C>(mut self, start: F) -> Self
     where
         F: Fn(Emitter) -> Result<C, BoxError> + Send + Sync + 'static,

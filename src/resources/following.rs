@@ -1,59 +1,53 @@
-//! What a subscription needs to follow a name, and not just the resource that has it now.
+//! What it takes for a subscription to follow a name, and not just the resource that has it now.
 
-use std::{sync::Arc, task};
+use std::sync::Arc;
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use super::{Inbox, messages::Join};
+use super::inbox::Inbox;
 use crate::{
     failure::ActionError,
     json::Json,
     limits::{KIB, OUTBOUND_MESSAGE_BYTES},
+    supervise::Wake,
 };
 
-pub type Reading = BoxFuture<'static, Result<Json, ActionError>>;
-
 pub struct Following {
-    /// Takes a `Join` to whichever resource has the name, now or next.
-    pub apply: Box<dyn Fn(Join)>,
-    read: Box<dyn Fn() -> Reading>,
+    pub name: Arc<str>,
+    /// It is one name of a pattern, and so ends once that name is gone and all is sent.
+    pub ends_with_name: bool,
     /// Hears that there is no such resource just now.
     pub parked: Option<oneshot::Receiver<()>>,
-    /// With the resource's inbox, and the number of the first value that is for this subscriber.
-    reading: Option<(Reading, Arc<Inbox>, u64)>,
+    pub is_parked: bool,
+    pub reading: Option<FirstRead>,
+}
+
+/// The read that gives a follower the present value.
+pub struct FirstRead {
+    pub value: BoxFuture<'static, Result<Json, ActionError>>,
+    pub inbox: Arc<Inbox>,
+    /// The number of the first published value that is for this subscriber.
+    pub first: u64,
 }
 
 impl Following {
-    pub fn new(apply: impl Fn(Join) + 'static, read: impl Fn() -> Reading + 'static) -> Box<Self> {
-        Box::new(Self { apply: Box::new(apply), read: Box::new(read), parked: None, reading: None })
+    pub fn new(name: Arc<str>, ends_with_name: bool) -> Box<Self> {
+        Box::new(Self { name, ends_with_name, parked: None, is_parked: false, reading: None })
     }
 
-    pub fn is_parked(&mut self, task: &mut task::Context<'_>) -> bool {
-        let Some(task::Poll::Ready(heard)) = self.parked.as_mut().map(|parked| parked.poll_unpin(task))
-        else {
-            return false;
-        };
+    /// True at the moment when it learns that it has to wait for its name.
+    pub fn check_parked(&mut self, wake: &mut Wake<'_>) -> bool {
+        let Some(heard) = self.parked.as_mut().and_then(|parked| wake.output(parked)) else { return false };
         self.parked = None;
-        heard.is_ok()
+        self.is_parked = heard.is_ok();
+        self.is_parked
     }
 
-    pub fn start_reading(&mut self, inbox: Arc<Inbox>, first: u64) {
-        self.reading = Some(((self.read)(), inbox, first));
-    }
-
-    pub fn is_reading(&self) -> bool {
-        self.reading.is_some()
-    }
-
-    pub fn stop_reading(&mut self) {
-        self.reading = None;
-    }
-
-    /// The value that was read, unless one has been published meanwhile: that may be older, and is sent anyway.
-    pub fn take_read(&mut self, task: &mut task::Context<'_>) -> Option<Json> {
-        let task::Poll::Ready(read) = self.reading.as_mut()?.0.poll_unpin(task) else { return None };
-        let (_, inbox, first) = self.reading.take()?;
-        read.ok().filter(|value| inbox.next() == first && value.len() < OUTBOUND_MESSAGE_BYTES - 8 * KIB)
+    /// The value that was read, unless one has been published meanwhile, which may be newer.
+    pub fn take_first_value(&mut self, wake: &mut Wake<'_>) -> Option<Json> {
+        let outcome = wake.output(&mut self.reading.as_mut()?.value)?;
+        let FirstRead { inbox, first, .. } = self.reading.take()?;
+        outcome.ok().filter(|value| inbox.next() == first && value.len() < OUTBOUND_MESSAGE_BYTES - 16 * KIB)
     }
 }

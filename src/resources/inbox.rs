@@ -2,17 +2,18 @@
 
 use std::{
     sync::{Arc, OnceLock},
-    task::Waker,
     time::Instant,
 };
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::patch::Patches;
 use crate::{
-    delivery::Audience,
-    json::Json,
+    json::{Json, JsonSlice},
     limits::{KIB, LAG_BYTES},
+    listeners::Listeners,
+    supervise::{Signal, Wake},
 };
 
 /// A publisher that can wait does so while this much is piled up.
@@ -24,36 +25,51 @@ pub fn weight(value: &Json) -> usize {
 }
 
 /// Consecutive values, shared by every subscription that has yet to send them.
+#[derive(Clone)]
 pub struct Batch {
     /// The number of the first value. A gap before it is values that were skipped.
     pub first: u64,
-    pub values: Vec<Json>,
+    pub values: JsonSlice,
+    pub patches: Arc<Patches>,
     pub weight: usize,
+}
+
+impl Batch {
+    pub fn new(first: u64, values: Vec<Json>) -> Self {
+        Self {
+            first,
+            weight: values.iter().map(weight).sum(),
+            values: JsonSlice::new(values),
+            patches: Arc::default(),
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Inbox {
-    state: Mutex<State>,
+    state: Mutex<InboxState>,
+    pushed: Signal,
     taken: Notify,
     /// The resource's name, and who is told when it is published to.
-    observers: OnceLock<(Arc<str>, Audience<Arc<str>>)>,
+    observers: OnceLock<(Arc<str>, Listeners<Arc<str>>)>,
 }
 
 #[derive(Default)]
-struct State {
+struct InboxState {
     values: Vec<Json>,
     weight: usize,
     latest: Option<Json>,
     next: u64,
+    /// Its supplier gives each subscriber the present value at once.
+    has_initial_value: bool,
     closed: bool,
     touched_at: Option<Instant>,
-    taker: Option<Waker>,
 }
 
 impl Inbox {
     /// With a value that is there to be read, and is sent to nobody.
     pub fn holding(latest: Json) -> Self {
-        Self { state: State { latest: Some(latest), ..State::default() }.into(), ..Self::default() }
+        Self { state: InboxState { latest: Some(latest), ..InboxState::default() }.into(), ..Self::default() }
     }
 
     pub fn latest(&self) -> Option<Json> {
@@ -80,9 +96,8 @@ impl Inbox {
             state.latest = Some(newest.clone());
         }
         state.touched_at = Some(Instant::now());
-        let taker = state.taker.take();
         drop(state);
-        taker.into_iter().for_each(Waker::wake);
+        self.pushed.raise();
         self.tell_observers();
     }
 
@@ -100,7 +115,18 @@ impl Inbox {
 
     /// Its supplier pushes no more, so the last value may go stale.
     pub fn forget_latest(&self) {
-        self.state.lock().latest = None;
+        let mut state = self.state.lock();
+        state.latest = None;
+        state.has_initial_value = false;
+    }
+
+    /// The supplier hears only of the first subscriber, so later ones get the latest value in its place.
+    pub fn note_initial_value(&self) {
+        self.state.lock().has_initial_value = true;
+    }
+
+    pub fn has_initial_value(&self) -> bool {
+        self.state.lock().has_initial_value
     }
 
     pub fn is_closed(&self) -> bool {
@@ -119,21 +145,20 @@ impl Inbox {
         }
     }
 
-    /// Whether there are values to take. The task is woken by the next push.
-    pub fn has_values(&self, taker: &Waker) -> bool {
-        let mut state = self.state.lock();
-        state.taker = Some(taker.clone());
-        !state.values.is_empty()
+    /// Whether there are values to take. The actor is woken by the next push.
+    pub fn has_values(&self, wake: &Wake<'_>) -> bool {
+        wake.on(&self.pushed);
+        !self.state.lock().values.is_empty()
     }
 
-    pub fn take(&self) -> Option<Arc<Batch>> {
+    pub fn take(&self) -> Option<Batch> {
         let mut state = self.state.lock();
-        let mut values = std::mem::take(&mut state.values);
-        let (first, weight) = (state.next - values.len() as u64, std::mem::take(&mut state.weight));
+        let values = std::mem::take(&mut state.values);
+        let first = state.next - values.len() as u64;
+        state.weight = 0;
         drop(state);
         self.taken.notify_waiters();
-        values.shrink_to_fit();
-        (!values.is_empty()).then(|| Arc::new(Batch { first, values, weight }))
+        (!values.is_empty()).then(|| Batch::new(first, values))
     }
 
     /// The number that the next value will have.
@@ -142,23 +167,28 @@ impl Inbox {
     }
 
     /// Takes the last values. Later ones are dropped.
-    pub fn close(&self) -> Option<Arc<Batch>> {
+    pub fn close(&self) -> Option<Batch> {
         self.state.lock().closed = true;
         self.take()
+    }
+
+    /// Whether a publisher that can wait may go on.
+    pub fn is_comfortable(&self) -> bool {
+        self.state.lock().weight <= COMFORTABLE_BYTES
     }
 
     /// Waits for the server to catch up. That never depends on how fast a session reads.
     pub async fn comfortable(&self) {
         loop {
             let taken = self.taken.notified();
-            if self.state.lock().weight <= COMFORTABLE_BYTES {
+            if self.is_comfortable() {
                 return;
             }
             taken.await;
         }
     }
 
-    pub fn register(&self, name: Arc<str>, observers: Audience<Arc<str>>) {
+    pub fn register(&self, name: Arc<str>, observers: Listeners<Arc<str>>) {
         self.state.lock().touched_at = Some(Instant::now());
         let _ = self.observers.set((name, observers));
     }

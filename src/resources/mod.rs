@@ -1,27 +1,39 @@
 //! Named values that agents read and follow.
 //!
 //! A value is serialised once. It then travels in shared batches: from its resource to one relay an
-//! arbiter, and from there to each subscription, which writes it to its own sink.
+//! arbiter, and from there to each subscription, which sends it on to its session.
 
 mod backlog;
+mod callbacks;
 mod catalog;
 mod definition;
 mod demand;
+pub mod file;
 mod following;
 mod inbox;
 mod messages;
+mod own_source;
+mod patch;
+mod pattern;
 mod registry;
 mod relay;
 mod resource;
 mod service;
-mod shortcuts;
+mod sink;
 pub mod store;
 mod subscription;
+mod touched;
 
-pub use definition::{Descriptor, Emitter, Resource, ResourceHandle, ValueError};
+pub use definition::{Emitter, Resource, ResourceDescriptor, ResourceHandle, ValueError};
 #[cfg(feature = "news")]
 pub use demand::Interest;
 pub use demand::{Demand, Supplier};
 pub use inbox::Inbox;
+pub use messages::Replacement;
+pub use pattern::Pattern;
+#[cfg(feature = "news")]
+pub use service::Refresher;
 pub use service::{Resources, not_subscribable};
-pub use subscription::Subscribed;
+pub use sink::{Ending, PatternSink, ValueSink, Values};
+pub use subscription::ResourceSubscription;
+pub use touched::TouchedNames;

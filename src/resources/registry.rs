@@ -6,30 +6,31 @@
 use std::{
     collections::{HashMap, VecDeque},
     sync::Arc,
-    task,
 };
 
 use actix::{Actor, Addr, Context, Handler, Supervised};
-use futures_util::FutureExt;
+
 use tokio::sync::{oneshot, watch};
 
 use super::{
-    Descriptor, Resource,
+    Resource, ResourceDescriptor,
     catalog::{Catalog, Entry},
-    messages::{Changed, Event, Join, Record, Remove, Retire, Subscribe, Swap, Upsert},
+    messages::{Added, Changed, Event, Join, Record, Remove, Replacement, Retire, Subscribe, Swap, Upsert},
     resource::ResourceActor,
 };
 use crate::{
-    delivery::{Audience, List, ListChange},
     limits::{RESOURCE_LIST_BYTES, RESOURCES},
-    supervise::{Kind, Pumped, Supervisor},
+    list::{List, ListChange},
+    listeners::Listeners,
+    supervise::{Kind, OnDrained, Supervisor, Wake},
 };
 
 #[derive(Clone, Default)]
 pub struct Changes {
-    pub list: Audience<Arc<ListChange<Descriptor>>>,
+    pub list: Listeners<Arc<ListChange<ResourceDescriptor>>>,
     /// The name of a resource that was published to, registered or removed.
-    pub touched: Audience<Arc<str>>,
+    pub touched: Listeners<Arc<str>>,
+    pub(super) added: Listeners<Added>,
 }
 
 pub struct Registry {
@@ -40,16 +41,25 @@ pub struct Registry {
     /// How many more may be parked before those that have ended are dropped.
     room_to_park: usize,
     last_change: u64,
+    /// The change that is being made.
+    changing: ListEdit,
     unannounced: VecDeque<Announcement>,
     announced: watch::Sender<u64>,
     supervisor: Supervisor,
 }
 
+#[derive(Default)]
+struct ListEdit {
+    names: Vec<Arc<str>>,
+    awaited: Vec<oneshot::Receiver<()>>,
+}
+
 struct Announcement {
     number: u64,
     /// Left out if nobody listened. Whoever asks for the list later has the change in it.
-    change: Option<ListChange<Descriptor>>,
-    stopped: Option<oneshot::Receiver<()>>,
+    change: Option<ListChange<ResourceDescriptor>>,
+    /// The subscriptions that it ends, and the patterns that it concerns.
+    awaited: Vec<oneshot::Receiver<()>>,
 }
 
 impl Registry {
@@ -65,6 +75,7 @@ impl Registry {
             parked: HashMap::new(),
             room_to_park: 0,
             last_change: 0,
+            changing: ListEdit::default(),
             unannounced: VecDeque::new(),
             announced,
             supervisor: supervisor.clone(),
@@ -72,12 +83,15 @@ impl Registry {
         (supervisor.keep_alive(Kind::Registry, registry), heard)
     }
 
-    fn put(&mut self, resource: Resource, place: Option<u64>, removed: Option<Arc<Entry>>) -> Changed {
-        let (name, actor) =
-            (resource.descriptor.name.clone(), ResourceActor::start(&resource, &self.supervisor));
+    fn put(&mut self, resource: Resource, place: Option<u64>) {
+        let is_subscribable = resource.descriptor.subscribable;
+        let name = resource.descriptor.name.clone();
+        let actor = ResourceActor::start(&resource, &self.supervisor);
         resource.inbox.register(name.clone(), self.changes.touched.clone());
-        if resource.descriptor.subscribable {
-            self.parked.remove(&name).into_iter().flatten().for_each(|join| actor.do_send(join));
+        if is_subscribable {
+            for join in self.parked.remove(&name).unwrap_or_default() {
+                actor.do_send(join);
+            }
         }
         let replaced = self.catalog.put(Entry {
             descriptor: resource.descriptor,
@@ -88,12 +102,30 @@ impl Registry {
             demand: resource.demand,
             actor,
         });
-        self.changed(name, removed.or(replaced))
+        if is_subscribable {
+            let (followed, is_followed) = oneshot::channel();
+            self.changes.added.tell(|| Added { name: name.clone(), _followed: Arc::new(followed) });
+            self.changing.awaited.push(is_followed);
+        }
+        if let Some(replaced) = replaced {
+            self.retire(&replaced, !is_subscribable);
+        }
+        self.changing.names.push(name);
+    }
+
+    fn has_room_for(&self, resource: &Resource) -> bool {
+        let replaced_bytes =
+            self.catalog.get(&resource.descriptor.name).map(|entry| entry.descriptor.bytes());
+        let more_bytes = resource.descriptor.bytes().saturating_sub(replaced_bytes.unwrap_or(0));
+        (self.catalog.len() < RESOURCES || replaced_bytes.is_some())
+            && (more_bytes == 0 || self.catalog.list_bytes() + more_bytes <= RESOURCE_LIST_BYTES)
     }
 
     fn park(&mut self, name: Arc<str>, join: Join) {
         if self.room_to_park == 0 {
-            self.parked.values_mut().for_each(|joins| joins.retain(|join| !join.answer.is_closed()));
+            for joins in self.parked.values_mut() {
+                joins.retain(|join| !join.answer.is_closed());
+            }
             self.parked.retain(|_, joins| !joins.is_empty());
             self.room_to_park = self.parked.values().map(Vec::len).sum::<usize>() + 64;
         }
@@ -101,45 +133,54 @@ impl Registry {
         self.parked.entry(name).or_default().push(join);
     }
 
-    fn changed(&mut self, name: Arc<str>, outgoing: Option<Arc<Entry>>) -> Changed {
+    fn retire(&mut self, outgoing: &Entry, is_removal: bool) {
+        let (_stopped, stopped) = oneshot::channel();
+        outgoing.actor.do_send(Retire { change: self.last_change + 1, is_removal, _stopped });
+        self.changing.awaited.push(stopped);
+    }
+
+    /// Ends the change that is being made, if any is.
+    fn finish_change(&mut self) -> Changed {
+        let ListEdit { names, awaited } = std::mem::take(&mut self.changing);
+        if names.is_empty() {
+            return None;
+        }
         self.last_change += 1;
         let number = self.last_change;
         self.supervisor.metrics().resources.set(self.catalog.len() as i64);
-        self.changes.touched.tell(|| name.clone());
-        let stopped = outgoing.map(|outgoing| {
-            let (_stopped, stopped) = oneshot::channel();
-            outgoing.actor.do_send(Retire { change: number, _stopped });
-            stopped
-        });
+        for name in &names {
+            self.changes.touched.tell(|| name.clone());
+        }
         let change = (!self.changes.list.is_empty())
-            .then(|| ListChange { name, list: List::new(number, self.catalog.descriptors()) });
-        self.unannounced.push_back(Announcement { number, change, stopped });
+            .then(|| ListChange { names, list: List::new(number, self.catalog.descriptors()) });
+        self.unannounced.push_back(Announcement { number, change, awaited });
         Some(number)
     }
 
-    fn store(&mut self, Record { name, description, place, values }: Record) -> Changed {
-        let newest = values.last()?.clone();
-        let mut removed = None;
+    fn store(&mut self, Record { name, description, place, values, .. }: Record) {
+        let Some(newest) = values.last().cloned() else { return };
         if let Some(entry) = self.catalog.get(&name) {
-            // The stored one stays in the store, hidden for as long as the name is owned.
-            if entry.place? != place {
+            match entry.place {
+                // The stored one stays in the store, hidden for as long as the name is owned.
+                None => return,
                 // It was removed and made again, and only the second was seen.
-                removed = self.catalog.remove(&name);
-            } else if entry.descriptor.description == description {
-                entry.inbox.push(values);
-                return None;
+                Some(earlier) if earlier != place => self.remove(name.clone()),
+                Some(_) if entry.descriptor.description == description => return entry.inbox.push(values),
+                Some(_) => {}
             }
         }
+        self.supervisor.metrics().publishes.inc();
         self.put(
-            Resource::of_value(Descriptor { name, description, subscribable: true }, newest),
+            Resource::of_value(ResourceDescriptor { name, description, subscribable: true }, newest),
             Some(place),
-            removed,
-        )
+        );
     }
 
-    fn remove(&mut self, name: Arc<str>) -> Changed {
-        let removed = self.catalog.remove(&name)?;
-        self.changed(name, Some(removed))
+    fn remove(&mut self, name: Arc<str>) {
+        if let Some(removed) = self.catalog.remove(&name) {
+            self.retire(&removed, true);
+            self.changing.names.push(name);
+        }
     }
 }
 
@@ -147,19 +188,22 @@ impl Actor for Registry {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        Self::start_pump(ctx);
+        Self::enable_on_drained(ctx);
     }
 }
 
 impl Supervised for Registry {}
 
-impl Pumped for Registry {
-    fn pump(&mut self, _: &mut Context<Self>, task: &mut task::Context<'_>) {
+impl OnDrained for Registry {
+    fn on_drained(&mut self, _: &mut Context<Self>, wake: &mut Wake<'_>) {
         let mut is_due = |next: &mut Announcement| {
-            next.stopped.as_mut().is_none_or(|stopped| stopped.poll_unpin(task).is_ready())
+            next.awaited.retain_mut(|awaited| wake.output(awaited).is_none());
+            next.awaited.is_empty()
         };
         while let Some(Announcement { number, change, .. }) = self.unannounced.pop_front_if(&mut is_due) {
-            change.into_iter().for_each(|change| self.changes.list.tell(|| Arc::new(change)));
+            if let Some(change) = change {
+                self.changes.list.tell(|| Arc::new(change));
+            }
             self.announced.send_replace(number);
         }
     }
@@ -176,7 +220,9 @@ impl Handler<Subscribe> for Registry {
                     self.park(name, join);
                     let _ = parked.send(());
                 }
-                None => drop(join.answer.send(None)),
+                None => {
+                    let _ = join.answer.send(None);
+                }
             },
         }
     }
@@ -186,27 +232,36 @@ impl Handler<Upsert> for Registry {
     type Result = Changed;
 
     fn handle(&mut self, Upsert(resource): Upsert, _: &mut Context<Self>) -> Changed {
-        let replaced_bytes =
-            self.catalog.get(&resource.descriptor.name).map(|entry| entry.descriptor.bytes());
-        let more_bytes = resource.descriptor.bytes().saturating_sub(replaced_bytes.unwrap_or(0));
-        let has_room = (self.catalog.len() < RESOURCES || replaced_bytes.is_some())
-            && (more_bytes == 0 || self.catalog.list_bytes() + more_bytes <= RESOURCE_LIST_BYTES);
-        has_room.then(|| self.put(resource, None, None))?
+        if self.has_room_for(&resource) {
+            self.put(resource, None);
+        }
+        self.finish_change()
     }
 }
 
 impl Handler<Swap> for Registry {
-    type Result = Changed;
+    type Result = ();
 
-    fn handle(&mut self, Swap { name, old, new }: Swap, ctx: &mut Context<Self>) -> Changed {
-        let present = self.catalog.get(&name);
-        if present.is_some_and(|entry| !old.is_some_and(|old| Arc::ptr_eq(&old, &entry.inbox))) {
-            return None;
+    fn handle(&mut self, Swap { replacements, renewed, answer }: Swap, _: &mut Context<Self>) {
+        let mut refused = Vec::new();
+        for Replacement { name, old, new } in replacements {
+            let present = self.catalog.get(&name);
+            let is_anothers =
+                present.is_some_and(|entry| !old.is_some_and(|old| Arc::ptr_eq(&old, &entry.inbox)));
+            match new {
+                None if is_anothers => {}
+                None => self.remove(name),
+                Some(_) if is_anothers => refused.push(name),
+                Some(resource) if self.has_room_for(&resource) => self.put(resource, None),
+                Some(_) => {
+                    self.remove(name.clone());
+                    refused.push(name);
+                }
+            }
         }
-        match new {
-            Some(resource) => self.handle(Upsert(resource), ctx),
-            None => self.remove(name),
-        }
+        self.changing.names.extend(renewed);
+        self.finish_change();
+        let _ = answer.send(refused);
     }
 }
 
@@ -214,7 +269,8 @@ impl Handler<Remove> for Registry {
     type Result = Changed;
 
     fn handle(&mut self, Remove(name): Remove, _: &mut Context<Self>) -> Changed {
-        self.remove(name)
+        self.remove(name);
+        self.finish_change()
     }
 }
 
@@ -225,7 +281,11 @@ impl Handler<Event> for Registry {
         self.supervisor.fault_point(Kind::Registry);
         match event {
             Event::Stored(record) => self.store(record),
-            Event::Removed(name) => self.catalog.get(&name)?.place.and_then(|_| self.remove(name)),
+            Event::Removed(name) if self.catalog.get(&name).is_some_and(|entry| entry.place.is_some()) => {
+                self.remove(name)
+            }
+            Event::Removed(_) => {}
         }
+        self.finish_change()
     }
 }

@@ -1,17 +1,11 @@
 //! One actor an arbiter, so that a batch crosses to each thread once, not once a subscriber.
 
-use std::{cell::OnceCell, collections::VecDeque, task};
+use std::{cell::OnceCell, collections::VecDeque};
 
 use actix::{Actor, Addr, Context, Handler, Supervised};
 
-use super::{
-    messages::{Feed, PassOn},
-    shortcuts::Shortcuts,
-};
-use crate::supervise::{Kind, Pumped, Supervisor};
-
-/// How many subscriptions are brought into the cache at a time.
-const PREFETCHED: usize = 64;
+use super::messages::PassOn;
+use crate::supervise::{Kind, OnDrained, Supervisor, Wake};
 
 pub struct Relay {
     /// A message stays here until it is passed on in full, so that a panic loses none.
@@ -34,35 +28,18 @@ impl Actor for Relay {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        Self::start_pump(ctx);
+        Self::enable_on_drained(ctx);
     }
 }
 
 impl Supervised for Relay {}
 
-impl Pumped for Relay {
-    fn pump(&mut self, _: &mut Context<Self>, _: &mut task::Context<'_>) {
-        // Values of several resources that come together are left to share a write.
-        let (shortcuts, at_once) = (Shortcuts::of_this_arbiter(), self.queue.len() == 1);
+impl OnDrained for Relay {
+    fn on_drained(&mut self, _: &mut Context<Self>, _: &mut Wake<'_>) {
         while let Some(PassOn(feed, members)) = self.queue.front() {
             self.supervisor.fault_point(Kind::Relay);
-            let mut ahead = members.values().map(|member| member.shortcut);
-            for (index, (&id, member)) in members.iter().enumerate() {
-                if index % PREFETCHED == 0 {
-                    shortcuts.prefetch(ahead.by_ref().take(PREFETCHED));
-                }
-                let deliver = || {
-                    let Feed::Values { batch, .. } = feed else { return false };
-                    shortcuts.deliver((id, member.shortcut), batch, |shortcut| {
-                        self.supervisor.fault_point(Kind::Subscription);
-                        shortcut.offer(&batch.values, at_once)
-                    })
-                };
-                match self.supervisor.catch(Kind::Subscription, deliver) {
-                    Some(true) => {}
-                    Some(false) => member.feed.do_send(feed.clone()),
-                    None => member.feed.do_send(Feed::Failed),
-                }
+            for subscription in members.values() {
+                subscription.do_send(feed.clone());
             }
             self.queue.pop_front();
         }

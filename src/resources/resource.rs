@@ -3,7 +3,6 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
-    task::{self, Poll},
     thread::ThreadId,
 };
 
@@ -15,13 +14,13 @@ use super::{
     Inbox, Resource,
     definition::{OnSubscribe, Source},
     demand::Demand,
-    messages::{Admission, Feed, Join, Leave, Members, PassOn, Retire},
+    messages::{Admission, Feed, Join, Leave, Members, PassOn, Present, Retire},
 };
-use crate::supervise::{Kind, Pumped, Supervisor};
+use crate::supervise::{Kind, OnDrained, Supervisor, Wake};
 
 pub struct ResourceActor {
     inbox: Arc<Inbox>,
-    holds_value: bool,
+    source: Source,
     on_subscribe: Option<OnSubscribe>,
     demand: Option<Arc<Demand>>,
     lanes: HashMap<ThreadId, (Recipient<PassOn>, Members)>,
@@ -36,7 +35,7 @@ impl ResourceActor {
     pub fn start(resource: &Resource, supervisor: &Supervisor) -> Addr<Self> {
         let actor = Self {
             inbox: resource.inbox.clone(),
-            holds_value: matches!(resource.source, Source::Latest),
+            source: resource.source.clone(),
             on_subscribe: resource.on_subscribe.clone(),
             demand: resource.demand.clone(),
             lanes: HashMap::new(),
@@ -58,7 +57,7 @@ impl Actor for ResourceActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        Self::start_pump(ctx);
+        Self::enable_on_drained(ctx);
     }
 }
 
@@ -70,13 +69,14 @@ impl Drop for ResourceActor {
     }
 }
 
-impl Pumped for ResourceActor {
-    fn pump(&mut self, _: &mut Context<Self>, task: &mut task::Context<'_>) {
-        while self.inbox.has_values(task.waker())
-            && let Poll::Ready(Some(turn)) = self.turn.poll_acquire(task)
+impl OnDrained for ResourceActor {
+    fn on_drained(&mut self, _: &mut Context<Self>, wake: &mut Wake<'_>) {
+        while self.inbox.has_values(wake)
+            && let Some(turn) = wake.permits(&mut self.turn, 1)
         {
             self.supervisor.fault_point(Kind::Resource);
             if let Some(batch) = self.inbox.take() {
+                self.supervisor.metrics().publishes.inc_by(batch.values.len() as u64);
                 self.fan_out(&Feed::Values { batch, _turn: Some(Arc::new(turn)) });
             }
         }
@@ -86,7 +86,7 @@ impl Pumped for ResourceActor {
 impl Handler<Join> for ResourceActor {
     type Result = ();
 
-    fn handle(&mut self, Join { id, arbiter, relay, member, answer, .. }: Join, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Join { id, arbiter, relay, feed, answer, .. }: Join, ctx: &mut Context<Self>) {
         // Held weakly, so that an actor which nobody else can reach still ends.
         let resource = self.address.upgrade().unwrap_or_else(|| Arc::new(ctx.address().recipient()));
         self.address = Arc::downgrade(&resource);
@@ -94,14 +94,18 @@ impl Handler<Join> for ResourceActor {
         let admission = Admission {
             resource,
             first,
-            present: latest.filter(|_| self.holds_value),
+            initial: latest.clone().filter(|_| self.inbox.has_initial_value()),
+            present: match &self.source {
+                Source::Latest => latest.map(Present::Known),
+                Source::Reader(read) => Some(Present::ToBeRead(read.clone())),
+            },
             inbox: self.inbox.clone(),
             on_subscribe: self.on_subscribe.clone(),
             interest: self.demand.as_ref().map(Demand::interest),
         };
         if answer.send(Some(admission.into())).is_ok() {
             let (_, members) = self.lanes.entry(arbiter).or_insert_with(|| (relay, Members::default()));
-            Arc::make_mut(members).insert(id, member);
+            Arc::make_mut(members).insert(id, feed);
         }
     }
 }

@@ -1,29 +1,28 @@
 //! The way in for all who read, follow or register resources.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use actix::{Addr, MailboxError};
-use futures_util::{
-    FutureExt,
-    future::{Either, ready},
-};
+use futures_util::future::{BoxFuture, Either, ready};
 use tokio::sync::watch;
 
 use super::{
-    Descriptor, Inbox, Resource,
+    Resource, ResourceDescriptor,
+    callbacks::Callbacks,
     catalog::{Catalog, Entry},
     definition::Source,
-    following::Following,
-    messages::{Changed, Event, Remove, Subscribe, Swap, Upsert},
+    messages::{Changed, Event, Remove, Replacement, Swap, Upsert},
+    pattern::{Pattern, PatternActor},
     registry::{Changes, Registry},
-    subscription::Subscribed,
+    sink::{PatternSink, ValueSink},
+    subscription::{ResourceSubscription, SubscriptionMode, Subscriptions},
 };
 use crate::{
     access::Principal,
-    delivery::ValueSink,
     failure::{ActionError, code},
     json::Json,
     limits::READER_TIMEOUT,
+    metrics::Slots,
     supervise::{Application, Supervisor},
 };
 
@@ -33,8 +32,14 @@ pub struct Resources {
     registry: Addr<Registry>,
     /// The number of the last change to the list that was announced.
     announced: watch::Receiver<u64>,
-    application: Application,
-    supervisor: Supervisor,
+    subscriptions: Arc<Subscriptions>,
+    refresher: OnceLock<Weak<dyn Refresher>>,
+}
+
+/// Brings a published value up to date before it is read.
+pub trait Refresher: Send + Sync {
+    /// `None` for a name that it does not look after.
+    fn refresh(&self, name: &str) -> Option<BoxFuture<'static, Result<(), ActionError>>>;
 }
 
 pub fn not_subscribable(name: &str) -> ActionError {
@@ -44,9 +49,22 @@ pub fn not_subscribable(name: &str) -> ActionError {
 impl Resources {
     /// Starts the registry on this arbiter.
     pub fn start(application: Application, supervisor: Supervisor) -> Arc<Self> {
-        let (catalog, changes) = (Arc::<Catalog>::default(), Changes::default());
+        let catalog = Arc::<Catalog>::default();
+        let changes = Changes::default();
         let (registry, announced) = Registry::start(catalog.clone(), changes.clone(), &supervisor);
-        Arc::new(Self { changes, catalog, registry, announced, application, supervisor })
+        let callbacks = Callbacks::new(application.clone());
+        let subscriptions = Arc::new(Subscriptions {
+            registry: registry.clone().recipient(),
+            callbacks,
+            application,
+            supervisor,
+        });
+        Arc::new(Self { changes, catalog, registry, announced, subscriptions, refresher: OnceLock::new() })
+    }
+
+    #[cfg(feature = "news")]
+    pub fn refresh_reads_with(&self, refresher: Weak<dyn Refresher>) {
+        let _ = self.refresher.set(refresher);
     }
 
     /// To a principal that may not follow it, a resource does not exist.
@@ -54,7 +72,7 @@ impl Resources {
         self.catalog.get(name).filter(|_| principal.may_follow(name))
     }
 
-    pub fn descriptors(&self, principal: &Principal) -> Vec<Descriptor> {
+    pub fn descriptors(&self, principal: &Principal) -> Vec<ResourceDescriptor> {
         let mut all = self.catalog.descriptors();
         all.retain(|resource| principal.may_follow(&resource.name));
         all
@@ -70,7 +88,7 @@ impl Resources {
         self.catalog.changed_since(moment)
     }
 
-    /// Unless a reader has to run, the future is ready at once.
+    /// Unless a reader or a refresher has to run, the future is ready at once.
     pub fn read(
         &self,
         principal: &Principal,
@@ -79,55 +97,83 @@ impl Resources {
         let unknown = || ActionError::coded(code::UNKNOWN_NAME, format!("Resource not readable: {name}"));
         let Some(entry) = self.find(principal, name) else { return Either::Left(ready(Err(unknown()))) };
         match &entry.source {
-            Source::Latest => Either::Left(ready(entry.inbox.latest().ok_or_else(unknown))),
+            Source::Latest => {
+                match self.refresher.get().and_then(|refresher| refresher.upgrade()?.refresh(name)) {
+                    None => Either::Left(ready(entry.inbox.latest().ok_or_else(unknown))),
+                    Some(refreshed) => {
+                        let gone = unknown();
+                        Either::Right(Either::Left(async move {
+                            refreshed.await?;
+                            entry.inbox.latest().ok_or(gone)
+                        }))
+                    }
+                }
+            }
             Source::Reader(read) => {
                 let read = read.clone();
-                Either::Right(self.application.run(name, READER_TIMEOUT, async move { read().await }))
+                Either::Right(Either::Right(self.subscriptions.application.run(
+                    name,
+                    READER_TIMEOUT,
+                    async move { read().await },
+                )))
             }
         }
     }
 
     /// Starts a subscription on this arbiter.
-    pub fn subscribe(&self, principal: &Principal, name: Arc<str>, sink: impl ValueSink) -> Subscribed {
-        let (subscribed, join) = Subscribed::start(sink, None, &self.application, &self.supervisor);
-        match principal.may_follow(&name) {
-            true => self.registry.do_send(Subscribe(name, join)),
-            false => drop(join.answer.send(None)),
-        }
-        subscribed
+    pub fn subscribe(
+        &self,
+        principal: &Principal,
+        name: Arc<str>,
+        sink: impl ValueSink,
+    ) -> ResourceSubscription {
+        let is_visible = principal.may_follow(&name);
+        self.subscriptions.start(name, SubscriptionMode::Plain, is_visible, Box::new(sink))
     }
 
     /// As `subscribe`, but the present value comes first, and it outlives the resource. Only a
     /// resource that is there and cannot be subscribed to is a refusal.
     pub fn follow(
-        self: &Arc<Self>,
+        &self,
         principal: &Principal,
         name: Arc<str>,
         sink: impl ValueSink,
-    ) -> Subscribed {
-        if self.find(principal, &name).is_some_and(|entry| !entry.descriptor.subscribable) {
-            return self.subscribe(principal, name, sink);
-        }
-        // No resource has the empty name, so to this principal it never comes.
-        let awaited: Arc<str> = if principal.may_follow(&name) { name.clone() } else { "".into() };
-        let (registry, resources, principal) = (self.registry.clone(), self.clone(), principal.clone());
-        let apply = move |join| registry.do_send(Subscribe(awaited.clone(), join));
-        let following = Following::new(apply.clone(), move || resources.read(&principal, &name).boxed());
-        let (subscribed, join) =
-            Subscribed::start(sink, Some(following), &self.application, &self.supervisor);
-        apply(join);
-        subscribed
+    ) -> ResourceSubscription {
+        let mode = match self.find(principal, &name) {
+            Some(entry) if !entry.descriptor.subscribable => SubscriptionMode::Plain,
+            _ => SubscriptionMode::Follow,
+        };
+        let is_visible = principal.may_follow(&name);
+        self.subscriptions.start(name, mode, is_visible, Box::new(sink))
     }
 
-    /// Registers a resource under a free name, or in place of the one that has the inbox `old`.
-    pub async fn supply(&self, resource: Resource, old: Option<Arc<Inbox>>) -> bool {
-        let swap = Swap { name: resource.descriptor.name.clone(), old, new: Some(resource) };
-        matches!(self.registry.send(swap).await, Ok(Some(_)))
+    /// Follows every name that matches, now or later. `matched_names` counts those of all the subscriber's patterns.
+    pub fn follow_pattern(
+        &self,
+        pattern: Pattern,
+        sink: impl PatternSink,
+        matched_names: Slots,
+    ) -> ResourceSubscription {
+        PatternActor::start(
+            pattern,
+            Box::new(sink),
+            matched_names,
+            &self.catalog,
+            &self.changes.added,
+            &self.subscriptions,
+        )
     }
 
-    /// Removes the resource that has this inbox, unless it has been replaced.
-    pub fn withdraw(&self, name: Arc<str>, inbox: Arc<Inbox>) {
-        self.registry.do_send(Swap { name, old: Some(inbox), new: None });
+    /// Changes an app's resources, as one change to the list. It is asked for at once, and the future
+    /// gives the names that could not be taken.
+    pub fn swap(
+        &self,
+        replacements: Vec<Replacement>,
+        renewed: Vec<Arc<str>>,
+    ) -> impl Future<Output = Vec<Arc<str>>> + use<> {
+        let (answer, refused) = tokio::sync::oneshot::channel();
+        self.registry.do_send(Swap { replacements, renewed, answer });
+        async move { refused.await.unwrap_or_default() }
     }
 
     /// Whether the library, a file or an app owns the name, so that it cannot be published to.

@@ -1,365 +1,407 @@
 //! The actor of one subscription to a resource.
 //!
-//! It lives on its reader's arbiter and is the only writer for its id, from its acknowledgement to
-//! its last value. The sink hears that it has finished only after the cleanup has run.
+//! It lives on its subscriber's arbiter, and is the only one that sends for its id, from its
+//! acknowledgement to its last value. The sink hears that it has finished only after the cleanup has run.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    task::{self, Poll},
-    thread,
-};
+use std::{sync::Arc, thread};
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Recipient};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
+use tokio_util::sync::PollSemaphore;
 
 use super::{
-    Emitter, Inbox,
-    backlog::Backlog,
-    definition::Cleanup,
+    backlog::{Backlog, Unsent},
+    callbacks::Callbacks,
+    definition::Emitter,
     demand::Interest,
-    following::Following,
-    inbox::{Batch, weight},
-    messages::{Admission, Feed, Join, Leave, Member, Retire},
+    following::{FirstRead, Following},
+    inbox::{Batch, Inbox},
+    messages::{Admission, Feed, Join, Leave, Present, Retire, Subscribe},
+    own_source::{CallbackState, OwnSource},
     relay::Relay,
-    shortcuts::{Place, Shortcuts},
+    sink::{Ending, ValueSink, Values},
 };
 use crate::{
-    delivery::{Ending, ValueSink},
-    json::Json,
-    limits::LAG_BYTES,
-    supervise::{Application, Kind, Pumped, Supervisor, Tracked},
+    ids::SubscriptionId,
+    limits::{LAG_BYTES, READER_TIMEOUT},
+    send_window::SendWindow,
+    supervise::{Application, Kind, OnDrained, Supervisor, Tracked, Wake},
 };
 
-/// Ends the subscription when dropped.
-pub struct Subscribed(Arc<Recipient<Feed>>);
+#[derive(Clone, Copy, PartialEq)]
+pub enum SubscriptionMode {
+    /// It ends with its resource.
+    Plain,
+    /// It gets the present value first, and goes on with whichever resource has the name next.
+    Follow,
+    /// The same until no resource has the name.
+    PartOfPattern,
+}
 
-impl Drop for Subscribed {
+/// What all of a server's subscriptions share.
+pub struct Subscriptions {
+    pub registry: Recipient<Subscribe>,
+    pub callbacks: Callbacks,
+    pub application: Application,
+    pub supervisor: Supervisor,
+}
+
+/// Ends the subscription when dropped.
+pub struct ResourceSubscription(pub(super) Arc<Recipient<Feed>>);
+
+impl Drop for ResourceSubscription {
     fn drop(&mut self) {
         self.0.do_send(Feed::Stop);
     }
 }
 
-impl Subscribed {
-    /// Starts a subscription on this arbiter, which waits for the answer to its `Join`.
+impl Subscriptions {
+    /// Starts the actor on this arbiter. To a subscriber that may not see it, no resource ever has the name.
     pub(super) fn start(
-        sink: impl ValueSink,
-        mut following: Option<Box<Following>>,
-        application: &Application,
-        supervisor: &Supervisor,
-    ) -> (Self, Join) {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let (id, (answer, answered)) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), oneshot::channel());
-        let parked = following.as_mut().map(|following| expect_parking(following));
-        let place = Shortcuts::of_this_arbiter().reserve();
-        let shortcut = place.key;
-        let subscription = Subscription {
-            place,
-            id,
+        self: &Arc<Self>,
+        name: Arc<str>,
+        mode: SubscriptionMode,
+        is_visible: bool,
+        sink: Box<dyn ValueSink>,
+    ) -> ResourceSubscription {
+        let context = Context::new();
+        let feed = Arc::new(context.address().recipient());
+        let mut actor = SubscriptionActor {
+            id: SubscriptionId::next(),
+            room: sink.window().semaphore(),
             sink,
-            stage: Stage::Applying(answered),
+            stage: SubscriptionStage::Hidden,
             arrived: Vec::new(),
             backlog: Backlog::default(),
             counted_lag: 0,
-            source: None,
+            own_source: None,
             interest: None,
-            following,
+            following: None,
             is_acknowledged: false,
             ending: None,
             has_finished: false,
-            _retiring: None,
-            _tracked: supervisor.track(|metrics| &metrics.subscriptions),
-            application: application.clone(),
-            supervisor: supervisor.clone(),
+            retiring: None,
+            _tracked: self.supervisor.track(&self.supervisor.metrics().subscriptions),
+            shared: self.clone(),
         };
-        let feed = Arc::new(supervisor.start(Kind::Subscription, subscription).recipient());
-        (Self(feed.clone()), join(id, Member { feed, shortcut }, answer, parked, supervisor))
+        match (mode, is_visible) {
+            (SubscriptionMode::Plain, false) => actor.ending = Some(Ending::Refused),
+            (_, false) => actor.acknowledge(),
+            (SubscriptionMode::Plain, true) => {
+                self.registry.do_send(Subscribe(name, actor.new_join(feed.clone(), None)))
+            }
+            (_, true) => {
+                actor.following = Some(Following::new(name, mode == SubscriptionMode::PartOfPattern));
+                actor.join_by_name(feed.clone());
+            }
+        }
+        actix::spawn(self.supervisor.catch_panics_in_place(Kind::Subscription, context.into_future(actor)));
+        ResourceSubscription(feed)
     }
 }
 
-fn join(
-    id: u64,
-    member: Member,
-    answer: oneshot::Sender<Option<Box<Admission>>>,
-    parked: Option<oneshot::Sender<()>>,
-    supervisor: &Supervisor,
-) -> Join {
-    Join {
-        id,
-        arbiter: thread::current().id(),
-        relay: Relay::of_this_arbiter(supervisor).recipient(),
-        member,
-        answer,
-        parked,
-    }
-}
-
-fn expect_parking(following: &mut Following) -> oneshot::Sender<()> {
-    let (parked, heard) = oneshot::channel();
-    following.parked = Some(heard);
-    parked
-}
-
-struct Subscription<S: ValueSink> {
-    id: u64,
-    sink: S,
-    place: Place,
-    stage: Stage,
-    /// Batches from the mailbox, which can come before the admission is seen.
-    arrived: Vec<Arc<Batch>>,
+struct SubscriptionActor {
+    id: SubscriptionId,
+    sink: Box<dyn ValueSink>,
+    room: PollSemaphore,
+    stage: SubscriptionStage,
+    /// Batches from the mailbox that came before the admission was seen.
+    arrived: Vec<Batch>,
     backlog: Backlog,
-    /// This subscription's share of its sink's lag.
+    /// This subscription's share of its subscriber's lag.
     counted_lag: usize,
-    source: Option<Box<OwnSource>>,
+    own_source: Option<Box<OwnSource>>,
     interest: Option<Box<Interest>>,
     following: Option<Box<Following>>,
     is_acknowledged: bool,
     ending: Option<Ending>,
     has_finished: bool,
-    _retiring: Option<Arc<Retire>>,
+    /// The registry announces the resource's end only once this is dropped.
+    retiring: Option<Arc<Retire>>,
     _tracked: Tracked,
-    application: Application,
-    supervisor: Supervisor,
+    shared: Arc<Subscriptions>,
 }
 
-enum Stage {
-    Applying(oneshot::Receiver<Option<Box<Admission>>>),
-    Live { resource: Arc<Recipient<Leave>>, expected: u64 },
+enum SubscriptionStage {
+    /// The subscriber may not see the name, so no resource is asked.
+    Hidden,
+    Joining(oneshot::Receiver<Option<Box<Admission>>>),
+    /// `expected` is the number of the value that comes next.
+    Live {
+        resource: Arc<Recipient<Leave>>,
+        expected: u64,
+    },
 }
 
-/// What the `subscribe` callback started for this subscriber.
-struct OwnSource {
-    inbox: Arc<Inbox>,
-    expected: u64,
-    cleanup: Cleanup,
-}
+impl SubscriptionActor {
+    fn new_join(&mut self, feed: Arc<Recipient<Feed>>, parked: Option<oneshot::Sender<()>>) -> Join {
+        let (answer, answered) = oneshot::channel();
+        self.stage = SubscriptionStage::Joining(answered);
+        let relay = Relay::of_this_arbiter(&self.shared.supervisor).recipient();
+        Join { id: self.id, arbiter: thread::current().id(), relay, feed, answer, parked }
+    }
 
-impl<S: ValueSink> Subscription<S> {
+    /// Asks for the resource that has the followed name, now or next.
+    fn join_by_name(&mut self, feed: Arc<Recipient<Feed>>) {
+        let (parked, is_parked) = oneshot::channel();
+        let join = self.new_join(feed, Some(parked));
+        if let Some(following) = &mut self.following {
+            following.parked = Some(is_parked);
+            following.reading = None;
+            self.shared.registry.do_send(Subscribe(following.name.clone(), join));
+        }
+    }
+
     fn acknowledge(&mut self) {
-        if !std::mem::replace(&mut self.is_acknowledged, true) {
+        if !self.is_acknowledged {
+            self.is_acknowledged = true;
             self.sink.acknowledge();
         }
     }
 
-    /// False if the callback failed.
-    fn begin(
-        &mut self,
-        Admission { resource, first, present, inbox: shared, on_subscribe, interest }: Admission,
-    ) -> bool {
-        (self.stage, self.interest) = (Stage::Live { resource, expected: first }, interest.map(Box::new));
-        if self.interest.is_none() {
-            self.acknowledge();
+    fn is_retired(&self) -> bool {
+        matches!(self.ending, Some(Ending::Retired(_)))
+    }
+
+    /// A follower that has found its next place no longer holds up the news of the last one's end.
+    fn release_old_resource(&mut self) {
+        if !self.is_retired() {
+            self.retiring = None;
         }
-        if let Some(start) = on_subscribe {
-            let inbox = Arc::<Inbox>::default();
-            match self.application.call(|| start(Emitter { own: inbox.clone(), shared: shared.clone() })) {
-                Ok(cleanup) => self.source = Some(OwnSource { inbox, expected: 0, cleanup }.into()),
-                Err(cause) => {
-                    inbox.close();
-                    tracing::error!(cause = ?cause.to_string(), "a subscribe callback failed");
-                    return false;
+    }
+
+    fn begin(&mut self, admission: Admission) {
+        let Admission { resource, first, present, initial, inbox, on_subscribe, interest } = admission;
+        self.stage = SubscriptionStage::Live { resource, expected: first };
+        self.interest = interest.map(Box::new);
+        if let Some(callback) = on_subscribe {
+            let own = Arc::<Inbox>::default();
+            let emitter = Emitter { own: own.clone(), shared: inbox.clone() };
+            let hold = self.shared.supervisor.hold_shutdown();
+            let (callback, signals) = self.shared.callbacks.start(self.id, callback, emitter, hold);
+            self.own_source = Some(OwnSource::new(own, callback, signals));
+        }
+        match (&mut self.following, present, initial) {
+            (_, _, Some(value)) | (Some(_), Some(Present::Known(value)), _) => self.backlog.push_one(value),
+            (Some(following), Some(Present::ToBeRead(read)), _) => {
+                let value =
+                    self.shared.application.run(&following.name, READER_TIMEOUT, async move { read().await });
+                following.reading = Some(FirstRead { value: value.boxed(), inbox, first });
+            }
+            _ => {}
+        }
+        if let Some(following) = &mut self.following {
+            following.parked = None;
+            following.is_parked = false;
+        }
+    }
+
+    fn leave(&mut self) {
+        self.own_source = None;
+        self.interest = None;
+        let leave = Leave(thread::current().id(), self.id);
+        match &mut self.stage {
+            SubscriptionStage::Live { resource, .. } => resource.do_send(leave),
+            SubscriptionStage::Joining(answered) => {
+                answered.close();
+                if let Ok(Some(admission)) = answered.try_recv() {
+                    admission.resource.do_send(leave);
                 }
             }
+            SubscriptionStage::Hidden => {}
         }
-        match (&mut self.following, present) {
-            (Some(_), Some(present)) => self.push_present(present),
-            (Some(following), None) => following.start_reading(shared, first),
-            (None, _) => {}
-        }
-        true
     }
 
-    fn push_present(&mut self, value: Json) {
-        self.backlog.push(Arc::new(Batch { first: 0, weight: weight(&value), values: vec![value] }), &mut 0);
-    }
-
-    /// Leaves the resource, and runs the cleanup.
-    fn leave(&mut self) {
-        if let Some(OwnSource { inbox, cleanup, .. }) = self.source.take().map(|source| *source) {
-            inbox.close();
-            let cleanup = || {
-                cleanup();
-                Ok(())
-            };
-            if let Err(cause) = self.application.call(cleanup) {
-                tracing::error!(cause = ?cause.to_string(), "a subscriber's cleanup panicked");
+    /// It fails if the registry or the resource has dropped the request.
+    fn check_admission(&mut self, wake: &mut Wake<'_>) -> Result<(), oneshot::error::RecvError> {
+        // A follower whose name no resource has yet is acknowledged all the same.
+        if self.following.as_mut().is_some_and(|following| following.check_parked(wake)) {
+            self.acknowledge();
+            self.release_old_resource();
+        }
+        let SubscriptionStage::Joining(answered) = &mut self.stage else { return Ok(()) };
+        match wake.output(answered).transpose()? {
+            Some(Some(admission)) => {
+                self.begin(*admission);
+                self.release_old_resource();
             }
-        }
-        self.interest = None;
-        let resource = match &mut self.stage {
-            Stage::Live { resource, .. } => Some(resource.clone()),
-            Stage::Applying(answered) => {
-                answered.close();
-                answered.try_recv().ok().flatten().map(|admission| admission.resource)
+            Some(None) => {
+                self.stage = SubscriptionStage::Hidden;
+                self.ending = Some(Ending::Refused);
             }
-        };
-        resource.inspect(|resource| resource.do_send(Leave(thread::current().id(), self.id)));
-    }
-
-    /// Goes on to whichever resource has the name next. What is unsent stays in the backlog.
-    fn apply_again(&mut self, ctx: &mut Context<Self>, task: &mut task::Context<'_>) {
-        self.acknowledge();
-        self.ending = None;
-        self.send(task);
-        self.leave();
-        let (Some(following), (answer, answered)) = (&mut self.following, oneshot::channel()) else { return };
-        following.stop_reading();
-        let parked = expect_parking(following);
-        let member = Member { feed: Arc::new(ctx.address().recipient()), shortcut: self.place.key };
-        (following.apply)(join(self.id, member, answer, Some(parked), &self.supervisor));
-        self.stage = Stage::Applying(answered);
-        task.waker().wake_by_ref();
+            // It waits for its name, and still has the last resource's values to send.
+            None if self.is_acknowledged && self.is_retired() => self.ending = None,
+            None => {}
+        }
+        Ok(())
     }
 
     /// Acknowledges once the supplier pushes, so that nothing after the acknowledgement is missed.
-    fn await_supplier(&mut self, task: &mut task::Context<'_>) {
-        let Some(interest) =
-            self.interest.as_mut().filter(|_| !self.is_acknowledged && self.ending != Some(Ending::Refused))
-        else {
+    fn check_supplier(&mut self, wake: &mut Wake<'_>) {
+        if self.is_acknowledged || self.ending == Some(Ending::Refused) {
             return;
+        }
+        let has_started = match &mut self.interest {
+            Some(interest) => wake.output(&mut interest.started),
+            None => Some(true),
         };
-        match interest.started.poll_unpin(task) {
-            Poll::Pending if self.ending.is_none() => {}
-            Poll::Ready(false) if self.ending.is_none() => self.ending = Some(Ending::Refused),
+        match has_started {
+            None if self.ending.is_none() => {}
+            Some(false) if self.ending.is_none() => self.ending = Some(Ending::Refused),
             _ => self.acknowledge(),
         }
     }
 
-    /// Moves what has arrived into the backlog. Returns how many values never did.
-    fn collect(&mut self, task: &mut task::Context<'_>) -> u64 {
-        let mut missing = 0;
-        if let Some(source) = &mut self.source
-            && source.inbox.has_values(task.waker())
-            && let Some(batch) = source.inbox.take()
+    fn check_first_read(&mut self, wake: &mut Wake<'_>) {
+        if let Some(value) = self.following.as_mut().and_then(|following| following.take_first_value(wake))
+            && !self.own_source.as_ref().is_some_and(|source| source.has_emitted())
         {
-            missing += self.backlog.push(batch, &mut source.expected);
+            self.backlog.push_one(value);
         }
-        if let Stage::Live { expected, .. } = &mut self.stage {
-            let arrived = std::mem::take(&mut self.arrived).into_iter();
-            missing += arrived.map(|batch| self.backlog.push(batch, expected)).sum::<u64>();
+    }
+
+    /// Moves what has arrived into the backlog. Returns how many values never did arrive.
+    fn collect(&mut self, wake: &Wake<'_>) -> u64 {
+        let mut missing =
+            self.own_source.as_mut().map_or(0, |source| source.collect(&mut self.backlog, wake));
+        if let SubscriptionStage::Live { expected, .. } = &mut self.stage {
+            for batch in std::mem::take(&mut self.arrived) {
+                missing += self.backlog.push(batch, expected);
+            }
         }
         missing
     }
 
-    fn send(&mut self, task: &mut task::Context<'_>) {
-        let mut skipped = self.collect(task);
-        // No room will be waited for after the end, and the last value always arrives.
-        let is_last_chance = matches!(self.ending, Some(Ending::Retired(_)));
-        while self.is_acknowledged && !self.backlog.is_empty() && (self.sink.has_room(task) || is_last_chance)
+    fn send(&mut self, wake: &mut Wake<'_>) {
+        let mut skipped = self.collect(wake);
+        // No room is waited for after the end, and the last value always arrives.
+        let is_last_chance = self.is_retired() && self.following.is_none();
+        while self.is_acknowledged
+            && let Some(weight) = self.backlog.next_weight()
         {
-            self.supervisor.fault_point(Kind::Subscription);
-            self.backlog.send_some(|first, skipped, next| self.sink.deliver(first, skipped, next));
+            let room = wake.permits(&mut self.room, SendWindow::share_of(weight));
+            if room.is_none() && !is_last_chance {
+                break;
+            }
+            self.shared.supervisor.fault_point(Kind::Subscription);
+            match self.backlog.pop() {
+                Some(Unsent::Values(run)) => {
+                    self.shared.supervisor.metrics().deliveries.inc_by(run.values.len() as u64);
+                    self.sink.deliver(Values {
+                        skipped: run.skipped,
+                        values: run.values,
+                        patches: run.patches,
+                        room,
+                    });
+                }
+                Some(Unsent::Removal) => self.sink.tell_removal(room),
+                None => {}
+            }
         }
-        self.sink.end_burst();
         if self.count_lag() > LAG_BYTES {
             skipped += self.backlog.skip_to_newest();
             self.count_lag();
         }
         if skipped > 0 {
-            self.supervisor.metrics().updates_skipped.inc_by(skipped);
+            self.shared.supervisor.metrics().updates_skipped.inc_by(skipped);
         }
     }
 
-    /// Only if nothing that is still to be sent could be overtaken.
-    fn open_shortcut(&mut self) {
-        let is_reading = self.following.as_ref().is_some_and(|following| following.is_reading());
-        if let Stage::Live { expected, .. } = self.stage
-            && self.is_acknowledged
-            && self.backlog.is_empty()
-            && self.source.is_none()
-            && !is_reading
-            && let Some(shortcut) = self.sink.shortcut()
-        {
-            self.place.open(self.id, expected, shortcut);
-        }
-    }
-
-    /// Brings the sink's lag up to date, and returns it.
+    /// Brings the subscriber's lag up to date. Returns it, or 0 if this subscription adds nothing to it.
     fn count_lag(&mut self) -> usize {
-        let lag = self.sink.lag();
-        lag.set(lag.get() - self.counted_lag + self.backlog.weight());
-        self.counted_lag = self.backlog.weight();
-        lag.get()
+        let before = std::mem::replace(&mut self.counted_lag, self.backlog.weight());
+        if before == 0 && self.counted_lag == 0 {
+            return 0;
+        }
+        self.sink.window().update_lag(before, self.counted_lag)
+    }
+
+    /// What is unsent stays in the backlog.
+    fn go_on_to_next_resource(&mut self, ctx: &mut Context<Self>) {
+        if self.retiring.as_ref().is_some_and(|retiring| retiring.is_removal) {
+            self.backlog.push_removal();
+        }
+        self.ending = None;
+        self.leave();
+        self.join_by_name(Arc::new(ctx.address().recipient()));
+    }
+
+    fn has_outlived_its_name(&self) -> bool {
+        self.following.as_ref().is_some_and(|following| following.ends_with_name && following.is_parked)
+            && self.backlog.weight() == 0
     }
 }
 
-impl<S: ValueSink> Actor for Subscription<S> {
+impl Actor for SubscriptionActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        Self::start_pump(ctx);
+        Self::enable_on_drained(ctx);
     }
 }
 
-impl<S: ValueSink> Pumped for Subscription<S> {
-    fn pump(&mut self, ctx: &mut Context<Self>, task: &mut task::Context<'_>) {
-        if let (Some(next), Stage::Live { expected, .. }) = (self.place.close(), &mut self.stage) {
-            *expected = next;
-        }
-        if self.following.as_mut().is_some_and(|following| following.is_parked(task)) {
-            self.acknowledge();
-            self._retiring.take_if(|_| !matches!(self.ending, Some(Ending::Retired(_))));
-        }
-        if let Stage::Applying(answered) = &mut self.stage {
-            match answered.poll_unpin(task) {
-                Poll::Pending if !self.is_acknowledged => return,
-                // It waits for its name, and has the last resource's values to send.
-                Poll::Pending => _ = self.ending.take_if(|ending| matches!(ending, Ending::Retired(_))),
-                Poll::Ready(Ok(None)) => self.ending = Some(Ending::Refused),
-                Poll::Ready(answer) => {
-                    if !answer.ok().flatten().is_some_and(|admission| self.begin(*admission)) {
-                        return ctx.stop();
-                    }
-                    self._retiring.take_if(|_| !matches!(self.ending, Some(Ending::Retired(_))));
-                }
-            }
-        }
-        self.await_supplier(task);
-        let read = self.following.as_mut().and_then(|following| following.take_read(task));
-        if let Some(present) =
-            read.filter(|_| self.source.as_ref().is_none_or(|source| source.inbox.next() == 0))
-        {
-            self.push_present(present);
-        }
-        if self.following.is_some() && matches!(self.ending, Some(Ending::Retired(_))) {
-            return self.apply_again(ctx, task);
-        }
-        self.send(task);
-        if self.ending.is_some() {
-            self.has_finished = true;
+impl OnDrained for SubscriptionActor {
+    fn on_drained(&mut self, ctx: &mut Context<Self>, wake: &mut Wake<'_>) {
+        if self.check_admission(wake).is_err() {
             return ctx.stop();
         }
-        self.open_shortcut();
+        if matches!(self.stage, SubscriptionStage::Joining(_)) && !self.is_acknowledged {
+            return;
+        }
+        let callback = self.own_source.as_mut().map_or(CallbackState::Returned, |source| source.state(wake));
+        if callback == CallbackState::Failed {
+            self.acknowledge();
+            return ctx.stop();
+        }
+        if callback == CallbackState::Returned {
+            self.check_supplier(wake);
+            self.check_first_read(wake);
+        }
+        self.send(wake);
+        if self.has_outlived_its_name() {
+            self.ending = Some(Ending::Unsubscribed);
+        }
+        if self.ending.is_none() || callback == CallbackState::Running {
+            return;
+        }
+        if self.own_source.as_mut().is_some_and(|source| !source.clean_up(wake)) {
+            return;
+        }
+        self.own_source = None;
+        if self.following.is_some() && self.is_retired() {
+            self.go_on_to_next_resource(ctx);
+            wake.again();
+        } else {
+            self.has_finished = true;
+            ctx.stop();
+        }
     }
 }
 
-impl<S: ValueSink> Handler<Feed> for Subscription<S> {
+impl Handler<Feed> for SubscriptionActor {
     type Result = ();
 
-    fn handle(&mut self, feed: Feed, ctx: &mut Context<Self>) {
+    fn handle(&mut self, feed: Feed, _: &mut Context<Self>) {
         match feed {
             Feed::Values { batch, .. } => self.arrived.push(batch),
             Feed::Retired(retiring) => {
                 self.ending.get_or_insert(Ending::Retired(retiring.change));
-                self._retiring = Some(retiring);
+                self.retiring = Some(retiring);
             }
             Feed::Stop => self.ending = Some(Ending::Unsubscribed),
-            Feed::Failed => ctx.stop(),
         }
     }
 }
 
-impl<S: ValueSink> Drop for Subscription<S> {
+impl Drop for SubscriptionActor {
     fn drop(&mut self) {
         self.leave();
         self.backlog = Backlog::default();
         self.count_lag();
-        match self.ending.filter(|_| self.has_finished) {
-            Some(ending) => self.sink.finish(ending),
-            None => self.sink.fail(),
+        match self.ending {
+            Some(ending) if self.has_finished => self.sink.finish(ending),
+            _ => self.sink.fail(),
         }
     }
 }

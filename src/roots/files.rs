@@ -64,12 +64,12 @@ impl Located {
         is_plausible.then_some(guess)
     }
 
-    pub fn read(&self, most_bytes: usize) -> Result<Vec<u8>, AccessError> {
+    pub fn read(&self, max_bytes: usize) -> Result<Vec<u8>, AccessError> {
         let (file, stat) = self.open()?;
-        let size = usize::try_from(stat.st_size).ok().filter(|&size| size <= most_bytes);
+        let size = usize::try_from(stat.st_size).ok().filter(|&size| size <= max_bytes);
         let mut bytes = Vec::with_capacity(size.ok_or(AccessError::TooLarge)?);
-        file.take(most_bytes as u64 + 1).read_to_end(&mut bytes).map_err(AccessError::Io)?;
-        if bytes.len() > most_bytes {
+        file.take(max_bytes as u64 + 1).read_to_end(&mut bytes).map_err(AccessError::Io)?;
+        if bytes.len() > max_bytes {
             return Err(AccessError::TooLarge);
         }
         Ok(bytes)

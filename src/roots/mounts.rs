@@ -27,7 +27,7 @@ use super::{
 };
 
 /// A mount that gets no further for this long is taken to hang.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The kernel's list, for one root.
 pub struct MountTable {
@@ -79,7 +79,8 @@ impl MountTable {
                 let mount = self.mounts.0.iter().find(is_same).cloned().unwrap_or_else(|| mount.into());
                 by_path.insert(mount.path.clone(), mount);
             }
-            (self.root, self.mounts) = (root.into(), Mounts(by_path.into_values().collect()));
+            self.root = root.into();
+            self.mounts = Mounts(by_path.into_values().collect());
         }
         self.mounts.clone()
     }
@@ -165,7 +166,7 @@ impl Mount {
         let probe = move |_: &dyn Fn()| {
             let point =
                 rustix::fs::open(path, PASS_THROUGH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
-            Ok((rustix::fs::fstat(&point)?, file_system(&point)?.silent))
+            Ok((rustix::fs::fstat(&point)?, remote_file_system(&point)?))
         };
         self.run(probe).inspect(|(stat, _)| *self.last_stat.lock() = Some(*stat))
     }
@@ -178,8 +179,10 @@ impl Mount {
         if self.stuck.load(Ordering::Acquire) > 0 {
             return Err(Errno::TIMEDOUT);
         }
-        let ((sender, outcome), steps) = (mpsc::channel(), Arc::new(AtomicUsize::new(0)));
-        let (own_steps, left_behind) = (steps.clone(), Arc::new(Mutex::new(None)));
+        let (sender, outcome) = mpsc::channel();
+        let steps = Arc::new(AtomicUsize::new(0));
+        let own_steps = steps.clone();
+        let left_behind = Arc::new(Mutex::new(None));
         let held_by_thread = left_behind.clone();
         let thread = move || {
             let _ = sender.send(call(&|| _ = own_steps.fetch_add(1, Ordering::Relaxed)));
@@ -187,7 +190,7 @@ impl Mount {
         };
         std::thread::Builder::new().name("tidings-mount".into()).spawn(thread).map_err(|_| Errno::AGAIN)?;
         loop {
-            match outcome.recv_timeout(PATIENCE) {
+            match outcome.recv_timeout(TIMEOUT) {
                 Ok(outcome) => return outcome,
                 Err(mpsc::RecvTimeoutError::Timeout) if steps.swap(0, Ordering::Relaxed) > 0 => {}
                 Err(_) => break,
@@ -209,25 +212,15 @@ impl Drop for Stuck {
     }
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct FileSystem {
-    /// Its name, if it is one whose remote changes raise no events.
-    pub silent: Option<&'static str>,
-    /// Every change to a file, a rename too, is known to set its ctime from this machine's clock.
-    pub keeps_change_times: bool,
-}
-
+/// The name of a file's file system, if that is one whose remote changes raise no events.
 #[cfg(target_os = "linux")]
-pub fn file_system(file: impl AsFd) -> Result<FileSystem> {
-    let magic = rustix::fs::fstatfs(file)?.f_type as u32;
-    // ext4, XFS, Btrfs, tmpfs and overlayfs.
-    let keeps_change_times = matches!(magic, 0xef53 | 0x5846_5342 | 0x9123_683e | 0x0102_1994 | 0x794c_7630);
-    Ok(FileSystem { silent: silent_by_magic(magic), keeps_change_times })
+pub fn remote_file_system(file: impl AsFd) -> Result<Option<&'static str>> {
+    Ok(silent_by_magic(rustix::fs::fstatfs(file)?.f_type as u32))
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn file_system(_: impl AsFd) -> Result<FileSystem> {
-    Ok(FileSystem::default())
+pub fn remote_file_system(_: impl AsFd) -> Result<Option<&'static str>> {
+    Ok(None)
 }
 
 /// By the magic numbers of statfs(2), and of the file systems that are not in the kernel's tree.
@@ -268,7 +261,9 @@ mod tests {
         ] {
             assert!(silent_by_magic(shared).is_some(), "{shared:x}");
         }
-        let (ext4, tmpfs, overlay) = (0xef53, 0x1021994, 0x794c7630);
+        let ext4 = 0xef53;
+        let tmpfs = 0x1021994;
+        let overlay = 0x794c7630;
         assert_eq!([ext4, tmpfs, overlay].map(silent_by_magic), [None; 3]);
     }
 

@@ -2,6 +2,8 @@
 
 use std::{borrow::Borrow, fmt, ops::Deref, sync::Arc};
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 /// Names joined by `/`, with no `.` or `..`. The root itself is the empty path.
 ///
 /// Paths sort by their bytes, so a folder sorts before everything in it.
@@ -86,6 +88,31 @@ impl Deref for RelPath {
 impl Borrow<[u8]> for RelPath {
     fn borrow(&self) -> &[u8] {
         &self.0
+    }
+}
+
+/// A string, or an array of bytes if it is not UTF-8.
+impl Serialize for RelPath {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(self) {
+            Ok(text) => to.serialize_str(text),
+            Err(_) => to.serialize_bytes(self),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for RelPath {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Written {
+            Text(String),
+            Bytes(Vec<u8>),
+        }
+        Ok(match Written::deserialize(from)? {
+            Written::Text(text) => text.as_str().into(),
+            Written::Bytes(bytes) => bytes.as_slice().into(),
+        })
     }
 }
 

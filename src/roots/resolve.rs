@@ -17,9 +17,9 @@ use super::{
 };
 use crate::{access::Principal, limits::URI_BYTES};
 
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 /// Going down a path opens each folder once. Only one that keeps turning back gets this far.
-const MOST_OPENS: usize = 2 * URI_BYTES;
+const MAX_OPENS: usize = 2 * URI_BYTES;
 
 /// What to do when the last name in the path is a link.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,8 +66,10 @@ impl Roots {
             return Err(AccessError::LongUri);
         }
         let requested = uri::to_path(uri).ok_or(AccessError::NotAFileUri)?;
-        self.outermost.iter().for_each(|root| root.refresh());
-        let mut walk = Walk {
+        for root in &self.outermost {
+            root.refresh();
+        }
+        let mut walk = Resolver {
             roots: self,
             principal,
             at: Vec::new(),
@@ -85,12 +87,13 @@ impl Roots {
         if path.is_empty() && walk.obstacle.is_none() {
             walk.obstacle = root.open().err().map(Into::into);
         }
-        let (path, through_link) = (path.into(), walk.links > 0);
+        let path = path.into();
+        let through_link = walk.links > 0;
         Ok(Located { root_index, root, path, through_link, obstacle: walk.obstacle })
     }
 }
 
-struct Walk<'a> {
+struct Resolver<'a> {
     roots: &'a Roots,
     principal: &'a Principal,
     /// Absolute; `/` is the empty path.
@@ -110,7 +113,7 @@ struct Entered {
     mounts: Mounts,
 }
 
-impl Walk<'_> {
+impl Resolver<'_> {
     fn along(&mut self, route: &[u8], author: Author, follow: Follow) -> Result<(), AccessError> {
         if route.starts_with(b"/") {
             self.at.clear();
@@ -128,7 +131,7 @@ impl Walk<'_> {
                 break;
             }
             self.links += 1;
-            if self.links > MOST_LINKS {
+            if self.links > MAX_LINKS {
                 self.obstacle = Some(AccessError::LinkLoop);
                 continue;
             }
@@ -155,7 +158,7 @@ impl Walk<'_> {
             }
             return Ok(self.read_link(index, self.at.len() - inside.len()).unwrap_or_else(|errno| {
                 self.obstacle =
-                    Some(if self.opens > MOST_OPENS { AccessError::LinkLoop } else { errno.into() });
+                    Some(if self.opens > MAX_OPENS { AccessError::LinkLoop } else { errno.into() });
                 None
             }));
         }
@@ -163,24 +166,28 @@ impl Walk<'_> {
             let target = rustix::fs::readlink(&self.at[..], Vec::new());
             return Ok(target.ok().map(|target| target.into_bytes()));
         }
-        let Roots { spellings, outermost, .. } = self.roots;
-        if let Some(spelled) = spellings.iter().find(|spelled| bytes(spelled) == self.at) {
-            let own = outermost.iter().find(|root| root.spelled == *spelled).map(|root| root.absolute(b""));
-            self.at = bytes(&own.or_else(|| spelled.canonicalize().ok()).ok_or(AccessError::Missing)?).into();
+        let Roots { configured_paths, outermost, .. } = self.roots;
+        if let Some(configured) = configured_paths.iter().find(|configured| bytes(configured) == self.at) {
+            let own =
+                outermost.iter().find(|root| root.configured == *configured).map(|root| root.absolute(b""));
+            self.at =
+                bytes(&own.or_else(|| configured.canonicalize().ok()).ok_or(AccessError::Missing)?).into();
             return self.roots.containing(&self.at).map(|_| None).ok_or(AccessError::Outside);
         }
         let leads_to = |root: &std::path::Path| path::below(bytes(root), &self.at).is_some();
-        match spellings.iter().any(|root| leads_to(root))
+        if configured_paths.iter().any(|root| leads_to(root))
             || outermost.iter().any(|root| leads_to(&root.path()))
         {
-            true => Ok(None),
-            false => Err(AccessError::Outside),
+            Ok(None)
+        } else {
+            Err(AccessError::Outside)
         }
     }
 
     /// The same inside a root, whose part of the current place begins at `start`.
     fn read_link(&mut self, root_index: usize, start: usize) -> Result<Option<Vec<u8>>, Errno> {
-        let (root, inside) = (&self.roots.outermost[root_index], &self.at[start..]);
+        let root = &self.roots.outermost[root_index];
+        let inside = &self.at[start..];
         let (folder, name) = path::split(inside).ok_or(Errno::NOENT)?;
         let is_on_the_way =
             |last: &Entered| last.root_index == root_index && path::below(folder, &last.path).is_some();
@@ -190,10 +197,11 @@ impl Walk<'_> {
         };
         if let Some(rest) = path::below(folder, &entered.path).filter(|rest| !rest.is_empty()) {
             self.opens += path::names(rest).count();
-            if self.opens > MOST_OPENS {
+            if self.opens > MAX_OPENS {
                 return Err(Errno::LOOP);
             }
-            (entered.folder, entered.path) = (pass_to(&entered.folder, rest)?, folder.into());
+            entered.folder = pass_to(&entered.folder, rest)?;
+            entered.path = folder.into();
         }
         let entered = self.entered.insert(entered);
         // Asked here, a mount that hangs costs a second once, and not a thread for each request.

@@ -25,14 +25,14 @@ pub type Secrets = Arc<Mutex<Vec<PathBuf>>>;
 
 pub struct Root {
     /// As the operator spelled it, made absolute.
-    pub(super) spelled: PathBuf,
-    place: RwLock<Place>,
-    /// Present if the root goes wherever the links in its spelling are pointed.
+    pub(super) configured: PathBuf,
+    place: RwLock<RootLocation>,
+    /// Present if the root goes wherever the links in its configured path are pointed.
     movable: Option<Secrets>,
     mount_table: Mutex<MountTable>,
 }
 
-struct Place {
+struct RootLocation {
     /// Absolute, and free of links when it was last looked at.
     path: Arc<Path>,
     /// False while the links lead nowhere, or to a folder that must not be served.
@@ -44,9 +44,9 @@ pub fn bytes(path: &Path) -> &[u8] {
 }
 
 impl Root {
-    pub(super) fn new(spelled: PathBuf, real: &Path, movable: Option<Secrets>) -> Self {
-        let place = Place { path: real.into(), is_served: true }.into();
-        Self { spelled, place, movable, mount_table: MountTable::open().into() }
+    pub(super) fn new(configured: PathBuf, real: &Path, movable: Option<Secrets>) -> Self {
+        let place = RootLocation { path: real.into(), is_served: true }.into();
+        Self { configured, place, movable, mount_table: MountTable::open().into() }
     }
 
     pub fn path(&self) -> Arc<Path> {
@@ -62,41 +62,41 @@ impl Root {
 
     /// As the operator spelled it.
     pub fn uri(&self) -> String {
-        uri::from_path(bytes(&self.spelled))
+        uri::from_path(bytes(&self.configured))
     }
 
     /// The absolute paths by which `path` is known.
-    pub fn spellings(&self, path: &[u8]) -> Vec<Vec<u8>> {
+    pub fn absolute_paths(&self, path: &[u8]) -> Vec<Vec<u8>> {
         let join =
             |root: &Path| if path.is_empty() { bytes(root).into() } else { [bytes(root), path].join(&b'/') };
-        vec![join(&self.spelled), join(&self.path())]
+        vec![join(&self.configured), join(&self.path())]
     }
 
-    /// Follows the links in its spelling again. Blocks on the disk.
+    /// Follows the links in its configured path again. Blocks on the disk.
     pub fn refresh(&self) {
         let Some(secrets) = &self.movable else { return };
         // Held throughout, so that an older look cannot overwrite a newer one.
         let secrets = secrets.lock();
-        let real = self.spelled.canonicalize().ok();
+        let real = self.configured.canonicalize().ok();
         let is_safe = |real: &PathBuf| {
             real.parent().is_some() && !secrets.iter().any(|secret| secret.starts_with(real))
         };
         let mut place = self.place.write();
         if place.is_served && real.as_ref().is_some_and(|real| !is_safe(real)) {
-            tracing::warn!(root = ?self.spelled, "a root is not served while it leads to / or to the server's own files");
+            tracing::warn!(root = ?self.configured, "a root is not served while it leads to / or to the server's own files");
         }
         match real.filter(is_safe) {
-            Some(real) => *place = Place { path: real.into(), is_served: true },
+            Some(real) => *place = RootLocation { path: real.into(), is_served: true },
             None => place.is_served = false,
         }
     }
 
-    /// The links in its spelling. One that was pointed elsewhere and back has a new stamp.
+    /// The links in its configured path. One that was pointed elsewhere and back has a new stamp.
     pub fn link_stamps(&self) -> Vec<FileStamp> {
-        if self.movable.is_none() || *self.path() == *self.spelled {
+        if self.movable.is_none() || *self.path() == *self.configured {
             return Vec::new();
         }
-        let stats = self.spelled.ancestors().filter_map(|path| rustix::fs::lstat(path).ok());
+        let stats = self.configured.ancestors().filter_map(|path| rustix::fs::lstat(path).ok());
         let links = stats.filter(|stat| FileType::from_raw_mode(stat.st_mode).is_symlink());
         links.map(|stat| FileStamp::of(&stat)).collect()
     }

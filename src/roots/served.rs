@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Located, Root, RootError, path,
+    Root, RootError, path,
     root::{Secrets, bytes},
     uri,
 };
@@ -18,12 +18,12 @@ pub struct Roots {
     /// At the start, no one of these lies in another.
     pub(super) outermost: Vec<Arc<Root>>,
     /// Each root as the operator spelled it, made absolute.
-    pub(super) spellings: Vec<PathBuf>,
+    pub(super) configured_paths: Vec<PathBuf>,
     secrets: Secrets,
 }
 
 /// Absolute and without `..`, but with its links after the last of those kept.
-fn spelling(folder: &Path) -> io::Result<PathBuf> {
+fn configured_path(folder: &Path) -> io::Result<PathBuf> {
     std::path::absolute(folder)?.components().try_fold(PathBuf::new(), |so_far, component| match component {
         Component::ParentDir => so_far.join(component).canonicalize(),
         name => Ok(so_far.join(name)),
@@ -40,23 +40,25 @@ impl Roots {
             if real.parent().is_none() {
                 return Err(RootError::WholeMachine);
             }
-            given.push((spelling(folder).map_err(unusable)?, real));
+            given.push((configured_path(folder).map_err(unusable)?, real));
         }
-        let mut roots =
-            Self { spellings: given.iter().map(|(spelled, _)| spelled.clone()).collect(), ..Self::default() };
-        for (spelled, real) in &given {
+        let mut roots = Self {
+            configured_paths: given.iter().map(|(configured, _)| configured.clone()).collect(),
+            ..Self::default()
+        };
+        for (configured, real) in &given {
             let is_nested = given.iter().any(|(_, other)| other != real && real.starts_with(other));
             if is_nested || roots.outermost.iter().any(|root| *root.path() == **real) {
                 continue;
             }
             // A link inside a root is not the operator's alone, and must not widen what is served.
             let is_inside = |folder: PathBuf| given.iter().any(|(_, root)| folder.starts_with(root));
-            let links = spelled.ancestors().filter(|step| step.is_symlink());
+            let links = configured.ancestors().filter(|step| step.is_symlink());
             let is_exposed = links.filter_map(|link| link.parent()?.canonicalize().ok()).any(is_inside);
             let is_fixed = is_exposed || given.iter().any(|(other, _)| other == real);
-            let spelled = if is_fixed { real } else { spelled };
+            let configured = if is_fixed { real } else { configured };
             roots.outermost.push(Arc::new(Root::new(
-                spelled.clone(),
+                configured.clone(),
                 real,
                 (!is_fixed).then(|| roots.secrets.clone()),
             )));
@@ -69,7 +71,7 @@ impl Roots {
     }
 
     pub fn first(&self) -> Option<&Path> {
-        self.spellings.first().map(|root| &**root)
+        self.configured_paths.first().map(|root| &**root)
     }
 
     /// The URIs of what are roots to this caller, in the order given.
@@ -81,7 +83,7 @@ impl Roots {
                 .map(|(root, path)| uri::join(&self.outermost[*root].uri(), path))
                 .collect(),
             None => self
-                .spellings
+                .configured_paths
                 .iter()
                 .filter(|_| principal.reads_everything())
                 .map(|root| uri::from_path(bytes(root)))
@@ -92,20 +94,23 @@ impl Roots {
     /// What a granted path covers. It goes by names alone, so that no link can widen a grant.
     pub fn places_of(&self, granted: &Path) -> Vec<Place> {
         let place = |(index, root): (usize, &Arc<Root>)| {
-            let inside = |spelling: &Path| {
-                granted.strip_prefix(spelling).ok().or(spelling.starts_with(granted).then_some("".as_ref()))
+            let inside = |configured_path: &Path| {
+                granted
+                    .strip_prefix(configured_path)
+                    .ok()
+                    .or(configured_path.starts_with(granted).then_some("".as_ref()))
             };
             let inside =
-                PathBuf::from_iter(inside(&root.spelled).or_else(|| inside(&root.path()))?.components());
+                PathBuf::from_iter(inside(&root.configured).or_else(|| inside(&root.path()))?.components());
             Some((index, bytes(&inside).into()))
         };
         self.outermost.iter().enumerate().filter_map(place).collect()
     }
 
     /// Whether a root, even one that lies in another, is at or below the place. Blocks on the disk.
-    pub fn has_root_within(&self, place: &Located) -> bool {
-        let place = place.root.absolute(&place.path);
-        self.spellings.iter().any(|root| {
+    pub fn has_root_within(&self, root: &Root, path: &[u8]) -> bool {
+        let place = root.absolute(path);
+        self.configured_paths.iter().any(|root| {
             root.starts_with(&place) || root.canonicalize().is_ok_and(|real| real.starts_with(&place))
         })
     }
@@ -116,7 +121,9 @@ impl Roots {
         let mut real = PathBuf::new();
         for component in std::path::absolute(path).unwrap_or_default().components() {
             match component {
-                Component::ParentDir => drop(real.pop()),
+                Component::ParentDir => {
+                    real.pop();
+                }
                 name => real.push(name),
             }
             real = real.canonicalize().unwrap_or(real);

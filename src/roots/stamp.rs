@@ -1,6 +1,8 @@
 //! What tells one state of a file from another without reading it.
 
-use std::time::{Duration, SystemTime};
+#[cfg(feature = "news")]
+use std::time::Duration;
+use std::time::SystemTime;
 
 use rustix::fs::Stat;
 use xxhash_rust::xxh3::xxh3_64;
@@ -10,6 +12,8 @@ pub struct FileStamp {
     inode: u64,
     pub size: u64,
     mode: u32,
+    /// How many names the file has. A write through one of them raises no event for the others.
+    pub links: u64,
     /// Seconds and nanoseconds.
     modified: (i64, u32),
     changed: (i64, u32),
@@ -27,6 +31,7 @@ impl FileStamp {
             inode: stat.st_ino as u64,
             size: stat.st_size as u64,
             mode: stat.st_mode as u32,
+            links: stat.st_nlink as u64,
             modified: (stat.st_mtime as i64, stat.st_mtime_nsec as u32),
             changed: (stat.st_ctime as i64, stat.st_ctime_nsec as u32),
         }
@@ -38,7 +43,7 @@ impl FileStamp {
     }
 
     pub fn digest(&self) -> u64 {
-        let Self { inode, size, mode, modified, changed } = *self;
+        let Self { inode, size, mode, modified, changed, .. } = *self;
         digest([
             inode,
             size,
@@ -70,17 +75,15 @@ impl FileStamp {
         self.changed().elapsed().unwrap_or_else(|ahead| ahead.duration()) < self.clock_tick()
     }
 
-    /// The last change came before this, however coarse the file system's clock is.
-    pub fn changed_before(&self) -> SystemTime {
-        self.changed() + self.clock_tick()
-    }
-
+    /// How coarse the file system's clock may be.
+    #[cfg(feature = "news")]
     fn clock_tick(&self) -> Duration {
         Duration::from_millis(if self.changed.1 == 0 { 2000 } else { 50 })
     }
 
     /// The ctime, which no program can set.
     pub fn changed(&self) -> SystemTime {
-        jiff::Timestamp::new(self.changed.0, self.changed.1 as i32).unwrap_or_default().into()
+        let time = jiff::Timestamp::new(self.changed.0, self.changed.1 as i32);
+        time.and_then(SystemTime::try_from).unwrap_or(SystemTime::UNIX_EPOCH)
     }
 }

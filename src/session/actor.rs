@@ -1,224 +1,240 @@
-//! The session actor: frames in, whole messages to the conversation.
+//! The session actor: frames in, whole messages to its protocol.
 
 use std::{
     rc::Rc,
-    sync::Arc,
-    task::{self, Poll},
     time::{Duration, Instant},
 };
 
-use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Recipient};
-use actix_http::ws::{Frame, Item, ProtocolError};
+use actix::{Actor, ActorContext, Addr, AsyncContext, Handler, StreamHandler};
+use actix_http::ws::{Codec, Item};
+use actix_web_actors::ws::{Message, ProtocolError, WebsocketContext};
 use bytes::Bytes;
-use futures_util::future::join;
+use futures_util::StreamExt;
 use tokio::net::TcpStream;
-use tokio_util::sync::CancellationToken;
 
+pub use super::frames::Role;
 use super::{
-    input::Input,
-    writer::{Link, Writer},
+    close::Close,
+    frames::Framer,
+    input::{SocketFlags, SocketInput},
+    outbox::Outbox,
+    settings::{Admission, SessionSettings},
+    writer::Writer,
 };
-use crate::{
-    access::Principal,
-    delivery::{Close, Listening, Outbox, ReplyBudget},
-    limits::INBOUND_MESSAGE_BYTES,
-    protocol::{Conversation, Dialect, Event, Services},
-    report::Broadcast,
-    supervise::{Alarm, Kind, Pumped, Tracked},
-};
+use crate::supervise::{Kind, OnDrained, Supervisor, Timer, Wake};
 
 const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
-const TOO_LARGE: Close = Close(1009, "over the limit of 4 MiB on an inbound message");
-const NOT_TEXT: Close = Close(1007, "a text message is not UTF-8");
+const NOT_OPENED: Close = Close::new(1008, "not opened within the limit of 10 s");
 
-pub struct Sessions {
-    pub services: Arc<Services>,
-    pub stall_timeout: Duration,
-    pub reply_budget: ReplyBudget,
-    pub stopping: CancellationToken,
+const NOT_TEXT: Close = Close::new(1007, "a text message is not UTF-8");
+const NOT_A_FRAME: Close = Close::new(1002, "not a valid WebSocket frame");
+
+/// What a session's messages mean. It is the session actor's state, and ends it by closing the outbox.
+pub trait Protocol: Sized + Unpin + 'static {
+    type Setup: Unpin;
+
+    const KIND: Kind;
+    const MAX_MESSAGE_BYTES: usize;
+    const TOO_LARGE: Close;
+
+    fn start(setup: Self::Setup, outbox: Rc<Outbox>, address: Addr<Session<Self>>) -> Self;
+
+    /// Takes one whole message from the peer.
+    fn receive(&mut self, message: Bytes);
+
+    /// Goes on with the work in flight. It runs at the end of each of the session's turns.
+    fn advance(&mut self, wake: &mut Wake<'_>);
+
+    /// If not, the socket is left unread, which pushes back on the peer.
+    fn has_room(&self) -> bool;
+
+    fn has_opened(&self) -> bool;
+
+    fn receive_pong(&mut self) {}
+
+    /// The orderly end. After a panic the protocol is only dropped.
+    fn end(self, close: &Close);
 }
 
-/// What the handshake settled.
-pub struct Admitted {
-    pub dialect: Dialect,
-    pub principal: Principal,
-    pub tracked: Tracked,
+/// A protocol that also takes messages of this type from other actors.
+pub trait ProtocolHandler<M> {
+    fn handle(&mut self, message: M);
 }
 
-struct Startup {
-    dialect: Dialect,
-    principal: Principal,
-    address: Arc<Recipient<Event>>,
+/// A connection whose handshake is over.
+pub struct WebSocket {
+    pub stream: TcpStream,
+    /// What was read past the handshake.
+    pub early: Bytes,
+    pub role: Role,
+    /// Only a session that the peer has dialled has one.
+    pub admission: Option<Admission>,
 }
 
-struct Session {
-    sessions: Arc<Sessions>,
+pub struct Session<P: Protocol> {
+    stage: SessionStage<P>,
     outbox: Rc<Outbox>,
-    link: Rc<Link>,
-    input: Input,
-    /// Until it starts.
-    startup: Option<Box<Startup>>,
-    /// Until it has opened: by when it must.
-    opening: Option<Box<(Instant, Alarm)>>,
-    /// From its start to its orderly end.
-    conversation: Option<Conversation>,
+    flags: Rc<SocketFlags>,
+    /// Present until the protocol has opened, with the time by which it must.
+    opening: Option<Box<(Instant, Timer)>>,
     fragments: Vec<u8>,
     fragments_are_text: bool,
-    _broadcasts: Option<Listening<Broadcast>>,
+    supervisor: Supervisor,
 }
 
-impl Sessions {
-    /// Starts a session on this arbiter. `early` is what was read past the HTTP request.
-    pub fn start(
-        self: &Arc<Self>,
-        socket: TcpStream,
-        early: &[u8],
-        Admitted { dialect, principal, tracked }: Admitted,
-    ) {
-        let ((reading, writing), context) = (socket.into_split(), Context::new());
-        let (link, address) = (Link::new(writing), Arc::new(context.address().recipient()));
-        let outbox = Outbox::new(link.clone(), &self.reply_budget);
-        let writer = Writer::new(link.clone(), outbox.clone(), address.clone(), self.stall_timeout, tracked);
-        let session = Session {
-            sessions: self.clone(),
-            outbox,
-            link,
-            input: Input::new(reading, early),
-            startup: Some(Box::new(Startup { dialect, principal, address })),
-            opening: Some(Box::new((Instant::now() + OPENING_TIMEOUT, Alarm::default()))),
-            conversation: None,
+enum SessionStage<P: Protocol> {
+    Starting(Box<P::Setup>),
+    Running(P),
+    Ended,
+}
+
+impl<P: Protocol> Session<P> {
+    /// Starts a session on this arbiter.
+    pub fn start(socket: WebSocket, setup: P::Setup, settings: &SessionSettings) {
+        let (reading, writing) = socket.stream.into_split();
+        let (outbox, queued) = Outbox::new(&settings.reply_budget);
+        let flags = Rc::<SocketFlags>::default();
+        let session = Self {
+            stage: SessionStage::Starting(Box::new(setup)),
+            outbox: outbox.clone(),
+            flags: flags.clone(),
+            opening: Some(Box::new((Instant::now() + OPENING_TIMEOUT, Timer::default()))),
             fragments: Vec::new(),
             fragments_are_text: false,
-            _broadcasts: None,
+            supervisor: settings.supervisor.clone(),
         };
-        let supervisor = &self.services.supervisor;
-        // In this order, a reply is written in the turn in which its request is read.
-        actix::spawn(join(
-            supervisor.contain_in_place(Kind::Session, context.into_future(session)),
-            supervisor.contain_in_place(Kind::Writer, writer),
-        ));
-    }
-}
-
-impl Session {
-    fn close(&mut self, close: Close, ctx: &mut Context<Self>) {
-        self.outbox.close(close);
-        if let Some(conversation) = self.conversation.take() {
-            conversation.end();
-        }
-        ctx.stop();
+        let codec = match socket.role {
+            Role::Server => Codec::new(),
+            Role::Client => Codec::new().client_mode(),
+        };
+        let input = SocketInput::new(reading, socket.early, flags.clone());
+        let running = WebsocketContext::with_codec(session, input, codec.max_size(P::MAX_MESSAGE_BYTES));
+        let running = settings.supervisor.catch_stream_panics(P::KIND, Box::pin(running));
+        let framer = Framer::new(socket.role, queued);
+        let writer = Writer::new(running.boxed_local(), writing, outbox, framer, flags, settings)
+            .holding(socket.admission, settings.supervisor.hold_shutdown());
+        actix::spawn(settings.supervisor.catch_panics_in_place(Kind::Writer, writer));
     }
 
-    fn frame(&mut self, frame: Result<Frame, ProtocolError>, ctx: &mut Context<Self>) {
-        match frame {
-            _ if self.outbox.is_closed() => self.close(Close::NORMAL, ctx),
-            Ok(Frame::Text(text)) if str::from_utf8(&text).is_err() => self.close(NOT_TEXT, ctx),
-            Ok(Frame::Text(bytes) | Frame::Binary(bytes)) => self.message(bytes),
-            Ok(Frame::Continuation(item)) => self.fragment(item, ctx),
-            Ok(Frame::Ping(payload)) => self.outbox.pong(&payload),
-            Ok(Frame::Pong(_)) => {}
-            Ok(Frame::Close(reason)) => {
-                self.close(reason.map_or(Close::NORMAL, |reason| Close(reason.code.into(), "")), ctx)
-            }
-            Err(ProtocolError::Overflow) => self.close(TOO_LARGE, ctx),
-            Err(_) => self.close(Close(1002, "not a valid WebSocket frame"), ctx),
+    fn receive(&mut self, message: Bytes) {
+        self.supervisor.fault_point(P::KIND);
+        if let SessionStage::Running(protocol) = &mut self.stage {
+            protocol.receive(message);
         }
     }
 
-    fn fragment(&mut self, item: Item, ctx: &mut Context<Self>) {
+    fn receive_fragment(&mut self, item: Item) {
         let (Item::FirstText(bytes) | Item::FirstBinary(bytes) | Item::Continue(bytes) | Item::Last(bytes)) =
             &item;
-        if self.fragments.len() + bytes.len() > INBOUND_MESSAGE_BYTES {
-            return self.close(TOO_LARGE, ctx);
+        if self.fragments.len() + bytes.len() > P::MAX_MESSAGE_BYTES {
+            return self.outbox.close(P::TOO_LARGE);
         }
         self.fragments.extend_from_slice(bytes);
         match item {
-            Item::FirstText(_) | Item::FirstBinary(_) => {
-                self.fragments_are_text = matches!(item, Item::FirstText(_))
-            }
+            Item::FirstText(_) => self.fragments_are_text = true,
+            Item::FirstBinary(_) => self.fragments_are_text = false,
             Item::Continue(_) => {}
-            Item::Last(_) if self.fragments_are_text && str::from_utf8(&self.fragments).is_err() => {
-                self.close(NOT_TEXT, ctx)
-            }
             Item::Last(_) => {
                 let message = std::mem::take(&mut self.fragments);
-                self.message(message.into());
+                if self.fragments_are_text && str::from_utf8(&message).is_err() {
+                    self.outbox.close(NOT_TEXT);
+                } else {
+                    self.receive(message.into());
+                }
             }
         }
     }
 
-    fn message(&mut self, message: Bytes) {
-        self.sessions.services.supervisor.fault_point(Kind::Session);
-        if let Some(conversation) = &mut self.conversation {
-            conversation.receive(message);
+    fn advance(&mut self, wake: &mut Wake<'_>) {
+        let SessionStage::Running(protocol) = &mut self.stage else { return };
+        protocol.advance(wake);
+        let was_paused = self.flags.is_paused.replace(!protocol.has_room());
+        if was_paused && protocol.has_room() {
+            wake.again();
+        }
+        if let Some((deadline, timer)) = self.opening.as_deref_mut() {
+            if protocol.has_opened() {
+                self.opening = None;
+            } else if wake.is_due(timer, *deadline) {
+                self.outbox.close(NOT_OPENED);
+            }
         }
     }
 }
 
-impl Actor for Session {
-    type Context = Context<Self>;
+impl<P: Protocol> Actor for Session<P> {
+    type Context = WebsocketContext<Self>;
 
     fn started(&mut self, ctx: &mut Self::Context) {
-        let Some(Startup { dialect, principal, address }) = self.startup.take().map(|startup| *startup)
-        else {
+        let SessionStage::Starting(setup) = std::mem::replace(&mut self.stage, SessionStage::Ended) else {
             return;
         };
-        let (own, services) = (address.clone(), self.sessions.services.clone());
-        self._broadcasts = Some(services.sessions.listen(move |broadcast| match broadcast {
-            Broadcast::Shutdown => own.do_send(Event::Close(Close::SHUTDOWN)),
-            Broadcast::Report(to) => own.do_send(Event::Report(to.clone())),
-        }));
-        if self.sessions.stopping.is_cancelled() {
-            return self.close(Close::SHUTDOWN, ctx);
+        self.stage = SessionStage::Running(P::start(*setup, self.outbox.clone(), ctx.address()));
+        Self::enable_on_drained(ctx);
+    }
+
+    fn stopped(&mut self, ctx: &mut Self::Context) {
+        // With no other reason, the peer has hung up.
+        self.outbox.close(Close::NORMAL);
+        let Some(close) = self.outbox.closing() else { return };
+        if let SessionStage::Running(protocol) = std::mem::replace(&mut self.stage, SessionStage::Ended) {
+            protocol.end(close);
         }
-        if let Some(left) = principal.time_left() {
-            ctx.run_later(left, |session, ctx| session.close(Close(1008, "the token has expired"), ctx));
-        }
-        self.conversation =
-            Some(Conversation::start(dialect, principal, services, self.outbox.clone(), address));
-        Self::start_pump(ctx);
+        ctx.close(Some(close.for_the_frame()));
     }
 }
 
-impl Pumped for Session {
-    /// Takes one frame a turn, so that a peer which sends without pause holds up no other.
-    fn pump(&mut self, ctx: &mut Self::Context, task: &mut task::Context<'_>) {
-        if !self.link.is_paused.get()
-            && let Poll::Ready(frame) = self.input.poll_frame(&self.link, task)
-        {
-            match frame {
-                Some(frame) => self.frame(frame, ctx),
-                None => self.close(Close::NORMAL, ctx),
+impl<P: Protocol> OnDrained for Session<P> {
+    fn on_drained(&mut self, ctx: &mut Self::Context, wake: &mut Wake<'_>) {
+        if !self.outbox.is_closed() {
+            self.advance(wake);
+        }
+        if self.outbox.is_closed() {
+            ctx.stop();
+        } else if self.flags.is_ping_due.take() || self.outbox.is_ping_wanted.take() {
+            ctx.ping(b"");
+        }
+    }
+}
+
+impl<P: Protocol> StreamHandler<Result<Message, ProtocolError>> for Session<P> {
+    fn handle(&mut self, frame: Result<Message, ProtocolError>, ctx: &mut Self::Context) {
+        self.flags.may_hold_a_frame.set(true);
+        match frame {
+            _ if self.outbox.is_closed() => {}
+            Ok(Message::Text(text)) => self.receive(text.into_bytes()),
+            Ok(Message::Binary(bytes)) => self.receive(bytes),
+            Ok(Message::Continuation(item)) => self.receive_fragment(item),
+            Ok(Message::Ping(payload)) => ctx.pong(&payload),
+            Ok(Message::Pong(_)) => {
+                if let SessionStage::Running(protocol) = &mut self.stage {
+                    protocol.receive_pong();
+                }
             }
-            task.waker().wake_by_ref();
+            Ok(Message::Nop) => {}
+            Ok(Message::Close(None)) => self.outbox.close(Close::NORMAL),
+            Ok(Message::Close(Some(reason))) => self.outbox.close(Close::new(reason.code.into(), "")),
+            Err(ProtocolError::Overflow) => self.outbox.close(P::TOO_LARGE),
+            // The input never fails, so this is how the context reports text that is not UTF-8.
+            Err(ProtocolError::Io(_)) => self.outbox.close(NOT_TEXT),
+            Err(_) => self.outbox.close(NOT_A_FRAME),
         }
-        let Some(conversation) = &mut self.conversation else { return };
-        conversation.poll(task);
-        if self.link.is_paused.replace(!conversation.has_room()) && conversation.has_room() {
-            task.waker().wake_by_ref();
-        }
-        self.opening.take_if(|_| conversation.has_opened());
-        if self.opening.as_deref_mut().is_some_and(|(deadline, alarm)| alarm.is_due(*deadline, task)) {
-            self.close(Close(1008, "not opened within the limit of 10 s"), ctx);
+        if self.outbox.is_closed() {
+            ctx.stop();
         }
     }
 }
 
-impl Handler<Event> for Session {
+impl<P, M> Handler<M> for Session<P>
+where
+    P: Protocol + ProtocolHandler<M>,
+    M: actix::Message<Result = ()>,
+{
     type Result = ();
 
-    fn handle(&mut self, event: Event, ctx: &mut Self::Context) {
-        match (event, &mut self.conversation) {
-            (Event::Close(close), _) => self.close(close, ctx),
-            (event, Some(conversation)) => conversation.hear(event),
-            (_, None) => {}
+    fn handle(&mut self, message: M, _: &mut Self::Context) {
+        if let SessionStage::Running(protocol) = &mut self.stage {
+            protocol.handle(message);
         }
-    }
-}
-
-impl Drop for Session {
-    /// After an orderly end the outbox is closed already, so this is the close after a panic.
-    fn drop(&mut self) {
-        self.outbox.close(Close::FAILED);
     }
 }

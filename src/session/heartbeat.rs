@@ -4,7 +4,7 @@
 pub const TICKS: u32 = 4;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Liveness {
     Fine,
     Ping,
     Stalled,
@@ -28,7 +28,7 @@ pub struct Heartbeat {
 }
 
 impl Heartbeat {
-    pub fn tick(&mut self, signs: Signs) -> Verdict {
+    pub fn tick(&mut self, signs: Signs) -> Liveness {
         let waited_at = std::mem::replace(&mut self.waiting_at, signs.has_unsent.then_some(signs.written));
         self.stuck_ticks = if waited_at == Some(signs.written) { self.stuck_ticks + 1 } else { 0 };
         // A slow reader cannot answer a ping that is still behind its backlog.
@@ -39,19 +39,19 @@ impl Heartbeat {
             _ => Some(0),
         };
         match self.unanswered_ticks {
-            _ if self.stuck_ticks >= TICKS => Verdict::Stalled,
-            Some(TICKS..) => Verdict::Stalled,
-            Some(0) => Verdict::Ping,
-            _ => Verdict::Fine,
+            _ if self.stuck_ticks >= TICKS => Liveness::Stalled,
+            Some(TICKS..) => Liveness::Stalled,
+            Some(0) => Liveness::Ping,
+            _ => Liveness::Fine,
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Verdict::*, *};
+    use super::{Liveness::*, *};
 
-    fn verdicts(signs: impl Fn(u64) -> Signs) -> Vec<Verdict> {
+    fn verdicts(signs: impl Fn(u64) -> Signs) -> Vec<Liveness> {
         let mut heartbeat = Heartbeat::default();
         (0..5).map(|tick| heartbeat.tick(signs(tick))).collect()
     }

@@ -2,7 +2,7 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use tokio::runtime::Handle;
@@ -13,9 +13,6 @@ use crate::{
     failure::{ActionError, BoxError, code},
     json::Json,
 };
-
-/// For this long after a call has started, its thread serves others but does not sleep.
-const STAY_AWAKE: Duration = Duration::from_micros(100);
 
 /// The runtime from which the host was started.
 #[derive(Clone)]
@@ -32,15 +29,15 @@ impl Application {
     where
         W: Future<Output = Result<Json, BoxError>> + Send + 'static,
     {
-        let (task, name) = (AbortOnDropHandle::new(self.0.spawn(work)), name.to_owned());
-        let started = Instant::now();
+        let task = AbortOnDropHandle::new(self.0.spawn(work));
+        let name = name.to_owned();
+        let deadline = tokio::time::Instant::now().checked_add(timeout);
         async move {
-            // Most readers answer sooner than this thread could fall asleep and be woken again.
-            while !task.is_finished() && started.elapsed() < STAY_AWAKE {
-                std::thread::yield_now();
-                tokio::task::yield_now().await;
-            }
-            let cause = match tokio::time::timeout(timeout.saturating_sub(started.elapsed()), task).await {
+            let outcome = match deadline {
+                Some(deadline) => tokio::time::timeout_at(deadline, task).await,
+                None => Ok(task.await),
+            };
+            let cause = match outcome {
                 Ok(Ok(Ok(value))) => return Ok(value),
                 Ok(Ok(Err(error))) => match error.downcast::<ActionError>() {
                     Ok(for_the_agent) => return Err(*for_the_agent),

@@ -16,12 +16,20 @@ pub enum Kind {
     Relay,
     Journal,
     Store,
-    /// Keeps the ledger of news current.
+    /// Owns the ledger of news, and its readers.
+    News,
+    /// Keeps the ledger current.
     Ledger,
-    /// Passes calls for news on to their readers.
-    Desk,
+    /// One call of a reader's.
     Reader,
+    /// Stores the ledger and the readers.
     Archive,
+    /// Knows what coding agents are in the middle of.
+    Hooks,
+    /// Keeps a project's uncommitted work, and knows whose it is.
+    Work,
+    /// Keeps one result true.
+    Result,
     /// The connection to an attached app.
     App,
     /// Follows a file that is a resource.
@@ -45,9 +53,12 @@ impl Kind {
             Self::Journal => "journal",
             Self::Store => "store",
             Self::Ledger => "ledger",
-            Self::Desk => "desk",
+            Self::News => "news",
+            Self::Hooks => "hooks",
+            Self::Work => "work",
             Self::Reader => "reader",
             Self::Archive => "archive",
+            Self::Result => "result",
             Self::App => "app",
             Self::File => "file",
             Self::Task => "task",

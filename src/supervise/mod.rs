@@ -1,12 +1,12 @@
 //! Starts actors and tasks so that a panic in one is caught, counted and contained.
 
 mod application;
+mod drained;
 mod faults;
 mod kind;
-mod pump;
 mod supervisor;
 
 pub use application::Application;
+pub use drained::{OnDrained, Signal, Timer, Wake};
 pub use kind::Kind;
-pub use pump::{Alarm, Pumped};
-pub use supervisor::{Supervisor, Tracked};
+pub use supervisor::{Panicked, Supervisor, Tracked, blocking};

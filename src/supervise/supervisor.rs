@@ -11,7 +11,7 @@ use std::{
 };
 
 use actix::{Actor, Addr, Context, Supervised};
-use futures_util::FutureExt;
+use futures_util::{FutureExt, Stream, StreamExt};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
@@ -20,16 +20,16 @@ use super::{Kind, faults::Faults};
 use crate::metrics::{Counted, Metrics};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// An actor that has run this long has put its failures behind it.
 const CALM: Duration = Duration::from_secs(10);
 const FAILURES_UNTIL_UNREADY: u32 = 5;
 
 #[derive(Clone, Default)]
-pub struct Supervisor(Arc<Shared>);
+pub struct Supervisor(Arc<SupervisorState>);
 
 #[derive(Default)]
-struct Shared {
+struct SupervisorState {
     metrics: Metrics,
     unready_until: Mutex<Option<(Instant, Kind)>>,
     /// What a shutdown waits for.
@@ -42,6 +42,8 @@ pub struct Tracked {
     _counted: Counted,
     _token: TaskTrackerToken,
 }
+
+pub struct Panicked;
 
 /// One actor's run of failures.
 struct Failures {
@@ -77,12 +79,8 @@ impl Supervisor {
         (Instant::now() < until).then(|| kind.label())
     }
 
-    pub fn track(&self, gauge: impl FnOnce(&Metrics) -> &Gauge) -> Tracked {
-        self.track_counted(Counted::new(gauge(self.metrics())))
-    }
-
-    pub fn track_counted(&self, counted: Counted) -> Tracked {
-        Tracked { _counted: counted, _token: self.0.tracker.token() }
+    pub fn track(&self, gauge: &Gauge) -> Tracked {
+        Tracked { _counted: Counted::new(gauge), _token: self.0.tracker.token() }
     }
 
     pub fn hold_shutdown(&self) -> TaskTrackerToken {
@@ -99,26 +97,31 @@ impl Supervisor {
     pub fn start<A: Actor<Context = Context<A>>>(&self, kind: Kind, actor: A) -> Addr<A> {
         let running = Context::new().into_future(actor);
         let address = running.address();
-        actix::spawn(self.contain_in_place(kind, running));
+        actix::spawn(self.catch_panics_in_place(kind, running));
         address
     }
 
     /// Runs a task on this arbiter, until it ends or panics.
     pub fn spawn(&self, kind: Kind, task: impl Future<Output = ()> + 'static) {
-        actix::spawn(self.contain(kind, task));
+        actix::spawn(self.catch_panics(kind, task));
     }
 
     /// `task`, made fit to be spawned anywhere.
-    pub fn contain<T: Future<Output = ()>>(&self, kind: Kind, task: T) -> impl Future<Output = ()> + use<T> {
-        self.contain_in_place(kind, Box::pin(task))
+    pub fn catch_panics<T: Future<Output = ()>>(
+        &self,
+        kind: Kind,
+        task: T,
+    ) -> impl Future<Output = ()> + use<T> {
+        self.catch_panics_in_place(kind, Box::pin(task))
     }
 
-    /// As `contain`, without an allocation of its own, for what a server has thousands of.
-    pub fn contain_in_place<T>(&self, kind: Kind, task: T) -> impl Future<Output = ()> + use<T>
+    /// As `catch_panics`, without an allocation of its own, for what a server has thousands of.
+    pub fn catch_panics_in_place<T>(&self, kind: Kind, task: T) -> impl Future<Output = ()> + use<T>
     where
         T: Future<Output = ()> + Unpin,
     {
-        let (supervisor, mut running) = (self.clone(), Some((task, self.count(kind))));
+        let supervisor = self.clone();
+        let mut running = Some((task, self.count(kind)));
         std::future::poll_fn(move |context| {
             let Some((task, _)) = &mut running else { return Poll::Ready(()) };
             if supervisor.catch(kind, || task.poll_unpin(context)) == Some(Poll::Pending) {
@@ -130,8 +133,25 @@ impl Supervisor {
         })
     }
 
+    /// For an actor that runs inside a stream. The stream must not be polled again after an error.
+    pub fn catch_stream_panics<S: Stream + Unpin>(
+        &self,
+        kind: Kind,
+        mut stream: S,
+    ) -> impl Stream<Item = Result<S::Item, Panicked>> + use<S> {
+        let supervisor = self.clone();
+        let counted = self.count(kind);
+        futures_util::stream::poll_fn(move |context| {
+            let _counted = &counted;
+            match supervisor.catch(kind, || stream.poll_next_unpin(context)) {
+                Some(polled) => polled.map(|item| item.map(Ok)),
+                None => Poll::Ready(Some(Err(Panicked))),
+            }
+        })
+    }
+
     /// `None` if `work` panicked, which counts against an actor of this kind.
-    pub fn catch<T>(&self, kind: Kind, work: impl FnOnce() -> T) -> Option<T> {
+    fn catch<T>(&self, kind: Kind, work: impl FnOnce() -> T) -> Option<T> {
         catch_unwind(AssertUnwindSafe(work)).map_err(|panic| self.record(kind, &*panic)).ok()
     }
 
@@ -142,7 +162,8 @@ impl Supervisor {
         A: Supervised<Context = Context<A>>,
     {
         let running = Context::new().into_future(actor);
-        let (address, mut is_restart) = (running.address(), false);
+        let address = running.address();
+        let mut is_restart = false;
         self.keep_running(kind, running, async move |running| {
             if std::mem::replace(&mut is_restart, true) {
                 // actix restarts only an actor that has an address left.
@@ -161,7 +182,8 @@ impl Supervisor {
         mut state: S,
         mut run: impl AsyncFnMut(&mut S) + 'static,
     ) {
-        let (supervisor, counted) = (self.clone(), self.count(kind));
+        let supervisor = self.clone();
+        let counted = self.count(kind);
         actix::spawn(async move {
             let mut failures = Failures::default();
             while let Err(panic) = AssertUnwindSafe(run(&mut state)).catch_unwind().await {
@@ -176,7 +198,7 @@ impl Supervisor {
 
     fn back_off(&self, kind: Kind, Failures { count, running_since }: &mut Failures) -> Duration {
         *count = if running_since.elapsed() < CALM { count.saturating_add(1) } else { 1 };
-        let backoff = LONGEST_BACKOFF.min(FIRST_BACKOFF * 2u32.pow((*count - 1).min(16)));
+        let backoff = MAX_BACKOFF.min(FIRST_BACKOFF * 2u32.pow((*count - 1).min(16)));
         if *count >= FAILURES_UNTIL_UNREADY {
             *self.0.unready_until.lock() = Some((Instant::now() + backoff + CALM, kind));
         }
@@ -190,6 +212,18 @@ impl Supervisor {
     fn record(&self, kind: Kind, panic: &(dyn Any + Send)) {
         self.metrics().actor_restarts.inc();
         tracing::error!(actor = kind.label(), cause = ?panic_message(panic), "an actor panicked");
+    }
+}
+
+/// Runs `work` on a blocking thread. A panic there becomes one here, where it is supervised.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(output) => output,
+        Err(failure) => match failure.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            // The thread is shutting down, and will drop this future.
+            Err(_) => std::future::pending().await,
+        },
     }
 }
 

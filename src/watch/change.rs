@@ -96,10 +96,14 @@ impl<P> Default for Fold<P> {
 impl<P: Ord + std::hash::Hash> Fold<P> {
     pub fn push(&mut self, Change { path, kind, is_folder }: Change<P>) {
         match self.0.entry(path) {
-            Entry::Vacant(first) => drop(first.insert((kind, is_folder))),
+            Entry::Vacant(first) => {
+                first.insert((kind, is_folder));
+            }
             Entry::Occupied(mut earlier) => match earlier.get().0.then(kind) {
                 Some(net) => *earlier.get_mut() = (net, is_folder),
-                None => drop(earlier.remove()),
+                None => {
+                    earlier.remove();
+                }
             },
         }
     }
@@ -135,7 +139,9 @@ mod tests {
 
     fn fold<'a>(changes: &[(ChangeKind, &'a str)]) -> Vec<(ChangeKind, &'a str)> {
         let mut fold = Fold::default();
-        changes.iter().for_each(|&(kind, path)| fold.push(Change::file(path, kind)));
+        for &(kind, path) in changes {
+            fold.push(Change::file(path, kind));
+        }
         fold.into_ordered().into_iter().map(|change| (change.kind, change.path)).collect()
     }
 
@@ -190,7 +196,9 @@ mod tests {
                 one_by_one.apply(kind, path);
                 changes.push((kind, path));
             }
-            fold(&changes).into_iter().for_each(|(kind, path)| at_once.apply(kind, path));
+            for (kind, path) in fold(&changes) {
+                at_once.apply(kind, path);
+            }
             assert_eq!(at_once, one_by_one, "seed {seed}");
         }
     }

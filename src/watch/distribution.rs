@@ -1,10 +1,10 @@
 //! A tree's watchers, and handing each its view of the changes.
 //!
 //! Watchers of equal scope form a group, which is filtered for once. Filtering is done in slices,
-//! for one account after another, so that many or costly filters delay only whoever asked for them.
+//! for one session after another, so that many or costly filters delay only whoever asked for them.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -14,36 +14,42 @@ use indexmap::IndexMap;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
-    Change,
-    account::next_id,
-    filter::EFFORT_A_FOLDER,
-    glob::Effort,
-    messages::{Settled, ToWatcher},
-    scope::Scope,
+    change::{Change, ChangeKind},
+    messages::{Arm, FolderChoice, Report, Settled, ToWatcher},
+    scope::{Folders, Scope},
     view::{Picking, View},
 };
-use crate::roots::{
-    RelPath,
-    path::{ancestors, below},
+use crate::{
+    ids::{GroupId, QuotaId, WatcherId},
+    roots::{
+        RelPath,
+        path::{ancestors, below},
+    },
 };
 
 const SLICE: Duration = Duration::from_micros(500);
-const CHANGES_BETWEEN_LOOKS_AT_THE_CLOCK: usize = 8;
+const CHANGES_PER_CLOCK_CHECK: usize = 8;
 /// A group with this many changes waiting behind the report in hand will never catch up.
-const MOST_UNFILTERED: usize = 2_000_000;
+const MAX_UNFILTERED: usize = 2_000_000;
 
-/// The account of a group's first watcher, and the first other one. A group that is shared must
-/// not wait behind all the rest of one account's groups.
-type Payer = (u64, Option<u64>);
+/// Groups with the same key share one turn. A group that two sessions use gets a key of its own, so that
+/// it does not wait behind all the other groups of the first.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct FairnessKey {
+    first: QuotaId,
+    second: Option<QuotaId>,
+}
 
 #[derive(Default)]
 pub struct Distribution {
-    groups: HashMap<u64, Group>,
-    by_base: BTreeMap<RelPath, Vec<u64>>,
-    group_of_watcher: HashMap<u64, u64>,
+    groups: HashMap<GroupId, Group>,
+    by_base: BTreeMap<RelPath, Vec<GroupId>>,
+    group_of_watcher: HashMap<WatcherId, GroupId>,
+    /// The folders of the groups that choose their own. Each has one watcher, whose base is the root.
+    chosen: HashMap<GroupId, BTreeSet<RelPath>>,
     /// The groups that have a backlog.
-    waiting: IndexMap<Payer, VecDeque<u64>>,
-    next_payer: usize,
+    waiting: IndexMap<FairnessKey, VecDeque<GroupId>>,
+    next_in_line: usize,
     /// Whose changes would be lost by a panic now.
     at_risk: AtRisk,
 }
@@ -52,16 +58,16 @@ pub struct Distribution {
 enum AtRisk {
     #[default]
     Nobody,
-    Group(u64),
+    Group(GroupId),
     Everybody,
 }
 
 struct Group {
     scope: Arc<Scope>,
-    payer: Payer,
-    /// Its one watcher follows links, and so may take the group elsewhere.
-    is_movable: bool,
-    watchers: BTreeMap<u64, Recipient<ToWatcher>>,
+    fairness_key: FairnessKey,
+    /// False if its scope may change with its one watcher's links or choices.
+    is_shareable: bool,
+    watchers: BTreeMap<WatcherId, Recipient<ToWatcher>>,
     backlog: VecDeque<Owed>,
     backlog_changes: usize,
 }
@@ -69,7 +75,13 @@ struct Group {
 enum Owed {
     Whole(Arc<[Change]>),
     Filtered(Picking),
-    Settled(u64, Settled),
+    Settled(WatcherId, Settled),
+}
+
+/// The group that a watcher has come into, by its scope.
+pub enum JoinedGroup {
+    New(Arc<Scope>),
+    Existing(Arc<Scope>),
 }
 
 impl Distribution {
@@ -81,53 +93,63 @@ impl Distribution {
         !self.waiting.is_empty()
     }
 
-    /// Returns the scope of the watcher's group, and whether that is a new one.
-    pub fn insert(
-        &mut self,
-        scope: &Arc<Scope>,
-        id: u64,
-        account: u64,
-        is_movable: bool,
-        watcher: Recipient<ToWatcher>,
-    ) -> (Arc<Scope>, bool) {
-        let at_base = self.by_base.entry(scope.base.clone()).or_default();
-        let is_equal = |group: &Group| !is_movable && !group.is_movable && group.scope == *scope;
-        let equal = at_base.iter().copied().find(|group| is_equal(&self.groups[group]));
-        let group_id = equal.unwrap_or_else(next_id);
-        at_base.extend(equal.is_none().then_some(group_id));
-        self.group_of_watcher.insert(id, group_id);
-        let group = self.groups.entry(group_id).or_insert_with(|| Group {
-            scope: scope.clone(),
-            payer: (account, None),
-            is_movable,
-            watchers: BTreeMap::new(),
+    pub fn insert(&mut self, arm: &Arm) -> JoinedGroup {
+        let is_shareable = arm.linked_path.is_none() && arm.scope.folders != Folders::Chosen;
+        if is_shareable && let Some(scope) = self.join_equal_group(arm) {
+            return JoinedGroup::Existing(scope);
+        }
+        let id = GroupId::next();
+        let group = Group {
+            scope: arm.scope.clone(),
+            fairness_key: FairnessKey { first: arm.quota, second: None },
+            is_shareable,
+            watchers: BTreeMap::from([(arm.id, arm.watcher.clone())]),
             backlog: VecDeque::new(),
             backlog_changes: 0,
-        });
-        group.watchers.insert(id, watcher);
-        if group.payer.0 != account && group.payer.1.is_none() {
-            group.payer.1 = Some(account);
-            // Now in two queues, which is harmless: a group without a backlog is passed over.
-            self.waiting.entry(group.payer).or_default().push_back(group_id);
+        };
+        self.groups.insert(id, group);
+        self.group_of_watcher.insert(arm.id, id);
+        self.list(&arm.scope, id);
+        JoinedGroup::New(arm.scope.clone())
+    }
+
+    fn join_equal_group(&mut self, arm: &Arm) -> Option<Arc<Scope>> {
+        let at_base = self.by_base.get(arm.scope.base.as_ref()?)?;
+        let is_equal = |group: &Group| group.is_shareable && group.scope == arm.scope;
+        let id = *at_base.iter().find(|id| is_equal(&self.groups[id]))?;
+        let group = self.groups.get_mut(&id)?;
+        group.watchers.insert(arm.id, arm.watcher.clone());
+        self.group_of_watcher.insert(arm.id, id);
+        if group.fairness_key.first != arm.quota && group.fairness_key.second.is_none() {
+            group.fairness_key.second = Some(arm.quota);
+            // It may be in two queues now, which is harmless: a group without a backlog is passed over.
+            self.waiting.entry(group.fairness_key).or_default().push_back(id);
         }
-        (group.scope.clone(), equal.is_none())
+        Some(group.scope.clone())
     }
 
     /// Returns the scope, if this was the last watcher that had it.
-    pub fn remove(&mut self, id: u64) -> Option<Arc<Scope>> {
-        let group_id = self.group_of_watcher.remove(&id)?;
-        let watchers = &mut self.groups.get_mut(&group_id)?.watchers;
-        watchers.remove(&id);
-        let scope = watchers.is_empty().then(|| self.groups.remove(&group_id))??.scope;
-        self.unlist(&scope.base, group_id);
+    pub fn remove(&mut self, watcher: WatcherId) -> Option<Arc<Scope>> {
+        let id = self.group_of_watcher.remove(&watcher)?;
+        let watchers = &mut self.groups.get_mut(&id)?.watchers;
+        watchers.remove(&watcher);
+        if !watchers.is_empty() {
+            return None;
+        }
+        let scope = self.groups.remove(&id)?.scope;
+        self.chosen.remove(&id);
+        self.unlist(&scope, id);
         Some(scope)
     }
 
-    pub fn scope_of(&self, watcher: u64) -> Option<Arc<Scope>> {
-        Some(self.groups.get(self.group_of_watcher.get(&watcher)?)?.scope.clone())
+    fn list(&mut self, scope: &Scope, group: GroupId) {
+        if let Some(base) = &scope.base {
+            self.by_base.entry(base.clone()).or_default().push(group);
+        }
     }
 
-    fn unlist(&mut self, base: &RelPath, group: u64) {
+    fn unlist(&mut self, scope: &Scope, group: GroupId) {
+        let Some(base) = &scope.base else { return };
         let Some(at_base) = self.by_base.get_mut(base) else { return };
         at_base.retain(|other| *other != group);
         if at_base.is_empty() {
@@ -135,12 +157,32 @@ impl Distribution {
         }
     }
 
+    /// Notes a watcher's choice of folders. Returns its scope and fairness, and the folders that it has left.
+    pub fn choose(
+        &mut self,
+        watcher: WatcherId,
+        choice: &FolderChoice,
+    ) -> Option<(Arc<Scope>, QuotaId, Vec<RelPath>)> {
+        let id = self.group_of_watcher.get(&watcher)?;
+        let group = self.groups.get(id)?;
+        let chosen = self.chosen.entry(*id).or_default();
+        let mut left = Vec::new();
+        for folder in &choice.leave {
+            if chosen.remove(folder) {
+                chosen.extract_if(folder.descendants(), |_| true).for_each(drop);
+                left.push(folder.clone());
+            }
+        }
+        chosen.extend(choice.enter.iter().cloned());
+        Some((group.scope.clone(), group.fairness_key.first, left))
+    }
+
     /// Moves a watcher to another base. `differences` gets the old scope and the new, and says what
     /// that comes to for the watcher. Returns the old scope.
     pub fn relocate(
         &mut self,
-        watcher: u64,
-        base: RelPath,
+        watcher: WatcherId,
+        base: Option<RelPath>,
         differences: impl FnOnce(&Scope, &Scope) -> Vec<Change>,
     ) -> Option<Arc<Scope>> {
         let id = *self.group_of_watcher.get(&watcher)?;
@@ -148,12 +190,14 @@ impl Distribution {
         self.at_risk = AtRisk::Group(id);
         let new = Arc::new(Scope { base, ..Scope::clone(&group.scope) });
         let old = std::mem::replace(&mut group.scope, new.clone());
-        // In one report with the end of the old place, so that the two fold into an update.
-        let last = group.backlog.pop_back_if(|owed| owed.unstarted_report().is_some());
-        group.backlog_changes -= last.as_ref().map_or(0, Owed::changes);
-        let mut report = last.as_ref().and_then(Owed::unstarted_report).unwrap_or_default().to_vec();
-        self.unlist(&old.base, id);
-        self.by_base.entry(new.base.clone()).or_default().push(id);
+        // The move goes into one report with the end of the old place, so that the two fold into an update.
+        let mut report = Vec::new();
+        if let Some(last) = group.backlog.pop_back_if(|owed| owed.unstarted_report().is_some()) {
+            group.backlog_changes -= last.changes();
+            report.extend_from_slice(last.unstarted_report().unwrap_or_default());
+        }
+        self.unlist(&old, id);
+        self.list(&new, id);
         report.extend(differences(&old, &new));
         self.owe(id, Owed::Filtered(Picking::new(report.into())));
         self.at_risk = AtRisk::Nobody;
@@ -163,9 +207,9 @@ impl Distribution {
     /// Whether any watch needs the entries of a folder.
     pub fn any_enters(&self, folder: &RelPath) -> bool {
         let mut covering = ancestors(folder).filter_map(|base| self.by_base.get(base)).flatten();
-        let mut effort = Effort(EFFORT_A_FOLDER);
-        covering.any(|group| self.groups[group].scope.enters_within(folder, &mut effort))
+        self.chosen.values().any(|chosen| chosen.contains(folder))
             || self.by_base.range(folder.descendants()).next().is_some()
+            || covering.any(|group| self.groups[group].scope.enters(folder))
     }
 
     /// Queues the changes that `take` hands over for the groups that they may concern.
@@ -173,46 +217,48 @@ impl Distribution {
         self.at_risk = AtRisk::Everybody;
         let mut by_base = BTreeMap::<_, Vec<_>>::new();
         for change in take() {
+            if change.kind == ChangeKind::Deleted || !change.is_folder {
+                for chosen in self.chosen.values_mut() {
+                    chosen.remove(&change.path);
+                }
+            }
             for (base, _) in ancestors(&change.path).filter_map(|base| self.by_base.get_key_value(base)) {
-                let inside = below(&change.path, base).filter(|_| !base.is_empty());
-                by_base
-                    .entry(base.clone())
-                    .or_default()
-                    .push(change.at(inside.map_or_else(|| change.path.clone(), Into::into)));
+                let inside = match below(&change.path, base) {
+                    Some(inside) if !base.is_empty() => inside.into(),
+                    _ => change.path.clone(),
+                };
+                by_base.entry(base.clone()).or_default().push(change.at(inside));
             }
         }
         for (base, report) in by_base {
             let report: Arc<[Change]> = report.into();
             for group in self.by_base[&base].clone() {
-                let owed = match self.groups[&group].scope.reports_everything() {
-                    true => Owed::Whole(report.clone()),
-                    false => Owed::Filtered(Picking::new(report.clone())),
-                };
-                self.owe(group, owed);
+                if self.groups[&group].scope.reports_everything() {
+                    self.owe(group, Owed::Whole(report.clone()));
+                } else {
+                    self.owe(group, Owed::Filtered(Picking::new(report.clone())));
+                }
             }
         }
         self.at_risk = AtRisk::Nobody;
     }
 
     /// Sends `settled` to the watcher, behind all that has been reported.
-    pub fn settle(&mut self, watcher: u64, settled: Settled) {
+    pub fn settle(&mut self, watcher: WatcherId, settled: Settled) {
         if let Some(&group) = self.group_of_watcher.get(&watcher) {
             self.owe(group, Owed::Settled(watcher, settled));
         }
     }
 
-    fn owe(&mut self, id: u64, owed: Owed) {
+    fn owe(&mut self, id: GroupId, owed: Owed) {
         let Some(group) = self.groups.get_mut(&id) else { return };
-        let in_hand = match group.backlog.front() {
-            Some(first) => first.changes(),
-            None => {
-                self.waiting.entry(group.payer).or_default().push_back(id);
-                0
-            }
-        };
-        if group.backlog_changes - in_hand > MOST_UNFILTERED {
+        if group.backlog.is_empty() {
+            self.waiting.entry(group.fairness_key).or_default().push_back(id);
+        }
+        let in_hand = group.backlog.front().map_or(0, Owed::changes);
+        if group.backlog_changes - in_hand > MAX_UNFILTERED {
             tracing::warn!(
-                "a watch is ended: its filters are over the limit of {MOST_UNFILTERED} changes behind"
+                "a watch is ended: its filters are over the limit of {MAX_UNFILTERED} changes behind"
             );
             return group.fail();
         }
@@ -223,19 +269,24 @@ impl Distribution {
     /// Works on the backlogs until they are gone, or the time is up.
     pub fn work(&mut self, until: Instant, in_flight: &Arc<OwnedSemaphorePermit>) {
         while self.has_backlog() {
-            self.next_payer = (self.next_payer + 1) % self.waiting.len();
-            let (queue, slice_end) = (&mut self.waiting[self.next_payer], Instant::now() + SLICE);
+            self.next_in_line = (self.next_in_line + 1) % self.waiting.len();
+            let queue = &mut self.waiting[self.next_in_line];
+            let slice_end = Instant::now() + SLICE;
             while let Some(&id) = queue.front() {
                 self.at_risk = AtRisk::Group(id);
-                let is_done = self.groups.get_mut(&id).is_none_or(|group| group.work(slice_end, in_flight));
+                if let Some(group) = self.groups.get_mut(&id) {
+                    group.work(slice_end, in_flight);
+                }
                 self.at_risk = AtRisk::Nobody;
-                queue.pop_front_if(|_| is_done);
+                if self.groups.get(&id).is_none_or(|group| group.backlog.is_empty()) {
+                    queue.pop_front();
+                }
                 if Instant::now() >= slice_end {
                     break;
                 }
             }
             if queue.is_empty() {
-                self.waiting.swap_remove_index(self.next_payer);
+                self.waiting.swap_remove_index(self.next_in_line);
             }
             if Instant::now() >= until {
                 return;
@@ -245,10 +296,13 @@ impl Distribution {
 
     /// After a panic, ends the watches that may have lost changes to it.
     pub fn recover(&mut self) {
-        match std::mem::take(&mut self.at_risk) {
-            AtRisk::Nobody => {}
-            AtRisk::Group(id) => self.groups.get_mut(&id).into_iter().for_each(Group::fail),
-            AtRisk::Everybody => self.groups.values_mut().for_each(Group::fail),
+        let at_risk = std::mem::take(&mut self.at_risk);
+        for (id, group) in &mut self.groups {
+            match at_risk {
+                AtRisk::Everybody => group.fail(),
+                AtRisk::Group(failed) if failed == *id => group.fail(),
+                AtRisk::Group(_) | AtRisk::Nobody => {}
+            }
         }
     }
 }
@@ -271,42 +325,46 @@ impl Owed {
 }
 
 impl Group {
-    /// True once the backlog is gone.
-    fn work(&mut self, until: Instant, in_flight: &Arc<OwnedSemaphorePermit>) -> bool {
+    fn work(&mut self, until: Instant, in_flight: &Arc<OwnedSemaphorePermit>) {
         while let Some(owed) = self.backlog.front_mut() {
-            if let Owed::Filtered(picking) = owed
-                && picking.left() > 0
-            {
-                self.backlog_changes -= picking.left().min(CHANGES_BETWEEN_LOOKS_AT_THE_CLOCK);
-                picking
-                    .advance(CHANGES_BETWEEN_LOOKS_AT_THE_CLOCK, |change| self.scope.reports(&change.path));
-                if picking.left() > 0 && Instant::now() >= until {
-                    return false;
-                }
-                continue;
-            }
-            let view = match self.backlog.pop_front() {
-                Some(Owed::Whole(report)) => Some(View::whole(report)),
-                Some(Owed::Filtered(picking)) => picking.view(),
-                Some(Owed::Settled(watcher, settled)) => {
-                    if let Some(watcher) = self.watchers.get(&watcher) {
-                        watcher.do_send(ToWatcher::Settled(settled));
+            if let Owed::Filtered(picking) = owed {
+                while picking.left() > 0 {
+                    self.backlog_changes -= picking.left().min(CHANGES_PER_CLOCK_CHECK);
+                    picking.advance(CHANGES_PER_CLOCK_CHECK, |change| self.scope.reports(&change.path));
+                    if picking.left() > 0 && Instant::now() >= until {
+                        return;
                     }
-                    None
                 }
-                None => None,
-            };
-            for (view, watcher) in
-                view.iter().flat_map(|view| std::iter::repeat(view).zip(self.watchers.values()))
-            {
-                watcher.do_send(ToWatcher::Changed { view: view.clone(), _in_flight: in_flight.clone() });
+            }
+            if let Some(owed) = self.backlog.pop_front() {
+                self.send(owed, in_flight);
             }
         }
-        true
+    }
+
+    fn send(&self, owed: Owed, in_flight: &Arc<OwnedSemaphorePermit>) {
+        let view = match owed {
+            Owed::Whole(report) => Some(View::whole(report)),
+            Owed::Filtered(picking) => picking.view(),
+            Owed::Settled(id, settled) => {
+                if let Some(watcher) = self.watchers.get(&id) {
+                    watcher.do_send(ToWatcher::Settled(settled));
+                }
+                None
+            }
+        };
+        let Some(view) = view else { return };
+        let report = Report { view, _in_flight: in_flight.clone() };
+        for watcher in self.watchers.values() {
+            watcher.do_send(ToWatcher::Changed(report.clone()));
+        }
     }
 
     fn fail(&mut self) {
-        self.watchers.values().for_each(|watcher| watcher.do_send(ToWatcher::Failed));
-        (self.backlog, self.backlog_changes) = (VecDeque::new(), 0);
+        for watcher in self.watchers.values() {
+            watcher.do_send(ToWatcher::Failed);
+        }
+        self.backlog = VecDeque::new();
+        self.backlog_changes = 0;
     }
 }

@@ -2,43 +2,65 @@
 
 use std::{
     collections::HashMap,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use crate::roots::RelPath;
+use crate::{
+    access::Principal,
+    ids::WatcherId,
+    roots::{Follow, RelPath, Roots},
+};
 
 /// Many links are followed less often, to stay under a tenth of a core.
 const REST_FACTOR: u32 = 10;
 const FREE_TIME: Duration = Duration::from_millis(1);
 
-/// Where in the tree's root a path leads now, if it does.
-pub type Resolver = Box<dyn Fn() -> Option<RelPath> + Send>;
+/// A watched path as its creator gave it.
+pub struct LinkedPath {
+    pub roots: Arc<Roots>,
+    pub root_index: usize,
+    pub principal: Principal,
+    pub uri: String,
+}
+
+impl LinkedPath {
+    /// Where it leads now, if that is in its root.
+    fn resolve(&self) -> Option<RelPath> {
+        let found = self.roots.locate(&self.principal, &self.uri, Follow::Link).ok()?;
+        (found.root_index == self.root_index).then_some(found.path)
+    }
+}
 
 #[derive(Default)]
 pub struct Links {
-    by_watcher: HashMap<u64, (Resolver, RelPath)>,
+    /// Each path with where it last led.
+    by_watcher: HashMap<WatcherId, (LinkedPath, Option<RelPath>)>,
     rested_at: Option<Instant>,
 }
 
 impl Links {
-    pub fn insert(&mut self, watcher: u64, resolver: Resolver, base: RelPath) {
-        self.by_watcher.insert(watcher, (resolver, base));
+    pub fn insert(&mut self, watcher: WatcherId, path: LinkedPath, base: Option<RelPath>) {
+        self.by_watcher.insert(watcher, (path, base));
     }
 
-    pub fn remove(&mut self, watcher: u64) {
+    pub fn remove(&mut self, watcher: WatcherId) {
         self.by_watcher.remove(&watcher);
     }
 
     /// The watchers whose path leads somewhere new, each with that place.
-    pub fn moved(&mut self) -> Vec<(u64, RelPath)> {
-        if self.by_watcher.is_empty() || self.rested_at > Some(Instant::now()) {
+    pub fn moved(&mut self) -> Vec<(WatcherId, Option<RelPath>)> {
+        let started = Instant::now();
+        if self.by_watcher.is_empty() || self.rested_at > Some(started) {
             return Vec::new();
         }
-        let (started, mut moved) = (Instant::now(), Vec::new());
-        for (watcher, (resolve, base)) in &mut self.by_watcher {
-            // No name holds a NUL, so a watch there has nothing to report.
-            let now = resolve().unwrap_or_else(|| "\0".into());
-            moved.extend((std::mem::replace(base, now) != *base).then(|| (*watcher, base.clone())));
+        let mut moved = Vec::new();
+        for (watcher, (path, base)) in &mut self.by_watcher {
+            let now = path.resolve();
+            if now != *base {
+                moved.push((*watcher, now.clone()));
+                *base = now;
+            }
         }
         self.rested_at = Some(Instant::now() + started.elapsed().saturating_sub(FREE_TIME) * REST_FACTOR);
         moved

@@ -2,53 +2,36 @@
 //!
 //! Kernel events are only hints of where to look. A change is a difference between the disk and
 //! the index, so a lost event costs a rescan and nothing more.
+//!
+//! A root's tree finds the changes, and sends each watcher its view of them. A watcher passes them
+//! on to its subscriptions, where they fold until the subscriber takes them.
 
-mod account;
 mod change;
-mod coverage;
-mod disk;
 mod distribution;
 mod filter;
-#[cfg(any(test, not(target_os = "linux")))]
-#[cfg_attr(target_os = "linux", expect(dead_code, reason = "the tests imitate its events"))]
-mod fsevents;
-mod glob;
 mod handles;
-mod hints;
-mod index;
-#[cfg(target_os = "linux")]
-mod inotify;
 mod links;
-mod listing;
 mod messages;
+mod pending;
+mod quota;
 mod request;
-mod root_filter;
-mod scanner;
-#[cfg(test)]
-mod scanner_tests;
+mod scan;
 mod scope;
-mod seat;
 mod service;
 mod subscription;
 mod tree;
-mod unstamped;
 mod view;
 mod watcher;
 
-#[cfg(not(target_os = "linux"))]
-use fsevents::Kernel;
-#[cfg(target_os = "linux")]
-use inotify::Kernel;
-
-pub use account::Account;
 pub use change::{Change, ChangeKind, FileChange, Fold};
-pub use coverage::{Cover, Polling};
-pub use filter::{Filter, FilterError};
-pub use handles::{Claim, Membership, Watch};
-pub use messages::WatchError;
+pub use filter::{Filter, FilterError, RootFilter};
+pub use handles::{Claim, Watch};
+#[cfg(feature = "news")]
+pub use messages::FolderChoice;
+pub use messages::{WatchError, WatchFailure};
+pub use quota::WatchQuota;
 pub use request::{Descriptor, WatchRequest};
-pub use root_filter::RootFilter;
-pub use scope::Selection;
-pub use seat::{Nudge, Seat};
+pub use scan::{Detection, Polling};
+pub use scope::Folders;
 pub use service::Watches;
-pub use subscription::{ChangeSink, DEFAULT_MAX_LATENCY, Subscribed};
+pub use subscription::{ChangeBatch, DEFAULT_MAX_LATENCY, WatchSubscription};

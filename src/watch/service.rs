@@ -1,27 +1,31 @@
 //! Creates watches, and finds them by their channel.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use actix::{Addr, Arbiter};
+use actix::{Addr, Arbiter, ArbiterHandle};
+use futures_util::future::join_all;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Account, Claim, Cover, Descriptor, Filter, FilterError, Membership, Polling, Watch, WatchError,
-    account::next_id,
-    handles::{ChannelKey, Channels, Listed},
-    hints::Hints,
-    links::Resolver,
-    messages::{Arm, ToTree, ToWatcher},
-    scope::{Scope, Selection},
+    filter::{Filter, FilterError},
+    handles::{ChannelKey, ChannelListing, Channels, Claim, Watch},
+    links::LinkedPath,
+    messages::{Arm, ToTree, ToWatcher, WatchError},
+    quota::WatchQuota,
+    request::{Descriptor, WatchRequest},
+    scan::{Detection, Hints, Polling},
+    scope::{Folders, Scope},
+    subscription::WatchSubscription,
     tree::Tree,
     watcher::Watcher,
 };
 use crate::{
     access::Principal,
+    ids::WatcherId,
     metrics::Counted,
     report::{RootReport, RootState, Sample},
-    roots::{Follow, Located, RelPath, Root, Roots, uri},
+    roots::{Follow, RelPath, Root, Roots, uri},
     supervise::{Kind, Supervisor},
 };
 
@@ -30,55 +34,69 @@ pub struct Watches {
     /// One for each of the outermost roots.
     trees: Vec<(Addr<Tree>, Arc<Hints>)>,
     channels: Channels,
+    /// Where the server's own watchers run.
+    core: ArbiterHandle,
     supervisor: Supervisor,
 }
 
 /// Where a watch is, and what it covers there.
-struct Target {
+struct WatchTarget {
     root_index: usize,
     scope: Scope,
-    resolver: Option<Resolver>,
+    linked_path: Option<LinkedPath>,
 }
 
 fn scope(descriptor: &Descriptor, root: &Root, base: RelPath) -> Result<Scope, FilterError> {
-    let Descriptor { includes, excludes, recursive, .. } = descriptor;
-    let mut bases = root.spellings(&base);
+    let mut bases = root.absolute_paths(&base);
     bases.extend(uri::to_path(descriptor.uri.trim_end_matches('/')));
-    let filter =
-        Filter::at(&bases, includes.as_deref().unwrap_or_default(), excludes.as_deref().unwrap_or_default())?;
-    Ok(Scope { base, recursive: *recursive, filter: filter.into(), selection: Selection::default() })
+    let includes = descriptor.includes.as_deref().unwrap_or_default();
+    let excludes = descriptor.excludes.as_deref().unwrap_or_default();
+    Ok(Scope {
+        base: Some(base),
+        folders: if descriptor.recursive { Folders::All } else { Folders::OnlyTheBase },
+        filter: Arc::new(Filter::at(&bases, includes, excludes)?),
+    })
 }
 
-/// Blocks on the disk.
-fn target(
+/// It blocks on the disk.
+fn locate(
     roots: Arc<Roots>,
     principal: Principal,
-    descriptor: Arc<Descriptor>,
-) -> Result<Target, WatchError> {
+    descriptor: &Descriptor,
+) -> Result<WatchTarget, WatchError> {
     let located = roots.locate(&principal, &descriptor.uri, Follow::Link)?;
-    let Located { root_index, root, path, through_link, .. } =
-        if descriptor.may_be_missing { located.or_missing()? } else { located.existing()? };
-    let scope = scope(&descriptor, &root, path)?;
-    let resolve = move || {
-        let found = roots.locate(&principal, &descriptor.uri, Follow::Link).ok()?;
-        (found.root_index == root_index).then_some(found.path)
-    };
-    Ok(Target { root_index, scope, resolver: through_link.then(|| Box::new(resolve) as Resolver) })
+    let located = if descriptor.may_be_missing { located.or_missing()? } else { located.existing()? };
+    let root_index = located.root_index;
+    Ok(WatchTarget {
+        root_index,
+        scope: scope(descriptor, &located.root, located.path)?,
+        linked_path: located.through_link.then(|| LinkedPath {
+            roots,
+            root_index,
+            principal,
+            uri: descriptor.uri.clone(),
+        }),
+    })
 }
 
 impl Watches {
+    /// Starts each root's tree on a thread of its own. This arbiter is taken for the core's.
     pub async fn start(roots: Arc<Roots>, polling: Polling, supervisor: &Supervisor) -> Option<Self> {
         let mut trees = Vec::new();
         for root in roots.outermost() {
-            let (hints, (started, address)) = (Arc::<Hints>::default(), oneshot::channel());
-            let (root, for_tree, supervisor) = (root.clone(), hints.clone(), supervisor.clone());
+            let hints = Arc::<Hints>::default();
+            let (started, address) = oneshot::channel();
+            let root = root.clone();
+            let tree_hints = hints.clone();
+            let supervisor = supervisor.clone();
             Arbiter::new().spawn_fn(move || {
-                let tree = Tree::new(root, polling, for_tree, supervisor.clone());
+                let tree = Tree::new(root, polling, tree_hints, supervisor.clone());
                 let _ = started.send(supervisor.keep_alive(Kind::Tree, tree));
             });
             trees.push((address.await.ok()?, hints));
         }
-        Some(Self { roots, trees, channels: Channels::default(), supervisor: supervisor.clone() })
+        let channels = Channels::default();
+        Some(Self { roots, trees, channels, core: Arbiter::current(), supervisor: supervisor.clone() })
     }
 
     pub fn roots(&self) -> &Arc<Roots> {
@@ -94,61 +112,86 @@ impl Watches {
     pub async fn create(
         &self,
         principal: &Principal,
-        account: &Account,
+        quota: &WatchQuota,
         channel: Option<Arc<str>>,
         descriptor: Descriptor,
     ) -> Result<Claim, WatchError> {
-        let (roots, descriptor, asker) = (self.roots.clone(), Arc::new(descriptor), principal.clone());
+        let descriptor = Arc::new(descriptor);
+        let roots = self.roots.clone();
+        let asker = principal.clone();
         let asked = descriptor.clone();
         let locating =
-            AbortOnDropHandle::new(tokio::task::spawn_blocking(move || target(roots, asker, asked)));
+            AbortOnDropHandle::new(tokio::task::spawn_blocking(move || locate(roots, asker, &asked)));
         let target = locating.await.map_err(|_| WatchError::Ended)??;
         let key = channel.map(|channel| (principal.owner(), channel));
-        let claim = self.arm(target, descriptor, account, key).await?;
+        let claim = self.arm(target, descriptor, quota, key).await?;
         claim.0.watcher.do_send(ToWatcher::Offered);
         Ok(claim)
     }
 
-    /// Subscribes to the whole of every root, for the server's own use.
-    pub async fn follow_roots(
-        &self,
-        excludes: &[String],
-        selection: impl Fn(usize) -> Selection,
-    ) -> Result<Vec<Membership>, WatchError> {
-        let (mut memberships, account) = (Vec::new(), Account::default());
-        for (root_index, root) in self.roots.outermost().iter().enumerate() {
-            let excludes = Some(excludes.to_vec());
-            let descriptor = Descriptor {
-                uri: root.uri(),
-                recursive: true,
-                includes: None,
-                excludes,
-                may_be_missing: false,
-            };
-            let target = Target {
-                root_index,
-                scope: Scope {
-                    selection: selection(root_index),
-                    ..scope(&descriptor, root, RelPath::default())?
-                },
-                resolver: None,
-            };
-            let membership =
-                self.arm(target, descriptor.into(), &account, None).await?.0.join(&Account::default());
-            if !membership.joined().await {
-                return Err(WatchError::Ended);
-            }
-            memberships.push(membership);
-        }
-        Ok(memberships)
+    /// Watches a path and subscribes to it, from any thread.
+    pub async fn follow(
+        self: &Arc<Self>,
+        principal: Principal,
+        descriptor: Descriptor,
+    ) -> Result<WatchSubscription, WatchError> {
+        let watches = self.clone();
+        self.on_core(async move {
+            let claim = watches.create(&principal, &WatchQuota::default(), None, descriptor).await?;
+            watches.subscribe(claim).await
+        })
+        .await
     }
 
-    pub async fn report(&self, patience: Duration) -> Vec<RootReport> {
+    /// Subscribes to every root, for the server's own use, from any thread.
+    pub async fn follow_roots(
+        self: &Arc<Self>,
+        excludes: Vec<String>,
+        folders: Folders,
+    ) -> Result<Vec<WatchSubscription>, WatchError> {
+        let watches = self.clone();
+        self.on_core(async move {
+            let quota = WatchQuota::default();
+            let mut subscriptions = Vec::new();
+            for (root_index, root) in watches.roots.outermost().iter().enumerate() {
+                let descriptor =
+                    Descriptor { excludes: Some(excludes.clone()), ..WatchRequest::new(root.uri()).0 };
+                let scope = Scope { folders, ..scope(&descriptor, root, RelPath::default())? };
+                let target = WatchTarget { root_index, scope, linked_path: None };
+                let claim = watches.arm(target, descriptor.into(), &quota, None).await?;
+                subscriptions.push(watches.subscribe(claim).await?);
+            }
+            Ok(subscriptions)
+        })
+        .await
+    }
+
+    /// A tree waits for the watchers and subscriptions that it reports to. On the core's thread, a
+    /// subscriber that is busy cannot hold it up.
+    async fn on_core<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, WatchError>> + Send + 'static,
+    ) -> Result<T, WatchError> {
+        let (answer, answered) = oneshot::channel();
+        self.core.spawn(self.supervisor.catch_panics(Kind::Task, async move {
+            let _ = answer.send(work.await);
+        }));
+        answered.await.map_err(|_| WatchError::Ended)?
+    }
+
+    async fn subscribe(&self, claim: Claim) -> Result<WatchSubscription, WatchError> {
+        let subscription = WatchSubscription::start(&claim.0, &WatchQuota::default(), &self.supervisor);
+        subscription.joined().await.map_err(|_| WatchError::Ended)?;
+        Ok(subscription)
+    }
+
+    pub async fn report(&self, timeout: Duration) -> Vec<RootReport> {
         let reports = self.trees.iter().zip(self.roots.outermost()).map(async |((tree, _), root)| {
             let (answer, answered) = oneshot::channel();
             tree.do_send(ToTree::Report(answer));
-            tokio::time::timeout(patience, answered).await.ok().and_then(Result::ok).unwrap_or_else(|| {
-                RootReport {
+            match tokio::time::timeout(timeout, answered).await {
+                Ok(Ok(report)) => report,
+                _ => RootReport {
                     path: root.absolute(b"").display().to_string(),
                     state: RootState::Busy,
                     files: 0,
@@ -156,55 +199,53 @@ impl Watches {
                     watched_folders: 0,
                     polled: Vec::new(),
                     unreadable: Sample::EMPTY,
-                }
-            })
+                },
+            }
         });
-        futures_util::future::join_all(reports).await
+        join_all(reports).await
     }
 
     /// Watches a folder for a moment, to learn how its changes are noticed.
-    pub async fn cover(&self, root_index: usize, folder: RelPath) -> Result<Cover, WatchError> {
+    pub async fn detection(&self, root_index: usize, folder: RelPath) -> Result<Detection, WatchError> {
         let root = &self.roots.outermost()[root_index];
-        let uri = uri::join(&root.uri(), &folder);
-        let descriptor =
-            Descriptor { uri, recursive: false, includes: None, excludes: None, may_be_missing: true };
-        let target = Target { root_index, scope: scope(&descriptor, root, folder.clone())?, resolver: None };
-        let _claim = self.arm(target, descriptor.into(), &Account::default(), None).await?;
+        let descriptor = WatchRequest::new(uri::join(&root.uri(), &folder)).0;
+        let target =
+            WatchTarget { root_index, scope: scope(&descriptor, root, folder.clone())?, linked_path: None };
+        let _claim = self.arm(target, descriptor.into(), &WatchQuota::default(), None).await?;
         let (answer, answered) = oneshot::channel();
-        self.trees[root_index].0.do_send(ToTree::Cover(folder, answer));
+        self.trees[root_index].0.do_send(ToTree::AskDetection(folder, answer));
         answered.await.map_err(|_| WatchError::Ended)
     }
 
     async fn arm(
         &self,
-        Target { root_index, scope, resolver }: Target,
+        WatchTarget { root_index, scope, linked_path }: WatchTarget,
         descriptor: Arc<Descriptor>,
-        account: &Account,
+        quota: &WatchQuota,
         key: Option<ChannelKey>,
     ) -> Result<Claim, WatchError> {
-        let (id, (tree, _)) = (next_id(), &self.trees[root_index]);
-        let list = |key| Listed {
+        let id = WatcherId::next();
+        let (tree, _) = &self.trees[root_index];
+        let listing = key.clone().map(|key| ChannelListing {
             channels: self.channels.clone(),
             key,
             _counted: Counted::new(&self.supervisor.metrics().watches),
-        };
-        let watcher = Watcher {
-            id,
-            tree: tree.clone(),
-            listed: key.clone().map(list),
-            members: HashMap::new(),
-            supervisor: self.supervisor.clone(),
-        };
+        });
+        let watcher = Watcher::new(id, tree.clone().recipient(), listing, self.supervisor.clone());
         let watcher = self.supervisor.start(Kind::Watcher, watcher).recipient();
         let channel = key.as_ref().map(|(_, channel)| channel.clone()).unwrap_or_default();
         let watch = Watch { channel, descriptor, watcher: Arc::new(watcher.clone()) };
-        self.channels.lock().extend(key.map(|key| (key, watch.clone())));
-        let (claim, (armed, outcome)) = (Claim(watch), oneshot::channel());
+        if let Some(key) = key {
+            self.channels.lock().insert(key, watch.clone());
+        }
+        // If the caller goes away from here on, the claim ends the watcher.
+        let claim = Claim(watch);
+        let (armed, outcome) = oneshot::channel();
         tree.do_send(ToTree::Arm(Arm {
             id,
-            account: account.id,
+            quota: quota.id,
             scope: scope.into(),
-            resolver,
+            linked_path,
             watcher,
             armed,
         }));
@@ -215,6 +256,8 @@ impl Watches {
     /// Makes every tree act as if the kernel's queue had overflowed.
     #[cfg(all(feature = "fault-injection", debug_assertions))]
     pub fn force_rescan(&self) {
-        self.trees.iter().for_each(|(_, hints)| hints.overflow());
+        for (_, hints) in &self.trees {
+            hints.overflow();
+        }
     }
 }

@@ -6,7 +6,6 @@
 use std::{
     collections::{BTreeSet, VecDeque},
     sync::Arc,
-    task::{self, Poll},
     time::{Duration, Instant},
 };
 
@@ -15,20 +14,18 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::PollSemaphore;
 
 use super::{
-    Change, ChangeKind, Polling, WatchError,
-    coverage::Coverage,
-    distribution::Distribution,
-    hints::Hints,
-    index::Stamp,
+    change::{Change, ChangeKind},
+    distribution::{Distribution, JoinedGroup},
     links::Links,
-    messages::{Arm, Inventory, Settled, ToTree},
-    scanner::{Extension, Scanner},
+    messages::{Arm, EntriesAnswer, FolderChoice, FolderEntries, Settled, ToTree, WatchError},
+    scan::{Extension, Hints, Polling, Progress, Scanner, Stamp, WatchedDirs},
     scope::Scope,
 };
 use crate::{
+    ids::{QuotaId, WatcherId},
     report::{RootReport, RootState},
     roots::{RelPath, Root},
-    supervise::{Alarm, Kind, Pumped, Supervisor},
+    supervise::{Kind, OnDrained, Supervisor, Timer, Wake},
 };
 
 const ROOT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -37,9 +34,8 @@ const AUTO_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const REST_FACTOR: u32 = 12;
 /// With this many reports still on their way the tree waits, and hints fold in the meantime.
 const REPORTS_IN_FLIGHT: usize = 4;
-/// What follows an arming at once, such as its `subscribe`, does not compete with taking the stamps.
-const REST_BEFORE_STAMPING: Duration = Duration::from_millis(20);
-const FILTERING_A_TURN: Duration = Duration::from_millis(5);
+
+const FILTERING_PER_TURN: Duration = Duration::from_millis(5);
 
 pub struct Tree {
     scanner: Scanner,
@@ -48,33 +44,36 @@ pub struct Tree {
     hints: Arc<Hints>,
     // Requests stay here until they are answered, so that a panic loses none.
     arming: VecDeque<Arming>,
-    settling: Vec<(u64, Settled)>,
+    settling: Vec<(WatcherId, Settled)>,
     released: BTreeSet<RelPath>,
     reports: PollSemaphore,
     poll_interval: Duration,
     next_poll: Instant,
     root_check: Instant,
-    /// When to take the stamps that arming may have left for later.
-    stamping: Option<Instant>,
-    alarm: Alarm,
+    timer: Timer,
     supervisor: Supervisor,
 }
 
-/// A scope whose folders are being opened, and the watchers that wait for it.
+/// Folders that are being opened for a scope.
 struct Arming {
     scope: Arc<Scope>,
-    account: u64,
-    around: RelPath,
-    inventory: Option<oneshot::Sender<Inventory>>,
+    quota: QuotaId,
+    /// It is planned when its turn first comes.
     extension: Option<Extension>,
-    waiting: Vec<oneshot::Sender<Result<(), WatchError>>>,
+    purpose: Purpose,
+}
+
+enum Purpose {
+    /// A new scope, and the watchers that wait for it.
+    Arm(Vec<oneshot::Sender<Result<(), WatchError>>>),
+    Choose(FolderChoice, EntriesAnswer),
 }
 
 impl Tree {
     pub fn new(root: Arc<Root>, polling: Polling, hints: Arc<Hints>, supervisor: Supervisor) -> Self {
-        let coverage = Coverage::new(root.clone(), polling, hints.clone(), supervisor.clone());
+        let watched_dirs = WatchedDirs::new(root.clone(), polling, hints.clone(), supervisor.clone());
         Self {
-            scanner: Scanner::new(root, coverage),
+            scanner: Scanner::new(root, watched_dirs),
             distribution: Distribution::default(),
             links: Links::default(),
             hints,
@@ -85,8 +84,7 @@ impl Tree {
             poll_interval: if let Polling::Every(interval) = polling { interval } else { AUTO_POLL_INTERVAL },
             next_poll: Instant::now(),
             root_check: Instant::now(),
-            stamping: None,
-            alarm: Alarm::default(),
+            timer: Timer::default(),
             supervisor,
         }
     }
@@ -114,20 +112,24 @@ impl Tree {
     }
 
     fn describe(&self) -> RootReport {
-        let Scanner { root, index, coverage, .. } = &self.scanner;
-        let ((files, folders), (watched_folders, polled, unreadable)) = (index.size(), coverage.report());
-        let state = match () {
-            () if self.distribution.is_empty() => RootState::Idle,
-            () if !self.arming.is_empty() => RootState::Listing,
-            () if index.is_folder(b"") => RootState::Watching,
-            () => RootState::Missing,
+        let Scanner { root, index, watched_dirs, .. } = &self.scanner;
+        let (files, folders) = index.size();
+        let (watched_folders, polled, unreadable) = watched_dirs.report();
+        let state = if self.distribution.is_empty() {
+            RootState::Idle
+        } else if !self.arming.is_empty() {
+            RootState::Listing
+        } else if index.is_folder(b"") {
+            RootState::Watching
+        } else {
+            RootState::Missing
         };
         let path = root.absolute(b"").display().to_string();
         RootReport { path, state, files, folders, watched_folders, polled, unreadable }
     }
 
     fn poll_due(&self) -> Option<Instant> {
-        (!self.scanner.coverage.polled().is_empty()).then_some(self.next_poll)
+        (!self.scanner.watched_dirs.polled().is_empty()).then_some(self.next_poll)
     }
 
     fn report(&mut self) {
@@ -148,77 +150,125 @@ impl Tree {
     /// that is at the new.
     fn follow_links(&mut self) {
         for (watcher, base) in self.links.moved() {
-            let differences = |old: &Scope, new: &Scope| {
-                let mut changes = Vec::new();
-                if let Err(cause) = self.scanner.extend(new) {
-                    tracing::warn!(%cause, "a watch's link leads to a place that cannot be listed");
-                }
-                for (scope, kind) in [(old, ChangeKind::Deleted), (new, ChangeKind::Added)] {
-                    let note = |path, stamp| {
-                        changes.push(Change { path, kind, is_folder: matches!(stamp, Stamp::Folder { .. }) })
-                    };
-                    self.scanner.index.for_each_within(&scope.base, note);
-                }
-                changes
-            };
+            let differences = |old: &Scope, new: &Scope| differences(&mut self.scanner, old, new);
             let Some(old) = self.distribution.relocate(watcher, base, differences) else { continue };
-            let armed = self.arming.iter().position(|arming| Arc::ptr_eq(&arming.scope, &old));
-            let waiting = armed
-                .and_then(|index| self.arming.remove(index))
-                .into_iter()
-                .flat_map(|arming| arming.waiting);
-            waiting.for_each(|armed| drop(armed.send(Ok(()))));
-            self.released.insert(old.base.clone());
+            // The new place is open by now, so a watch that was still being armed is armed.
+            if let Some(index) = self.arming.iter().position(|arming| Arc::ptr_eq(&arming.scope, &old))
+                && let Some(arming) = self.arming.remove(index)
+            {
+                self.answer(arming.purpose, || Ok(()));
+            }
+            self.released.extend(old.base.clone());
         }
     }
 
     /// From here on the scope's folders count as needed, so hints keep those that are open current.
-    fn begin_arming(&mut self, Arm { id, account, scope, resolver, watcher, armed }: Arm) {
-        let (scope, is_new) = self.distribution.insert(&scope, id, account, resolver.is_some(), watcher);
-        resolver.into_iter().for_each(|resolver| self.links.insert(id, resolver, scope.base.clone()));
-        match self.arming.iter_mut().find(|arming| Arc::ptr_eq(&arming.scope, &scope)) {
-            Some(arming) => arming.waiting.push(armed),
-            None if is_new => self.arming.push_back(Arming {
-                around: scope.base.clone(),
-                scope,
-                account,
-                inventory: None,
-                extension: None,
-                waiting: vec![armed],
-            }),
-            None => drop(armed.send(Ok(()))),
+    fn begin_arming(&mut self, arm: Arm) {
+        let joined = self.distribution.insert(&arm);
+        if let Some(path) = arm.linked_path {
+            self.links.insert(arm.id, path, arm.scope.base.clone());
+        }
+        match joined {
+            JoinedGroup::New(scope) => {
+                let purpose = Purpose::Arm(vec![arm.armed]);
+                self.arming.push_back(Arming { scope, quota: arm.quota, extension: None, purpose });
+            }
+            JoinedGroup::Existing(scope) => {
+                let unfinished = self.arming.iter_mut().find(|arming| Arc::ptr_eq(&arming.scope, &scope));
+                if let Some(Arming { purpose: Purpose::Arm(waiting), .. }) = unfinished {
+                    waiting.push(arm.armed);
+                } else {
+                    let _ = arm.armed.send(Ok(()));
+                }
+            }
         }
     }
 
-    /// Takes one step for the first scope in line. The next turn is another account's.
+    fn begin_choice(&mut self, watcher: WatcherId, choice: FolderChoice, answer: EntriesAnswer) {
+        let Some((scope, quota, left)) = self.distribution.choose(watcher, &choice) else { return };
+        self.released.extend(left);
+        let extension = Some(Extension::of(choice.enter.iter().cloned()));
+        self.arming.push_back(Arming { scope, quota, extension, purpose: Purpose::Choose(choice, answer) });
+    }
+
+    fn release(&mut self, watcher: WatcherId) {
+        self.links.remove(watcher);
+        let Some(scope) = self.distribution.remove(watcher) else { return };
+        self.arming.retain(|arming| !Arc::ptr_eq(&arming.scope, &scope));
+        self.released.extend(scope.base.clone());
+    }
+
+    /// Takes one step for the first scope in line. The next turn is another session's.
     fn arm(&mut self) {
-        let Some(Arming { scope, account, around, extension, .. }) = self.arming.front_mut() else { return };
-        self.scanner.coverage.gap = None;
-        let extension = extension.get_or_insert_with(|| self.scanner.plan(scope, around));
-        let (advanced, served) = (self.scanner.advance(extension, scope), *account);
-        self.stamping = Some(Instant::now() + REST_BEFORE_STAMPING);
-        let gap = self.scanner.coverage.gap.take();
-        self.scanner.coverage.publish_gauges();
-        let outcome = || match (&gap, &advanced) {
+        let Some(Arming { scope, quota, extension, .. }) = self.arming.front_mut() else { return };
+        let served = *quota;
+        self.scanner.watched_dirs.gap = None;
+        let extension = extension.get_or_insert_with(|| self.scanner.plan(scope));
+        let progress = self.scanner.advance(extension, scope);
+        let gap = self.scanner.watched_dirs.gap.take();
+        self.scanner.watched_dirs.publish_gauges();
+        let outcome = || match (&gap, &progress) {
             (Some(gap), _) => Err(WatchError::Unwatchable(gap.clone())),
-            (_, Err(cause)) => Err(WatchError::Root(std::io::Error::new(cause.kind(), cause.to_string()))),
+            (_, Err(errno)) => Err(WatchError::Root((*errno).into())),
             _ => Ok(()),
         };
-        let is_over = outcome().is_err() || matches!(advanced, Ok(true));
         // After a refusal the watchers stop, and release what was opened for them.
-        if let Some(Arming { around, inventory, waiting, .. }) = self.arming.pop_front_if(|_| is_over) {
-            waiting.into_iter().for_each(|armed| drop(armed.send(outcome())));
-            inventory.map(|answer| answer.send(self.scanner.index.files_within(&around)));
+        if (outcome().is_err() || progress == Ok(Progress::Finished))
+            && let Some(arming) = self.arming.pop_front()
+        {
+            self.answer(arming.purpose, outcome);
         }
-        self.arming.make_contiguous().sort_by_key(|arming| arming.account == served);
+        self.arming.make_contiguous().sort_by_key(|arming| arming.quota == served);
     }
+
+    fn answer(&self, purpose: Purpose, outcome: impl Fn() -> Result<(), WatchError>) {
+        match purpose {
+            Purpose::Arm(waiting) => {
+                for armed in waiting {
+                    let _ = armed.send(outcome());
+                }
+            }
+            Purpose::Choose(choice, answer) => {
+                let _ = answer.send(outcome().map(|()| self.entries(&choice)));
+            }
+        }
+    }
+
+    fn entries(&self, choice: &FolderChoice) -> FolderEntries {
+        let index = &self.scanner.index;
+        let named = choice.look_at.iter().filter_map(|path| Some((path.clone(), index.stamp(path)?)));
+        let inside = choice.enter.iter().flat_map(|folder| index.entries_of(folder));
+        let mut entries = FolderEntries::default();
+        for (path, stamp) in named.chain(inside) {
+            match stamp {
+                Stamp::File(digest) => entries.files.push((path, digest)),
+                Stamp::Folder { .. } => entries.folders.push(path),
+            }
+        }
+        entries
+    }
+}
+
+/// What a watch loses at its old place, and gains at its new.
+fn differences(scanner: &mut Scanner, old: &Scope, new: &Scope) -> Vec<Change> {
+    if let Err(cause) = scanner.extend(new) {
+        tracing::warn!(%cause, "a watch's link leads to a place that cannot be listed");
+    }
+    let mut changes = Vec::new();
+    for (scope, kind) in [(old, ChangeKind::Deleted), (new, ChangeKind::Added)] {
+        let Some(base) = &scope.base else { continue };
+        scanner.index.for_each_within(base, |path, stamp| {
+            changes.push(Change { path, kind, is_folder: matches!(stamp, Stamp::Folder { .. }) });
+        });
+    }
+    changes
 }
 
 impl Actor for Tree {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        Self::start_pump(ctx);
+        Self::enable_on_drained(ctx);
     }
 }
 
@@ -229,16 +279,17 @@ impl Supervised for Tree {
     }
 }
 
-impl Pumped for Tree {
-    fn pump(&mut self, _: &mut Context<Self>, task: &mut task::Context<'_>) {
-        self.hints.wake_on_next(task.waker());
-        self.scanner.coverage.poll_events(task);
-        let Poll::Ready(Some(permit)) = self.reports.poll_acquire(task) else { return };
+impl OnDrained for Tree {
+    fn on_drained(&mut self, _: &mut Context<Self>, wake: &mut Wake<'_>) {
+        wake.on(&self.hints.arrived);
+        let Some(permit) = wake.permits(&mut self.reports, 1) else { return };
         self.scan();
         self.report();
         self.follow_links();
-        self.settling.drain(..).for_each(|(watcher, settled)| self.distribution.settle(watcher, settled));
-        self.distribution.work(Instant::now() + FILTERING_A_TURN, &Arc::new(permit));
+        for (watcher, settled) in self.settling.drain(..) {
+            self.distribution.settle(watcher, settled);
+        }
+        self.distribution.work(Instant::now() + FILTERING_PER_TURN, &Arc::new(permit));
         self.arm();
         if self.distribution.is_empty() {
             return;
@@ -247,11 +298,10 @@ impl Pumped for Tree {
         if self.root_check <= now {
             self.root_check = now + ROOT_CHECK_INTERVAL;
         }
-        self.stamping.take_if(|due| *due <= now && !self.scanner.stamp_some());
-        let wake_at =
-            [self.poll_due(), self.stamping].into_iter().flatten().fold(self.root_check, Instant::min);
-        if self.distribution.has_backlog() || !self.arming.is_empty() || self.alarm.is_due(wake_at, task) {
-            task.waker().wake_by_ref();
+        let wake_at = self.poll_due().map_or(self.root_check, |poll| poll.min(self.root_check));
+        if self.distribution.has_backlog() || !self.arming.is_empty() || wake.is_due(&mut self.timer, wake_at)
+        {
+            wake.again();
         }
     }
 }
@@ -261,27 +311,15 @@ impl Handler<ToTree> for Tree {
 
     fn handle(&mut self, message: ToTree, _: &mut Context<Self>) {
         match message {
-            ToTree::Report(answer) => drop(answer.send(self.describe())),
-            ToTree::Cover(folder, answer) => drop(answer.send(self.scanner.coverage.cover_of(&folder))),
             ToTree::Arm(arm) => self.begin_arming(arm),
             ToTree::Settle(watcher, settled) => self.settling.push((watcher, settled)),
-            ToTree::Inventory(watcher, around, answer) => {
-                let Some(scope) = self.distribution.scope_of(watcher) else { return };
-                self.released.insert(around.clone());
-                self.arming.push_back(Arming {
-                    scope,
-                    account: watcher,
-                    around,
-                    inventory: Some(answer),
-                    extension: None,
-                    waiting: Vec::new(),
-                });
+            ToTree::Choose(watcher, choice, answer) => self.begin_choice(watcher, choice, answer),
+            ToTree::Release(watcher) => self.release(watcher),
+            ToTree::Report(answer) => {
+                let _ = answer.send(self.describe());
             }
-            ToTree::Release(watcher) => {
-                self.links.remove(watcher);
-                let Some(scope) = self.distribution.remove(watcher) else { return };
-                self.arming.retain(|arming| !Arc::ptr_eq(&arming.scope, &scope));
-                self.released.insert(scope.base.clone());
+            ToTree::AskDetection(folder, answer) => {
+                let _ = answer.send(self.scanner.watched_dirs.detection(&folder));
             }
         }
     }

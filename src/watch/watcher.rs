@@ -1,39 +1,45 @@
-//! The actor behind one watch channel: its subscribers, and its lifetime.
+//! The actor behind one watch: its subscriptions, and its lifetime.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, time::Duration};
 
-use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler};
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Recipient};
 
 use super::{
-    Seat,
-    handles::Listed,
-    messages::{Settled, ToTree, ToWatcher},
-    tree::Tree,
+    handles::ChannelListing,
+    messages::{FromWatcher, Settled, ToTree, ToWatcher},
 };
-use crate::supervise::{Kind, Supervisor};
+use crate::{
+    ids::{SubscriptionId, WatcherId},
+    supervise::{Kind, Supervisor},
+};
 
 const UNSUBSCRIBED_LIFETIME: Duration = Duration::from_secs(30);
 
 pub struct Watcher {
-    pub(super) id: u64,
-    pub(super) tree: Addr<Tree>,
+    id: WatcherId,
+    tree: Recipient<ToTree>,
     /// Its place among the channels, unless it is the server's own.
-    pub(super) listed: Option<Listed>,
-    pub(super) members: HashMap<u64, Member>,
-    pub(super) supervisor: Supervisor,
+    listing: Option<ChannelListing>,
+    members: HashMap<SubscriptionId, Member>,
+    supervisor: Supervisor,
 }
 
-pub struct Member {
-    seat: Arc<Seat>,
+struct Member {
+    subscription: Recipient<FromWatcher>,
     /// False until the changes from before its time have passed by.
     is_current: bool,
 }
 
 impl Watcher {
+    pub fn new(
+        id: WatcherId,
+        tree: Recipient<ToTree>,
+        listing: Option<ChannelListing>,
+        supervisor: Supervisor,
+    ) -> Self {
+        Self { id, tree, listing, members: HashMap::new(), supervisor }
+    }
+
     fn stop_if_unused(&mut self, ctx: &mut Context<Self>) {
         if self.members.is_empty() {
             ctx.stop();
@@ -47,10 +53,12 @@ impl Actor for Watcher {
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        self.listed = None;
+        self.listing = None;
         self.tree.do_send(ToTree::Release(self.id));
         // Members are left only after a failure.
-        self.members.values().for_each(|member| member.seat.fail());
+        for member in self.members.values() {
+            member.subscription.do_send(FromWatcher::Failed);
+        }
     }
 }
 
@@ -59,13 +67,11 @@ impl Handler<ToWatcher> for Watcher {
 
     fn handle(&mut self, message: ToWatcher, ctx: &mut Context<Self>) {
         match message {
-            ToWatcher::Changed { view, .. } => {
+            ToWatcher::Changed(report) => {
                 self.supervisor.fault_point(Kind::Watcher);
-                let now = Instant::now();
-                self.members
-                    .values()
-                    .filter(|member| member.is_current)
-                    .for_each(|member| member.seat.push(&view, now));
+                for member in self.members.values().filter(|member| member.is_current) {
+                    member.subscription.do_send(FromWatcher::Changed(report.clone()));
+                }
             }
             ToWatcher::Settled(Settled { joining, done }) => {
                 if let Some(member) = joining.and_then(|id| self.members.get_mut(&id)) {
@@ -74,23 +80,27 @@ impl Handler<ToWatcher> for Watcher {
                 let _ = done.send(());
             }
             ToWatcher::Failed => {
-                // At once: the next message may be the one that says that they have caught up.
-                self.members.drain().for_each(|(_, member)| member.seat.fail());
+                // They are told at once, since the next message may be one that says that they have caught up.
+                for (_, member) in self.members.drain() {
+                    member.subscription.do_send(FromWatcher::Failed);
+                }
                 ctx.terminate();
             }
-            ToWatcher::Join { member, seat, done } => {
-                self.members.insert(member, Member { seat, is_current: false });
-                self.tree.do_send(ToTree::Settle(self.id, Settled { joining: Some(member), done }));
+            ToWatcher::Join { id, subscription, done } => {
+                self.members.insert(id, Member { subscription, is_current: false });
+                self.tree.do_send(ToTree::Settle(self.id, Settled { joining: Some(id), done }));
             }
             ToWatcher::CatchUp(done) => {
                 self.tree.do_send(ToTree::Settle(self.id, Settled { joining: None, done }))
             }
-            ToWatcher::Inventory(path, answer) => self.tree.do_send(ToTree::Inventory(self.id, path, answer)),
-            ToWatcher::Leave(member) => {
-                self.members.remove(&member);
+            ToWatcher::Choose(choice, answer) => self.tree.do_send(ToTree::Choose(self.id, choice, answer)),
+            ToWatcher::Leave(id) => {
+                self.members.remove(&id);
                 self.stop_if_unused(ctx);
             }
-            ToWatcher::Offered => drop(ctx.run_later(UNSUBSCRIBED_LIFETIME, Self::stop_if_unused)),
+            ToWatcher::Offered => {
+                ctx.run_later(UNSUBSCRIBED_LIFETIME, Self::stop_if_unused);
+            }
             ToWatcher::Abandoned => self.stop_if_unused(ctx),
         }
     }

@@ -1,4 +1,4 @@
-"""A model that makes the tool calls of a script, in each of the three agents' protocols."""
+"""A model that makes the tool calls of a script, in each of the agents' protocols."""
 
 import json
 import threading
@@ -35,6 +35,19 @@ def openai(call):
         {"type": "response.created", "response": response},
         {"type": "response.output_item.done", "item": item},
         {"type": "response.completed", "response": response},
+    ]
+
+
+def chat_completions(call):
+    if call:
+        function = {"name": call[0], "arguments": json.dumps(call[1])}
+        delta = {"tool_calls": [{"index": 0, "id": f"call_{uuid.uuid4().hex}", "type": "function", "function": function}]}
+    else:
+        delta = {"content": "Done."}
+    chunk = {"id": f"chat_{uuid.uuid4().hex}", "object": "chat.completion.chunk", "created": 0, "model": "mock"}
+    return [
+        {**chunk, "choices": [{"index": 0, "delta": {"role": "assistant", **delta}, "finish_reason": None}]},
+        {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"}]},
     ]
 
 
@@ -80,6 +93,8 @@ class Handler(BaseHTTPRequestHandler):
             events = anthropic(call)
         elif "/responses" in self.path:
             events = openai(call)
+        elif "/chat/completions" in self.path:
+            events = chat_completions(call)
         else:
             events = [google({"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": "Done."})]
         names = [f"event: {event['type']}\n" if "type" in event else "" for event in events]

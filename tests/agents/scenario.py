@@ -1,21 +1,29 @@
-"""Three real agents work in one project, and the mock model checks what reaches it. `run` starts this."""
+"""Five real agents work in one project, and the mock model checks what reaches it. `run` starts this."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from mock_model import MockModel
 
 assert [name for _, name in socket.if_nameindex()] == ["lo"], "agents may run only with loopback as their network"
 
-scratch = Path(tempfile.mkdtemp()).resolve()
-home, project, temporary, model = scratch / "home", scratch / "my project", scratch / "tmp", MockModel()
+tidings_folder, agents_folder, place, *chosen = sys.argv[1:]
+# Not in /tmp, where Codex's sandbox would let a command write to the home folder.
+scratch = Path(tempfile.mkdtemp(dir=place)).resolve()
+home = scratch / "home"
+project = scratch / "my project"
+temporary = scratch / "tmp"
+model = MockModel()
+opencode_provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{model.url}/v1"}, "models": {"m": {}}}
 environment = {
-    "PATH": ":".join([*sys.argv[1:], str(Path(shutil.which("node")).parent), "/usr/bin", "/bin"]),
+    "PATH": ":".join([tidings_folder, agents_folder, str(Path(shutil.which("node")).parent), "/usr/bin", "/bin"]),
     "HOME": str(home),
     "TMPDIR": str(temporary),
     "ANTHROPIC_BASE_URL": model.url,
@@ -23,6 +31,12 @@ environment = {
     "MOCK_KEY": "mock",
     "GOOGLE_GEMINI_BASE_URL": model.url,
     "GEMINI_API_KEY": "mock",
+    "COPILOT_OFFLINE": "true",
+    "COPILOT_PROVIDER_BASE_URL": f"{model.url}/v1",
+    "COPILOT_MODEL": "mock",
+    "OPENCODE_CONFIG_CONTENT": json.dumps({"model": "mock/m", "provider": {"mock": opencode_provider}}),
+    "OPENCODE_DISABLE_MODELS_FETCH": "1",
+    "npm_config_offline": "true",
 }
 
 
@@ -66,8 +80,28 @@ AGENTS = {
             {"file_path": path, "instruction": "Edit.", "old_string": old, "new_string": new},
         ),
     },
+    "copilot": {
+        "start": ["copilot", "--allow-all-tools", "-p", "Go."],
+        "resume": ["copilot", "--allow-all-tools", "--continue", "-p", "Go on."],
+        "shell": lambda command: ("bash", {"command": command, "description": "Run."}),
+        "read": lambda path: ("view", {"path": str(project / path)}),
+        "write": lambda path, text: ("create", {"path": str(project / path), "file_text": text + "\n"}),
+        "edit": lambda path, old, new: ("edit", {"path": str(project / path), "old_str": old, "new_str": new}),
+    },
+    "opencode": {
+        "start": ["opencode", "run", "Go."],
+        "resume": ["opencode", "run", "--continue", "Go on."],
+        "shell": lambda command: ("bash", {"command": command, "description": "Run."}),
+        "read": lambda path: ("read", {"filePath": str(project / path)}),
+        "write": lambda path, text: ("write", {"filePath": str(project / path), "content": text + "\n"}),
+        "edit": lambda path, old, new: ("edit", {"filePath": str(project / path), "oldString": old, "newString": new}),
+    },
 }
-NEWS, BLOCK = "Changed since you were last told", "Tidings stopped this call"
+AGENTS = {name: tools for name, tools in AGENTS.items() if name in chosen or not chosen}
+NEWS = "Changed since you were last told"
+COMMITTED = "one\ntwo\nthree\n"
+BLOCK = "Tidings stopped this call"
+LOSS = "Your call discarded uncommitted work that was not yours"
 
 
 def first_session(name, tools):
@@ -88,11 +122,20 @@ def first_session(name, tools):
     assert (project / own).read_text() == "final\nmore\n", request[-3000:]
     assert request.count(NEWS) == 1 and BLOCK not in request, request[-3000:]
 
-    request = yield tools["shell"](f"echo overwritten > {shared.name}")
+    request = yield tools["shell"](f"git checkout -- {shared.name}")
     assert request.count(BLOCK) == 1 and "the person's line" in shared.read_text(), request[-3000:]
-    request = yield tools["shell"](f"echo overwritten > {shared.name}")
-    assert request.count(BLOCK) == 1 and shared.read_text() == "overwritten\n", request[-3000:]
-    assert request.count(NEWS) == 1, request[-3000:]
+    request = yield tools["shell"](f"git checkout -- {shared.name}")
+    # Codex's sandbox does not let git write its index.
+    assert request.count(BLOCK) == 1 and (name == "codex" or shared.read_text() == COMMITTED), request[-3000:]
+    assert request.count(NEWS) == 1 and LOSS not in request, request[-3000:]
+
+    draft = project / f"draft-{name}.md"
+    draft.write_text("the person's plan\n")
+    request = yield tools["shell"]("python3 tidy.py")
+    assert request.count(f"{LOSS}: {draft.name} (deleted).") == 1 and not draft.exists(), request[-3000:]
+    request = yield tools["shell"](re.search(r"To bring it back: (tidings restore \d+ --lost)", request)[1])
+    assert draft.exists() and draft.read_text() == "the person's plan\n", request[-3000:]
+    draft.unlink()
 
 
 def resumed_session(name):
@@ -100,6 +143,35 @@ def resumed_session(name):
     assert "added while-away.txt" in request, request[-3000:]
     for later in list(AGENTS)[list(AGENTS).index(name) + 1 :]:
         assert f"added by-{later}.txt (by {later})" in request, request[-3000:]
+
+
+def breaking_the_tests(tools):
+    wait = tools["shell"]("tidings wait -p tests --timeout 1min; echo exit $?")
+    yield
+    yield tools["read"]("price.py")
+    yield tools["edit"]("price.py", "* 2", "* 3")
+    request = yield wait
+    assert "assert 6 == 4" in request and "exit 1" in request and "exit 0" not in request, request[-3000:]
+    yield tools["edit"]("price.py", "* 3", "* 2")
+    request = yield wait
+    assert "tests passed in" in request and "exit 0" in request, request[-3000:]
+
+
+def check_results():
+    (project / "price.py").write_text("def double(price):\n    return price * 2\n")
+    (project / "test_price.py").write_text("from price import double\n\ndef test_double():\n    assert double(2) == 4\n")
+    watching = ["tidings", "run", "-p", "tests", "--watch", "--", "pytest", "-q"]
+    # Python takes a file of the same size and second for unchanged, and would run its old bytecode.
+    variables = {**environment, "PATH": f"{environment['PATH']}:{place}/../python/bin", "PYTHONDONTWRITEBYTECODE": "1"}
+    with subprocess.Popen(watching, cwd=project, env=variables, stdout=subprocess.DEVNULL) as watcher:
+        try:
+            while "tests" not in run("tidings", "list", "-p"):
+                assert watcher.poll() is None
+                time.sleep(0.05)
+            run("tidings", "wait", "-p", "tests")
+            play(AGENTS["claude"]["start"], breaking_the_tests(AGENTS["claude"]))
+        finally:
+            watcher.terminate()
 
 
 def play(command, script):
@@ -122,7 +194,7 @@ def trust_codex_hooks():
             config.write(f"[hooks.state.{json.dumps(hook['key'])}]\ntrusted_hash = {json.dumps(hook['currentHash'])}\n")
 
 
-for folder in (home / ".codex", home / ".gemini", project, temporary):
+for folder in (home / ".codex", home / ".gemini", home / ".copilot", project, temporary):
     folder.mkdir(parents=True)
 (home / ".codex/config.toml").write_text(
     f'model_provider = "mock"\n[model_providers.mock]\nname = "mock"\nbase_url = "{model.url}/v1"\nenv_key = "MOCK_KEY"\n'
@@ -130,10 +202,16 @@ for folder in (home / ".codex", home / ".gemini", project, temporary):
 )
 (home / ".gemini/settings.json").write_text('{"security": {"auth": {"selectedType": "gemini-api-key"}}}')
 (home / ".gemini/trustedFolders.json").write_text(json.dumps({str(project): "TRUST_FOLDER"}))
+# Codex runs commands in a login shell, which sets its own PATH.
+(home / ".profile").write_text(f"PATH={environment['PATH']}\n")
+(home / ".copilot/config.json").write_text(json.dumps({"trustedFolders": [str(project)]}))
 for agent in AGENTS:
-    (project / f"{agent}.txt").write_text("one\ntwo\nthree\n")
+    (project / f"{agent}.txt").write_text(COMMITTED)
+(project / "tidy.py").write_text("import glob, os\nfor name in glob.glob('draft-*'):\n    os.remove(name)\n")
 run("git", "init", "-q")
 print(run("tidings", "init"), end="")
+run("git", "add", "-A")
+run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "first")
 trust_codex_hooks()
 
 for agent, agents_tools in AGENTS.items():
@@ -142,6 +220,10 @@ run("tidings", "stop")
 (project / "while-away.txt").write_text("new\n")
 for agent, agents_tools in AGENTS.items():
     play(agents_tools["resume"], resumed_session(agent))
+readers = json.loads(run("tidings", "status", "-p", "--json"))["readers"]["items"]
+assert sorted(reader["name"].split(":")[0] for reader in readers) == sorted(AGENTS), "each is one reader, under its own name"
+if "claude" in AGENTS:
+    check_results()
 run("tidings", "stop")
 failures = home / ".local/state/tidings/hooks.log"
 assert not failures.exists(), failures.read_text()

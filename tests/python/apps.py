@@ -5,6 +5,7 @@ Usage: python apps.py PATH_TO_TIDINGS
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -57,10 +58,11 @@ async def tour(url):
     print("ok: progress, a confirmation and a cancellation reach a Python app")
 
 
-with tempfile.TemporaryDirectory() as root:
-    with subprocess.Popen([sys.argv[1], "serve", root, "--listen", "127.0.0.1:0"], stdout=subprocess.PIPE, text=True) as server:
+with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as root:
+    options = {"env": {**os.environ, "HOME": home}, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.argv[1], "serve", root, "--listen", "127.0.0.1:0", "--attach", "Deploys"], **options) as server:
         url = server.stdout.readline().split()[-1]
-        with subprocess.Popen([sys.executable, EXAMPLE, url.replace("http", "ws") + "/apps"]) as app:
+        with subprocess.Popen([sys.executable, EXAMPLE], **options) as app:
             try:
                 asyncio.run(tour(url + "/mcp"))
             finally:

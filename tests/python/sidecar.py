@@ -45,7 +45,7 @@ def check_tokens(url, claims):
 
     assert answer(jwt.encode({**claims, "iat": time.time(), "exp": time.time() + 60.5}, KEY)) == "200"
     for token, naming in [
-        (jwt.encode(claims, None, algorithm="none"), "wrong"),
+        (jwt.encode(claims, None, algorithm="none"), "algorithm"),
         (jwt.encode({"sub": "a"}, KEY), "exp"),
         (jwt.encode({**claims, "nbf": claims["exp"]}, KEY), "nbf"),
         (jwt.encode({**claims, "tidings": {"raed": []}}, KEY), "raed"),

@@ -32,7 +32,7 @@ async fn everything_but_the_probes_needs_a_token_and_none_reaches_the_log() {
         ("", "Basic agent+secret", false),
         ("", "bearer agent+secret", true),
         ("", "Bearer publish-secret", true),
-        ("?x=1&tkn=agent%2Bsecret", "", true),
+        ("?agent=a&tkn=agent%2Bsecret", "", true),
         ("?tkn=agent+secret", "", true),
     ] {
         let headers = [("authorization", header)];

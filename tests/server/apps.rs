@@ -7,7 +7,7 @@ use crate::{
     support::{process::example, *},
 };
 
-fn hello(id: &str) -> Value {
+pub fn hello(id: &str) -> Value {
     json!({
         "protocolVersion": "1.2.0",
         "app": {"id": id, "name": "An app"},
@@ -16,27 +16,27 @@ fn hello(id: &str) -> Value {
     })
 }
 
-async fn greet(endpoint: &Endpoint, hello: Value) -> (Agent, Result<Value, Value>) {
+pub async fn greet(endpoint: &Endpoint, hello: Value) -> (Agent, Result<Value, Value>) {
     let mut app = endpoint.dial("apps", &[]).await.unwrap();
     let welcome = app.call("tesseron/hello", hello).await;
     (app, welcome)
 }
 
-async fn attached(endpoint: &Endpoint, id: &str) -> Agent {
+pub async fn attached(endpoint: &Endpoint, id: &str) -> Agent {
     let (app, welcome) = greet(endpoint, hello(id)).await;
     assert!(welcome.unwrap().get("claimCode").is_none());
     app
 }
 
 /// Answers the app's next request, which must be this one, and returns its params.
-async fn answer(app: &mut Agent, method: &str, result: Value) -> Value {
+pub async fn answer(app: &mut Agent, method: &str, result: Value) -> Value {
     let mut request = app.next().await;
     assert_eq!(request["method"], method, "{request}");
     app.send(json!({"id": request["id"], "result": result})).await;
     request["params"].take()
 }
 
-fn invocation(name: &str, input: Value) -> Value {
+pub fn invocation(name: &str, input: Value) -> Value {
     json!({"name": name, "invocationId": "same", "input": input})
 }
 
@@ -178,7 +178,9 @@ async fn news_follows_an_app_that_no_agent_does() {
 async fn a_bad_hello_names_its_fault_and_replaces_nothing() {
     let server = Server::start_signed(&["--publish-token", "p", "--token", "agent"]).await;
     let publisher = server.with_token("p");
-    let _first = attached(&publisher, "a").await;
+    let mut first = attached(&publisher, "a").await;
+    // It answers pings only while it is read.
+    tokio::spawn(async move { first.close_code().await });
     publisher.put("taken__r", "1").await;
     let with = |field: &str, value: Value| {
         let mut hello = hello("b");

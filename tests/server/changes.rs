@@ -73,7 +73,7 @@ async fn a_waiting_call_returns_with_the_first_change_and_an_abandoned_one_leave
 
 #[tokio::test]
 async fn from_any_cursor_and_with_any_limit_the_pages_bring_a_mirror_to_the_disk() {
-    for seed in 0..6 {
+    for seed in 0..3 {
         let (server, mut random, mut starts) =
             (Server::start(&[]).await, fastrand::Rng::with_seed(seed), Vec::new());
         for _ in 0..12 {

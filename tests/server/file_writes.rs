@@ -135,19 +135,19 @@ async fn a_cut_upload_and_kill_9_leave_the_old_content_and_no_litter() {
 async fn a_full_disk_leaves_the_old_content_and_a_move_crosses_mounts() {
     let server = Server::start_unshared(
         &WRITABLE,
-        "mkdir root/small; mount -t tmpfs -o size=128k none root/small; echo old >root/small/f",
+        "mkdir root/small; mount -t tmpfs -o size=128k none root/small; echo old >root/small/f; cp -r root/small root/g; mv root/g root/small/g",
     )
     .await;
     assert_eq!(put(&server, "small/f", &"x".repeat(200_000), None).await.0, 507);
     server.sh("mkdir d e; head -c 200000 /dev/zero >d/big; echo 1 >e/f");
     let (mut agent, params) = (
         server.agent().await,
-        |source| json!({"source": server.uri(source), "destination": server.uri("small/f")}),
+        |source| json!({"source": server.uri(source), "destination": server.uri("small/g")}),
     );
     assert_refused(agent.call("resourceMove", params("d")).await, -32603, "no room");
-    server.sh_unshared("test \"$(ls -A small; cat small/f)\" = 'f\nold' -a -f d/big");
+    server.sh_unshared("test \"$(ls -A small; cat small/f small/g/f)\" = 'f\ng\nold\nold' -a -f d/big");
     agent.ok("resourceMove", params("e")).await;
-    server.sh_unshared("test \"$(ls -A small; cat small/f/f)\" = 'f\n1' -a ! -e e");
+    server.sh_unshared("test \"$(ls -A small; cat small/g/f)\" = 'f\ng\n1' -a ! -e e");
 }
 
 #[tokio::test]
@@ -196,4 +196,66 @@ async fn the_ahp_client_performs_each_write() {
     }
     client.resource_delete(params(json!({"uri": server.uri("d"), "recursive": true}))).await.unwrap();
     server.sh("test $(ls -A) = taken");
+}
+
+#[tokio::test]
+async fn a_file_never_takes_the_place_of_a_folder_nor_a_folder_of_a_file() {
+    let server = Server::start(&WRITABLE).await;
+    server.sh("mkdir src; echo work >src/a; echo n >note");
+    let before = mirror::on_disk(&server.root);
+    let mut agent = server.agent().await;
+    for method in ["resourceCopy", "resourceMove"] {
+        for (from, to) in [("note", "src"), ("src", "note")] {
+            let outcome =
+                agent.call(method, json!({"source": server.uri(from), "destination": server.uri(to)})).await;
+            assert!(outcome.is_err() && mirror::on_disk(&server.root) == before, "{method} {from} {to}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_move_over_a_folder_can_be_tried_again_after_kill_9() {
+    let mut server = Server::start(&WRITABLE).await;
+    server.sh("mkdir new live; echo new >new/index; cd live; seq 20000 | xargs touch");
+    let moving = json!({"source": server.uri("new"), "destination": server.uri("live")});
+    let mut agent = server.agent().await;
+    agent.ask("resourceMove", moving.clone()).await;
+    until("the new content", async || server.root.join("live/index").exists()).await;
+    server.restart(&WRITABLE).await;
+    let _ = server.agent().await.call("resourceMove", moving).await;
+    assert!(server.root.join("live/index").exists());
+}
+
+#[tokio::test]
+#[ignore = "needs user namespaces"]
+async fn a_file_is_written_where_proc_is_not_mounted() {
+    let server = Server::start_unshared(&WRITABLE, "mount -t tmpfs none /proc").await;
+    assert_eq!(put(&server, "a", "1", None).await.0, 201);
+    assert_eq!(server.get(&server.file("a")).await.text, "1");
+}
+
+#[tokio::test]
+async fn a_listing_has_each_files_etag_and_mode_and_a_links_target() {
+    let server = Server::start(&WRITABLE).await;
+    let (_, etag) = put(&server, "a", "1", None).await;
+    server.sh("ln -s a link");
+    let listing = server.get(&server.file("")).await.text;
+    for part in [etag.as_str(), r#""mode":"#, r#""target":"a""#] {
+        assert!(listing.contains(part), "{listing} should have {part}");
+    }
+}
+
+#[tokio::test]
+async fn a_grant_of_the_project_reaches_no_file_from_which_an_agent_runs_code() {
+    let server = Server::start_signed(&WRITABLE).await;
+    let writer = server.with_token(&token("w", |token| token.write(&server.root)));
+    for path in
+        [".mcp.json", "opencode.json", ".opencode/plugins/a.js", ".github/hooks/a.json", "sub/.mcp.json"]
+    {
+        assert_eq!(
+            Answer::to(writer.request(Method::PUT, &server.file(path)).body("{}")).await.status,
+            403,
+            "{path}"
+        );
+    }
 }

@@ -1,7 +1,8 @@
 //! What an agent is told by its hooks, and what the guard stops.
 
 use crate::support::{
-    project::{Project, Session},
+    project::Project,
+    session::{AGENTS, Session},
     *,
 };
 
@@ -70,10 +71,7 @@ fn an_edit_or_a_partial_read_swallows_no_other_change() {
         let theirs = "@@ -1,3 +1,3 @@\n 1\n two\n-three\n+3\n";
         agent.read("a", None);
         project.sh("sed -i s/three/3/ a");
-        assert_eq!(
-            agent.edit("a", "one", "1", ""),
-            format!("updated a (by {}; you had seen it)\n{theirs}", agent.agent)
-        );
+        assert_eq!(agent.edit("a", "one", "1", ""), format!("updated a (you had seen it)\n{theirs}"));
         assert!(agent.shell("rm a").ends_with(theirs));
         assert_eq!(
             agent.edit("b", "one", "1", "sed -i s/three/3/ b"),
@@ -81,7 +79,7 @@ fn an_edit_or_a_partial_read_swallows_no_other_change() {
         );
         project.sh("echo four >>c");
         assert_eq!(agent.read("c", Some(1)), "updated c (you had seen it)\n");
-        assert_eq!(agent.shell("echo > c"), "BLOCKED updated c\n");
+        assert_eq!(agent.shell("echo > c"), "BLOCKED updated c (1 uncommitted line)\n");
         project.sh("echo five >>c");
         assert_eq!([agent.read("c", None), agent.shell("echo > c")], ["", ""]);
     });
@@ -89,20 +87,19 @@ fn an_edit_or_a_partial_read_swallows_no_other_change() {
 
 #[test]
 fn what_else_changes_during_a_command_is_news() {
-    with_each_agent("echo a >a; echo b >b; echo c >c", |_, agent| {
-        assert_eq!(
-            agent.shell_while("cat a", "echo A >a"),
-            "updated a (you had seen it)\n@@ -1 +1 @@\n-a\n+A\n"
-        );
-        assert_eq!(agent.shell_while("true", "echo formatted >b; echo n >new"), "updated b\nadded new\n");
-        assert_eq!([agent.shell("rm new"), agent.shell("rm b")], ["", "BLOCKED updated b\n"]);
-        // Neither the output nor the disk bears these out.
-        assert_eq!(
-            agent.shell_while("false && cat a; cd $HOME; cat c; echo > c", "echo C >>c; echo c >c"),
-            ""
-        );
-        assert!(agent.shell("cp c a").starts_with("BLOCKED updated a"));
-    });
+    let project = Project::new("echo a >a; echo b >b");
+    let agent = project.session("codex", "s");
+    assert_eq!(
+        agent.shell_while("cat a; ./build", "echo A >a; echo theirs >b; echo n >output"),
+        "updated a (you had seen it)\n@@ -1 +1 @@\n-a\n+A\nupdated b\nadded output\n"
+    );
+    assert_eq!(
+        [agent.shell("rm output"), agent.shell("rm b")],
+        ["", "BLOCKED updated b (1 uncommitted line)\n"]
+    );
+    // The output does not bear this read out.
+    agent.shell("false && cat a");
+    assert!(agent.shell("echo mine >a").starts_with("BLOCKED updated a"));
 }
 
 #[test]
@@ -149,10 +146,10 @@ fn agents_hear_of_each_other_by_name_and_a_subagent_is_its_own_reader() {
     let (claude, gemini) = (project.session("claude", "s"), project.session("gemini", "s"));
     assert_eq!(claude.event("SubagentStart", json!({"agent_id": "sub"})), "");
     assert_eq!([claude.write("a", "1"), gemini.shell("echo 2 > b")], ["", "added a (by claude)\n"]);
-    assert_eq!(claude.write("b", "3"), "BLOCKED added b (by gemini)\n@@ -0,0 +1 @@\n+2\n");
+    assert_eq!(claude.write("b", "3"), "BLOCKED added b (by gemini; 1 uncommitted line)\n");
     assert_eq!(
         claude.event("PostToolUse", json!({"agent_id": "sub", "tool_name": "Glob"})),
-        "added a (by claude)\nadded b (by gemini)\n"
+        "added a (by another agent of this session)\nadded b (by gemini)\n"
     );
 }
 
@@ -175,19 +172,20 @@ fn an_unfinished_call_withholds_its_files_and_a_denied_one_has_seen_nothing() {
 }
 
 #[test]
-fn what_is_news_three_steps_running_is_told_only_with_prompts() {
+fn what_is_news_three_steps_running_is_muted_until_it_stands_still() {
     let project = Project::new("echo 0 | tee log seen");
     let agent = project.session("codex", "s");
     agent.read("seen", None);
-    let step = || agent.shell_while("true", "echo x | tee -a log seen");
-    assert_eq!(
-        [(); 5].map(|()| step()).map(|told| (told.contains("log"), told.contains("updated seen"))),
-        [true, true, true, false, false].map(|log| (log, true))
-    );
-    assert_eq!(agent.prompt(), "updated log\n");
-    assert!(!step().contains("log"));
-    assert_eq!([agent.prompt(), agent.prompt()], ["updated log\n", ""]);
-    assert!(step().contains("log"));
+    for (step, is_told) in [true, true, true, false, false].into_iter().enumerate() {
+        project.sh(&format!("echo x >>log; echo step {step} >seen"));
+        project.tidings(&["publish", "-p", "build", &step.to_string()]);
+        let told = agent.shell("true");
+        assert_eq!(
+            ["log", "build", "updated seen"].map(|name| told.contains(name)),
+            [is_told, is_told, true]
+        );
+    }
+    assert_eq!(agent.shell("true"), "updated resource build: 4\nupdated log\n");
 }
 
 #[test]
@@ -220,7 +218,54 @@ fn a_resumed_session_hears_what_it_missed_or_that_it_has_expired() {
     project.sh("echo b >a");
     project.tidings(&["news", "-p"]);
     assert!(agent.event("SessionStart", resumed.clone()).ends_with("-a\n+b\n"));
-    assert!(project.unbegun("claude", "unknown").event("SessionStart", resumed).contains("expired"));
+    for source in ["resume", "fork"] {
+        assert!(project.unbegun("claude", source).start(source).contains("Read a file again"));
+    }
+}
+
+#[test]
+fn a_seen_file_that_is_written_through_another_hard_link_is_news() {
+    let project = Project::new("echo a >a; ln a ../link");
+    let agent = project.session("claude", "s");
+    agent.read("a", None);
+    project.sh("echo b >>../link");
+    assert_eq!(agent.prompt(), "updated a (you had seen it)\n@@ -1 +1,2 @@\n a\n+b\n");
+}
+
+#[test]
+fn the_hooks_of_claude_do_nothing_for_other_programs_and_use_up_no_news() {
+    let project = Project::new("");
+    let agent = project.session("claude", "s");
+    project.sh("echo a >a");
+    // Copilot and VS Code send the first, and Cursor the second.
+    for mark in [json!({"timestamp": "2026-01-01T00:00:00Z"}), json!({"cursor_version": "2.0"})] {
+        assert_eq!(agent.event("UserPromptSubmit", mark), "");
+    }
+    assert_eq!(agent.prompt(), "added a\n");
+}
+
+#[test]
+fn each_agent_hears_of_others_edits_by_name_and_not_of_its_own() {
+    let project = Project::new(r"printf 'one\ntwo\n' >a");
+    let agents = AGENTS.map(|name| project.session(name, "s"));
+    for (writer, listener) in agents.iter().zip(agents.iter().cycle().skip(1)) {
+        project.sh(r"printf 'one\ntwo\n' >a");
+        for agent in [writer, listener] {
+            agent.prompt();
+            agent.read("a", None);
+        }
+        assert_eq!(writer.edit("a", "one", "1", ""), "");
+        let expected =
+            format!("updated a (by {}; you had seen it)\n@@ -1,2 +1,2 @@\n-one\n+1\n two\n", writer.agent);
+        assert_eq!(listener.shell("true"), expected);
+    }
+}
+
+#[test]
+fn the_end_of_a_session_shows_in_the_status() {
+    let project = Project::new("");
+    project.session("claude", "s").event("SessionEnd", json!({"reason": "other"}));
+    assert!(project.tidings(&["status", "-p"]).contains("claude:s: ended"));
 }
 
 #[test]

@@ -282,3 +282,23 @@ async fn a_long_listing_shows_its_progress_on_a_terminal() {
     let line = process.line().await;
     assert!(line.contains("listing: 7 files in 3 folders so far\r\u{1b}[Kcursor   c"), "{line:?}");
 }
+
+#[tokio::test]
+async fn a_seen_ignored_file_a_missing_folder_and_the_home_folder_are_explained_as_they_fare() {
+    let server = Server::with_reader(&[], "printf '*.log\ndist/\n' >.gitignore; touch a.log b.log").await;
+    server.news(json!({"reader": "r", "seen": ["a.log"]})).await;
+    let seen = format!(
+        "{ARRIVES} | note it is ignored by .gitignore:1: *.log, so only the readers that have seen it are told: r"
+    );
+    assert_eq!(explained(&server, "a.log"), seen);
+    assert!(explained(&server, "dist/").contains("news no: it is ignored by .gitignore:2: dist/"));
+    let at_home = server.get("/explain?path=~/x").await.json();
+    assert_eq!(
+        (&at_home["path"], &at_home["news"]["obstacle"]["kind"]),
+        (&json!(server.outside.join("x")), &json!("outside"))
+    );
+    let query =
+        ["a.log", "b.log", "c"].map(|name| format!("path={}/{name}", server.root.display())).join("&");
+    let reasons = server.get(&format!("/explain/news?{query}")).await.json();
+    assert_eq!([0, 1, 2].map(|index| reasons[index].is_string()), [false, true, false]);
+}

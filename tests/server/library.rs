@@ -78,3 +78,30 @@ async fn errors_have_getters_and_a_source() {
         assert!(refusal.kind() == kind && refusal.message().starts_with("cannot watch file:"), "{refusal}");
     }
 }
+
+#[tokio::test]
+async fn a_cleanup_that_blocks_holds_up_no_other_subscriber() {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let released = std::sync::Arc::new(std::sync::Mutex::new(released));
+    let entered = Counter::default();
+    let in_cleanup = entered.clone();
+    let resource = constant("r", json!(0)).subscribe(move |_| {
+        let released = released.clone();
+        let in_cleanup = in_cleanup.clone();
+        Ok(move || {
+            in_cleanup.add();
+            let _ = released.lock().unwrap().recv();
+        })
+    });
+    let mut served = app().workers(1);
+    let handle = served.resource(resource).unwrap();
+    let (_host, endpoint) = listen(served).await;
+    let mut staying = endpoint.follower("r").await;
+    drop(endpoint.follower("r").await);
+    entered.reaches(1).await;
+    for number in 1..=3 {
+        handle.publish(&number).unwrap();
+        assert_eq!(staying.update().await, number);
+    }
+    drop(release);
+}

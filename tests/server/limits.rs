@@ -318,7 +318,7 @@ async fn a_peer_that_answers_no_ping_or_takes_no_bytes_is_reset() {
 #[tokio::test]
 #[ignore = "takes a minute"]
 async fn a_reader_has_at_most_60_seconds() {
-    let (host, endpoint) = listen(app().stall_timeout(10 * PATIENCE)).await;
+    let (host, endpoint) = listen(app().stall_timeout(10 * TIMEOUT)).await;
     for seconds in [58, 62] {
         let read = move || tokio::time::sleep(std::time::Duration::from_secs(seconds)).map(Ok);
         host.resource(tidings::Resource::new(seconds.to_string(), read)).await.unwrap();
@@ -327,4 +327,15 @@ async fn a_reader_has_at_most_60_seconds() {
     let late = agent.ask("resources/read", json!({"name": "62"})).await;
     assert_eq!(endpoint.get("/resources/58").await.text, "null");
     assert_refused(agent.reply(late).await, -32002, "60s");
+}
+
+#[test]
+fn the_kubernetes_manifest_leaves_half_of_its_memory_beyond_values_and_replies() {
+    let manifest = include_str!("../../docker/kubernetes.yaml");
+    let size_after = |label: &str| {
+        let (_, rest) = manifest.split_once(label).expect(label);
+        rest.split_whitespace().next().unwrap().parse::<bytesize::ByteSize>().unwrap()
+    };
+    let held = size_after("TIDINGS_MAX_STORED, value:") + size_after("TIDINGS_MAX_UNSENT, value:");
+    assert!(held + held <= size_after("limits: { memory:"));
 }

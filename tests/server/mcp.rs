@@ -132,7 +132,8 @@ async fn tour(mut client: Client, endpoint: &Endpoint, root: &std::path::Path) {
         "what_changed",
         "changes_since",
         "list_resources",
-        "read_resource"
+        "read_resource",
+        "wait_for_result"
     ]));
     let cursor = client.call("changes_since", json!({})).await.unwrap()["cursor"].take();
 
@@ -255,7 +256,7 @@ async fn a_client_that_vanishes_leaves_nothing_behind() {
             () = server.metric_reaches("waiting_calls", 1) => relaying.abort(),
         }
         for gauge in ["waiting_calls", "subscriptions", "mcp_sessions"] {
-            tokio::time::timeout(PATIENCE / 2, server.metric_reaches(gauge, 0))
+            tokio::time::timeout(TIMEOUT / 2, server.metric_reaches(gauge, 0))
                 .await
                 .unwrap_or_else(|_| panic!("{revision:?} {gauge}"));
         }

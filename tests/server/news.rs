@@ -239,7 +239,7 @@ async fn a_damaged_or_newer_news_file_costs_only_the_readers() {
             writing
                 .open_table(redb::TableDefinition::<&str, u64>::new("meta"))
                 .unwrap()
-                .insert("format", 2)
+                .insert("format", 3)
                 .unwrap();
             writing.commit().unwrap();
         } else {
@@ -289,4 +289,93 @@ async fn the_library_has_news() {
     let news = host.news(tidings::NewsRequest::reader(&reader)).await.unwrap();
     assert_eq!((&*news.files[0].path, news.files[0].kind), ("a", tidings::NewsKind::Added));
     assert!(news.text.ends_with("+1\n") && host.forget_reader(&reader).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_file_that_could_not_be_looked_at_is_still_news_afterwards() {
+    let server = Server::start_unprivileged("mkdir root/d; echo old >root/d/f; chmod -R a+rX root").await;
+    server.told().await;
+    let mut told = server.told_after("echo new >d/f; chmod 0 d").await;
+    server.run("chmod 755 d");
+    until("the news", async || {
+        told.extend(server.told().await);
+        told.iter().any(|line| line == "updated d/f" || line == "added d/f")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_start_with_another_root_leaves_no_reader_with_wrong_news() {
+    let data = ["--data", "data"];
+    let mut server = Server::with_reader(&data, "echo 1 >same; echo 2 >gone").await;
+    server.process.signal(rustix::process::Signal::TERM);
+    server.process.exit().await;
+    let mut elsewhere = process::tidings(&["serve", "out", "--listen", "127.0.0.1:0", "--data", "data"]);
+    let mut elsewhere = Process::spawn(elsewhere.current_dir(server.root.parent().unwrap()));
+    elsewhere.listening().await.news(json!({"reader": "other"})).await;
+    drop(elsewhere);
+    server.run("rm gone");
+    server.restart(&data).await;
+    assert_eq!(server.news(json!({"reader": "r"})).await["fresh"], true);
+}
+
+#[tokio::test]
+async fn an_answer_that_breaks_off_is_told_again() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let server = Server::with_reader(&[], "for i in $(seq 20); do seq 30000 >f$i; done").await;
+    server
+        .news(json!({"reader": "r", "seen": Vec::from_iter((1..=20).map(|number| format!("f{number}")))}))
+        .await;
+    server.run("sed -i s/^/x/ f*");
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(4096).unwrap();
+    let mut stream = socket.connect(server.address.parse().unwrap()).await.unwrap();
+    let request = "POST /news HTTP/1.1\r\nHost: localhost\r\nContent-Length: 14\r\n\r\n{\"reader\":\"r\"}";
+    stream.write_all(request.as_bytes()).await.unwrap();
+    stream.read_exact(&mut [0; 100]).await.unwrap();
+    drop(stream);
+    assert_eq!(server.told().await.len(), 20);
+}
+
+#[tokio::test]
+async fn the_folders_of_other_version_control_and_bare_repositories_are_no_news() {
+    let bare = "mkdir -p .bare/objects .bare/refs; echo 'ref: refs/heads/main' >.bare/HEAD";
+    let server = Server::with_reader(&[], &format!("mkdir .jj .hg .sl .svn; {bare}")).await;
+    let script = "for folder in .jj .hg .sl .svn .bare/refs .; do echo 1 >$folder/x; done";
+    assert_eq!(server.told_after(script).await, ["added x"]);
+}
+
+#[tokio::test]
+async fn an_ignore_file_counts_wherever_gits_config_names_it() {
+    if lacks_git() {
+        return;
+    }
+    for setting in [
+        "git config extensions.worktreeConfig true; git config --worktree core.excludesFile ~/ignore",
+        "git config -f ~/included core.excludesFile ~/ignore; git config includeIf.onbranch:main.path ~/included",
+    ] {
+        let script = format!(
+            "git init -qb main; git commit -qm first --allow-empty; echo '*.sec' >~/ignore; {setting}"
+        );
+        let server = Server::with_reader(&[], &script).await;
+        assert_eq!(server.told_after("echo 1 >a.sec; echo 1 >b").await, ["added b"], "{setting}");
+    }
+}
+
+#[tokio::test]
+async fn a_value_that_is_too_large_to_quote_is_told_by_the_fields_that_changed() {
+    let server = Server::with_reader(&[], "").await;
+    let log = "x".repeat(600);
+    let told = async |value: String| {
+        server.put("build", value).await;
+        server.news(json!({"reader": "r"})).await["text"].as_str().unwrap().lines().nth(1).unwrap().to_owned()
+    };
+    let first = format!(r#"{{"jobs":{{"lint":"ok","unit":"ok"}},"log":"{log}","old":1}}"#);
+    assert_eq!(told(first).await, "added resource build");
+    let second =
+        format!(r#"{{"jobs":{{"lint":"bad\n","unit":"ok"}},"log":"{log}y","id":12345678901234567890123}}"#);
+    assert_eq!(
+        told(second).await,
+        r#"updated resource build: jobs.lint is now "bad\n", log changed, id is now 12345678901234567890123, old is gone"#
+    );
 }

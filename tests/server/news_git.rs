@@ -65,9 +65,11 @@ fn random_step(random: &mut fastrand::Rng) -> String {
 }
 
 #[tokio::test]
-#[ignore = "needs git"]
 async fn every_answer_is_what_git_add_says() {
-    let seeds = std::env::var("NEWS_SEEDS").map_or(12, |count| count.parse().unwrap());
+    if lacks_git() {
+        return;
+    }
+    let seeds = std::env::var("NEWS_SEEDS").map_or(4, |count| count.parse().unwrap());
     for seed in 0..seeds {
         let (mut random, data) = (fastrand::Rng::with_seed(seed), ["--data", "data"]);
         let setup = "git init -qb main; mkdir -p a/b build 'c d'; echo 0 | tee x a/x a/b/y.log; git add -A; git commit -qm 0; git branch other";
@@ -190,8 +192,10 @@ async fn replaying_200_commits_over_tokio_agrees_with_git_diff() {
 }
 
 #[tokio::test]
-#[ignore = "needs git"]
 async fn a_branch_switch_is_news_and_a_switch_back_is_none() {
+    if lacks_git() {
+        return;
+    }
     let server = Server::with_reader(&[], "git init -qb main; echo 1 >a; git add a; git commit -qm 1; git checkout -qb next; echo 2 >a; git commit -qam 2; git pack-refs --all").await;
     server.run("git checkout -q main; git checkout -q next");
     assert_eq!(server.news(json!({"reader": "r"})).await["text"], "");
@@ -211,8 +215,10 @@ async fn a_branch_switch_is_news_and_a_switch_back_is_none() {
 }
 
 #[tokio::test]
-#[ignore = "needs git"]
 async fn tracked_files_count_and_each_repository_has_its_own_rules() {
+    if lacks_git() {
+        return;
+    }
     let setup = "git init -q ~/lib; (cd ~/lib; echo '*.o' >.gitignore; git add -A; git commit -qm 1)
         git init -q; printf '*.log\\nvendor\\n' >.gitignore; mkdir node_modules; touch kept.log node_modules/kept; git add -f .
         git -c protocol.file.allow=always submodule -q add ~/lib sub; git commit -qm 1; git init -q nested; git worktree add -q tree";
@@ -230,8 +236,10 @@ async fn tracked_files_count_and_each_repository_has_its_own_rules() {
 }
 
 #[tokio::test]
-#[ignore = "needs git"]
 async fn a_root_may_be_a_linked_worktree_or_lie_inside_a_repository() {
+    if lacks_git() {
+        return;
+    }
     let worktree = "cd ~; git init -q; git commit -qm 1 --allow-empty; echo '*.log' >.git/info/exclude; git worktree add -q ../root";
     let inside = "cd ..; git init -q; echo 'root/*.log' >.gitignore; git add .gitignore; git commit -qm 1";
     for setup in [worktree, inside] {

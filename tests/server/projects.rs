@@ -65,22 +65,17 @@ fn news_that_could_not_be_printed_is_told_again() {
 }
 
 #[test]
-fn junk_and_a_folder_that_is_no_project_get_silence() {
+fn junk_gets_silence_and_the_person_hears_once_that_a_folder_is_no_project() {
     let project = Project::new("");
     let mut at_home = project.unbegun("claude", "s");
     at_home.cwd = project.home.clone();
     let unknown = project.unbegun("claude", "s").input("Notification", json!({}));
-    for input in [
-        &b""[..],
-        b"\xff\x00",
-        b"[]",
-        b"{\"hook_event_name\": 1}",
-        &unknown,
-        &at_home.input("SessionStart", json!({})),
-    ] {
+    for input in [&b""[..], b"\xff\x00", b"[]", b"{\"hook_event_name\": 1}", &unknown] {
         let output = project.hook(&["claude"], input);
         assert!(output.stdout.is_empty() && output.stderr.is_empty(), "{output:?}");
     }
+    assert_eq!([at_home.start("startup"), at_home.prompt()], ["", ""]);
+    assert_eq!(at_home.for_person.borrow().matches("home folder").count(), 1);
     assert!(project.hook(&["claude", "--later"], b"").stdout.is_empty() && project.servers().is_empty());
     assert!(fs::read_to_string(project.state().join("hooks.log")).unwrap().contains("home folder"));
 }
@@ -98,8 +93,10 @@ fn a_session_keeps_its_project_when_its_shell_moves() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn the_project_is_the_enclosing_work_tree_and_a_worktree_is_its_own() {
+    if lacks_git() {
+        return;
+    }
     let project =
         Project::new("git init -q; git commit -qm 1 --allow-empty; git worktree add -q tree; mkdir sub");
     let [mut inside, mut linked] = ["s", "t"].map(|id| project.unbegun("claude", id));
@@ -108,7 +105,7 @@ fn the_project_is_the_enclosing_work_tree_and_a_worktree_is_its_own() {
         assert!(
             project.command(&["news", "-p"]).current_dir(&session.cwd).output().unwrap().status.success()
         );
-        assert_eq!(session.prompt(), "");
+        assert_eq!(session.start("startup"), "");
     }
     project.sh("echo 1 | tee a tree/b");
     assert_eq!([inside.prompt(), linked.prompt()], ["added a\n", "added b\n"]);
@@ -142,4 +139,100 @@ async fn the_server_ends_when_it_is_idle_or_its_project_is_gone() {
     project.tidings(&["health", "-p"]);
     fs::remove_dir(&project.root).unwrap();
     until("the server to end", async || project.servers().is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_server_that_stays_frozen_is_replaced() {
+    let project = Project::new("");
+    let agent = project.session("codex", "s");
+    kill_process(project.servers()[0], Signal::STOP).unwrap();
+    project.sh("echo a >a");
+    until("the news", async || agent.prompt() == "added a\n").await;
+}
+
+#[test]
+fn a_session_whose_record_is_gone_is_told_to_read_again() {
+    for damage in
+        ["truncate -s 5000 ../.local/state/tidings/*/data/news.redb", "rm -r ../.local/state/tidings/*-*"]
+    {
+        let project = Project::new("echo a >a");
+        let agent = project.session("claude", "s");
+        project.tidings(&["stop"]);
+        project.sh(damage);
+        project.tidings(&["health", "-p"]);
+        assert!(agent.shell("true").contains("Read a file again"), "{damage}");
+        assert_eq!(agent.prompt(), "");
+    }
+}
+
+#[test]
+fn damaged_published_values_do_not_turn_the_hooks_off() {
+    let project = Project::new("");
+    let agent = project.session("claude", "s");
+    project.tidings(&["stop"]);
+    project.sh("truncate -s 0 ../.local/state/tidings/*/data/tidings.redb; echo a >a");
+    project.tidings(&["health", "-p"]);
+    assert_eq!(agent.prompt(), "added a\n");
+}
+
+#[tokio::test]
+async fn a_server_whose_state_is_removed_ends_and_holds_nothing_of_its_starters() {
+    let project = Project::new("");
+    project.sh(&format!("flock ../lock '{}' health -p; flock -n ../lock true", process::BINARY));
+    let first = project.servers()[0];
+    project.sh("rm -r ../.local/state");
+    project.tidings(&["health", "-p"]);
+    // A process that has ended has no program, even before it is reaped.
+    until("the first to end", async || fs::read_link(format!("/proc/{first}/exe")).is_err()).await;
+}
+
+#[tokio::test]
+async fn the_state_of_a_project_that_is_long_gone_is_removed() {
+    let project = Project::new("mkdir ../gone ../recent");
+    let program = process::BINARY;
+    project.sh(&format!(
+        "for p in gone recent; do (cd ../$p; '{program}' health -p; '{program}' stop); rmdir ../$p; done"
+    ));
+    project.sh("touch -h -d '100 days ago' ../.local/state/tidings/gone-*/project");
+    project.tidings(&["health", "-p"]);
+    until("its removal", async || !project.sh("ls ../.local/state/tidings").contains("gone")).await;
+    assert!(project.sh("ls ../.local/state/tidings").contains("recent"));
+}
+
+/// Release 0.2 made it: the session `s` of Claude had read `a` as `old`, and `build` was published.
+#[test]
+fn a_state_folder_with_news_of_format_1_opens_with_its_readers() {
+    let project = Project::new("echo new >a");
+    project.tidings(&["health", "-p"]);
+    project.tidings(&["stop"]);
+    let data = project.state_files("data").remove(0);
+    sh(&data, &format!("rm -r ./* ../history; cp '{}'/tests/data/news-1/* .", env!("CARGO_MANIFEST_DIR")));
+    // The file names its root, which was another folder.
+    let database = redb::Database::open(data.join("news.redb")).unwrap();
+    let transaction = database.begin_write().unwrap();
+    let roots = redb::TableDefinition::<u16, &[u8]>::new("roots");
+    transaction.open_table(roots).unwrap().insert(0, project.root.as_os_str().as_encoded_bytes()).unwrap();
+    transaction.commit().unwrap();
+    drop(database);
+
+    assert_eq!(project.tidings(&["read", "-p", "build"]), "true\n");
+    let agent = project.unbegun("claude", "s");
+    assert_eq!(agent.prompt(), "updated a (you had seen it)\n@@ -1 +1 @@\n-old\n+new\n");
+    assert!(agent.write("a", "mine").starts_with("BLOCKED"));
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn in_a_sandbox_without_a_network_a_command_gives_the_true_cause_and_a_run_still_runs() {
+    let project = Project::new("");
+    project.tidings(&["publish", "-p", "build", "1"]);
+    let sandboxed =
+        |words: &str| project.sh(&format!("unshare -Urn '{}' {words} 2>&1 || echo $?", process::BINARY));
+    assert!(sandboxed("read -p build").contains("cannot be reached from here"));
+    let printed = sandboxed("run -p tests --watch -- sh -c 'echo ran; exit 7'");
+    assert!(
+        printed.starts_with("tidings: nothing was recorded: ") && printed.ends_with("\nran\n7\n"),
+        "{printed}"
+    );
+    assert!(sandboxed("wait -p tests").ends_with("\n2\n"));
 }

@@ -80,11 +80,17 @@ async fn survives_kills(mut server: Server, options: &[&str]) {
     for round in 0..5 {
         let (endpoint, acknowledged) = (server.endpoint.clone(), Counter::default());
         let write = async |writer: usize| {
-            let (route, mut stored) = (format!("/resources/{round}-{writer}?description=d"), None);
+            let (route, mut stored) = (format!("/resources/{round}-{writer}"), None);
             for number in 0.. {
                 let next = (number % 5 != 4).then(|| number.to_string());
                 let method = if next.is_some() { reqwest::Method::PUT } else { reqwest::Method::DELETE };
-                match endpoint.request(method, &route).body(number.to_string()).send().await {
+                let query = if next.is_some() { "?description=d" } else { "" };
+                match endpoint
+                    .request(method, &format!("{route}{query}"))
+                    .body(number.to_string())
+                    .send()
+                    .await
+                {
                     Ok(response) => assert!(response.status().is_success()),
                     Err(_) => return (route, [stored, next]),
                 }
@@ -174,8 +180,8 @@ async fn a_held_damaged_or_newer_data_folder_is_refused_and_left_untouched() {
             assert_refused_untouched(&server, "damaged").await;
         }
         fs::write(&file, &sound).unwrap();
-        set_format(&file, 2);
-        assert_refused_untouched(&server, "newer format 2").await;
+        set_format(&file, 3);
+        assert_refused_untouched(&server, "newer format 3").await;
     }
 }
 

@@ -16,7 +16,7 @@ use crate::support::{
     *,
 };
 
-const OPERATIONS_A_SEED: usize = 1500;
+const OPERATIONS_PER_SEED: usize = 1500;
 
 /// A pattern, and what it means, written without a glob library.
 type Pattern = (&'static str, fn(&[&str]) -> bool);
@@ -69,7 +69,7 @@ async fn run(seed: u64) {
     let server = if is_linked { Server::start_linked(options).await } else { Server::start(options).await };
     let mut watchers =
         vec![filtered_mirror(&server, &mut random).await, filtered_mirror(&server, &mut random).await];
-    let mut left = OPERATIONS_A_SEED;
+    let mut left = OPERATIONS_PER_SEED;
     while left > 0 {
         let (count, mut forked) = (random.usize(1..100).min(left), random.fork());
         left -= count;
@@ -137,7 +137,7 @@ async fn the_mirror_equals_the_disk_after_any_operations() {
     let setting =
         |name, default: u64| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
     let (first, operations) = (setting("MODEL_SEED", 0), setting("MODEL_OPERATIONS", 7500));
-    for seed in first..first + operations.div_ceil(OPERATIONS_A_SEED as u64) {
+    for seed in first..first + operations.div_ceil(OPERATIONS_PER_SEED as u64) {
         println!("seed {seed}");
         run(seed).await;
     }

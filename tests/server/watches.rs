@@ -142,6 +142,7 @@ async fn a_cut_socket_releases_everything() {
 }
 
 #[tokio::test]
+#[ignore = "waits half a minute"]
 async fn a_watch_that_nobody_subscribes_to_expires() {
     let server = Server::start(&["--stall-timeout", "10m"]).await;
     let mut agent = server.agent().await;

@@ -40,6 +40,8 @@ const WAYS: &[(&str, &str, &str, For)] = &[
     ("GET /metrics", "/%6detrics", "tidings_", For::Unscoped),
     ("GET /status", "/status", "roots", For::Unscoped),
     ("GET /explain", "/explain?path=$F/secret", "secret", For::Unscoped),
+    ("GET /history", "/history", "404", For::Unscoped),
+    ("GET /history/{id}", "/history/1", "404", For::Unscoped),
     ("GET /ui", "/ui", "200", For::Anyone),
     ("GET /ui/{file:.*}", "/ui/main.js", "200", For::Anyone),
     ("POST /ui/tickets", "/ui/tickets", "200", For::Unscoped),
@@ -58,11 +60,18 @@ const WAYS: &[(&str, &str, &str, For)] = &[
     ("DELETE /resources/{name:.+}", "/resources/secret", "204", For::Writers),
     ("POST /news", "/news", "secret", For::Readers),
     ("DELETE /news/{reader:.+}", "/news/r", "204", For::AnyToken),
+    ("GET /explain/news", "/explain/news?path=$F/secret", "200", For::Unscoped),
+    ("GET /openapi.json", "/openapi.json", "200", For::Anyone),
+    ("GET /results/{name:.+}", "/results/secret-result", "200", For::Readers),
+    ("POST /runs/{name:.+}", "/runs/secret-run", "200", For::Writers),
+    ("PATCH /runs/{name:.+}", "/runs/secret-none", "200", For::Writers),
+    ("PUT /runs/{name:.+}", "/runs/secret-run", "409", For::Writers),
     ("POST /hooks", "/hooks", "400", For::Publishers),
     ("POST /hooks/confirm", "/hooks/confirm", "409", For::Publishers),
     ("WS initialize", "{}", "is already", For::AnyToken),
     ("WS reconnect", "{}", "is already", For::AnyToken),
     ("WS listSessions", "{}", "Ok", For::AnyToken),
+    ("WS tidings/renew", "{}", "missing field", For::AnyToken),
     ("WS resources/list", "{}", "secret", For::Readers),
     ("WS resources/read", r#"{"name": "secret"}"#, "Ok", For::Readers),
     ("WS resources/subscribe", r#"{"name": "secret", "subscriptionId": "s"}"#, "Ok", For::Readers),
@@ -96,6 +105,7 @@ const WAYS: &[(&str, &str, &str, For)] = &[
     ("TOOL changes_since", r#"{"cursor": "$C"}"#, "secret", For::Readers),
     ("TOOL list_resources", "{}", "secret", For::Readers),
     ("TOOL read_resource", r#"{"name": "secret"}"#, "\"value\"", For::Readers),
+    ("TOOL wait_for_result", r#"{"name": "secret-result", "waitMs": 0}"#, "`make`", For::Readers),
     ("TOOL secret_action", "{}", "done", For::Readers),
 ];
 
@@ -135,10 +145,14 @@ async fn try_way(caller: &Endpoint, way: &str, sent: &str) -> String {
             .to_string(),
         method => {
             let request = caller.request(method.parse().unwrap(), sent);
-            let mut response = if method == "GET" { request } else { request.body(r#"{"reader": "r"}"#) }
-                .send()
-                .await
-                .unwrap();
+            let body = match way {
+                "POST /runs/{name:.+}" => r#"{"command": ["make"]}"#,
+                "PATCH /runs/{name:.+}" => "{}",
+                "PUT /runs/{name:.+}" => r#"{"run": "r", "seconds": 1, "output": ""}"#,
+                _ => r#"{"reader": "r"}"#,
+            };
+            let mut response =
+                if method == "GET" { request } else { request.body(body) }.send().await.unwrap();
             let status = response.status();
             let start = response.chunk().await.unwrap().filter(|_| status.is_success()).unwrap_or_default();
             format!("{} {}", status.as_u16(), String::from_utf8_lossy(&start))
@@ -190,6 +204,9 @@ async fn each_caller_gets_what_it_is_granted_and_nothing_else() {
         ),
     ];
     sh(root.path(), "mkdir granted granted-not");
+    let ran = ["run", "secret-result", "--url", &publisher.url(""), "--token", "publisher", "--", "make"];
+    let mut running = tokio::process::Command::from(process::tidings(&ran));
+    running.env("PATH", "").output().await.unwrap();
     let mut watcher = publisher.agent().await;
     let channel = watcher.create_watch(json!({"uri": uri(&folder)})).await;
     watcher.ok("subscribe", json!({"channel": channel})).await;
@@ -232,17 +249,24 @@ async fn each_caller_gets_what_it_is_granted_and_nothing_else() {
     }
 }
 
+/// Each method and path in the server's table of routes.
+pub fn routes() -> Vec<String> {
+    let routes = include_str!("../../src/http/routes.rs");
+    let verb = regex::Regex::new(r"\.(?:on\(Method::)?(get|GET|PUT|POST|DELETE|PATCH)\b").unwrap();
+    let table = routes.split("fn table()").nth(1).unwrap().split("\n}").next().unwrap();
+    let mut ways = Vec::new();
+    for route in table.split(" at(").skip(1) {
+        let path = route.split('"').nth(1).unwrap();
+        ways.extend(verb.captures_iter(route).map(|verb| format!("{} {path}", verb[1].to_uppercase())));
+    }
+    ways
+}
+
 #[test]
 fn every_route_and_method_has_a_row() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let rows = BTreeSet::from_iter(WAYS.iter().map(|way| way.0));
-    let routes = std::fs::read_to_string(source.join("http/routes.rs")).unwrap();
-    let verb = regex::Regex::new(r"\b(get|put|post|delete|patch)\(").unwrap();
-    let mut ways = Vec::new();
-    for route in routes.split(".service(").skip(1) {
-        let path = route.split('"').nth(1).unwrap();
-        ways.extend(verb.captures_iter(route).map(|verb| format!("{} {path}", verb[1].to_uppercase())));
-    }
+    let mut ways = routes();
     let method = regex::Regex::new(r#"Method::\w+\(\s*"([^"]+)""#).unwrap();
     for path in mirror::on_disk(&source.join("protocol"))
         .keys()

@@ -20,9 +20,10 @@ async function until(what, holds) {
 /** A folder, a home, and a page that must raise no error and ask no other host. */
 async function setUp(context) {
   const home = realpathSync(mkdtempSync(join(tmpdir(), "ui-")));
-  const root = join(home, "shop");
+  const root = join(home, "my shop");
   mkdirSync(root);
-  const page = await (await browser.newContext({ viewport: { width: 1000, height: 640 } })).newPage();
+  const permissions = ["clipboard-read", "clipboard-write"];
+  const page = await (await browser.newContext({ viewport: { width: 1000, height: 640 }, permissions })).newPage();
   page.setDefaultTimeout(120_000);
   const options = { cwd: root, env: { PATH, HOME: home }, encoding: "utf8" };
   const [faults, children] = [[], []];
@@ -46,6 +47,15 @@ async function setUp(context) {
     root,
     tidings,
     start,
+    /** Runs a command as someone who has pasted it into a terminal, in another folder. */
+    paste: (command) =>
+      execFileSync("sh", ["-c", command], {
+        ...options,
+        cwd: "/",
+        env: { HOME: home, PATH: `${dirname(TIDINGS_BINARY)}:${PATH}` },
+      }),
+    hook: (session_id, hook_event_name, fields) =>
+      tidings(["hook", "claude"], JSON.stringify({ hook_event_name, session_id, cwd: root, ...fields })),
     async serve(address = "127.0.0.1:0") {
       const server = start(["serve", "--listen", address, "--token", "secret", "--publish-token", "publisher"]);
       const [line] = await once(server.stdout, "data");
@@ -60,7 +70,7 @@ async function setUp(context) {
     sees: (text) => page.getByText(text).locator("visible=true").first().waitFor(),
     async look(name) {
       for (const [look, width, colorScheme] of [
-        ["narrow", 360, "dark"],
+        ["narrow", 320, "dark"],
         ["wide", 1000, "light"],
       ]) {
         await page.setViewportSize({ width, height: 640 });
@@ -69,6 +79,7 @@ async function setUp(context) {
           await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth),
           `${name} fits at ${width}`,
         );
+        assert(await page.$$eval("nav a", (tabs) => tabs.every((tab) => tab.offsetHeight < 50)), "no tab breaks");
         if (SCREENSHOTS) await page.screenshot({ path: join(SCREENSHOTS, `${name}-${look}.png`) });
       }
     },
@@ -91,6 +102,9 @@ test("a link works once, a token can be pasted, and a closed page leaves no watc
   await page.goto(first);
   await sees("this link has been used");
   await look("refused");
+  await page.getByLabel("Token").fill("guess");
+  await page.keyboard.press("Enter");
+  await sees("that token is wrong");
   await page.getByLabel("Token").fill("secret");
   await page.keyboard.press("Enter");
   await sees("No changes yet");
@@ -125,11 +139,14 @@ test("changes are text, are filtered and paused by keyboard, and go on after a r
   await page.keyboard.press("Space");
   save("cart.css");
   await sees(/Paused, with [1-9]/);
+  await sees("Resume");
   assert.equal(await page.getByText("cart.css").count(), 0);
   await page.keyboard.press("Space");
   await sees("cart.css");
 
-  await page.getByLabel("Filter the changes").clear();
+  await page.getByLabel("Filter the changes").press("Escape");
+  await sees(HOSTILE);
+  assert.equal(await page.locator("input:focus").count(), 0);
   server.kill();
   await once(server, "exit");
   await sees("The page tries again");
@@ -151,7 +168,7 @@ test("100,000 changes and a value of 8 MiB leave the page small", async (context
       tasks.getEntries().forEach((task) => (window.longest = Math.max(window.longest, task.duration)));
     new PerformanceObserver(note).observe({ type: "longtask" });
   });
-  execFileSync("sh", ["-c", "mkdir ../many && cd ../many && seq 100000 | xargs touch && mv ../many ../shop/"], {
+  execFileSync("sh", ["-c", "mkdir ../many && cd ../many && seq 100000 | xargs touch && mv ../many '../my shop/'"], {
     cwd: root,
   });
   await sees("100,001 changes");
@@ -193,7 +210,7 @@ test("an agent's stale files, blocked write and last news are shown, and a path 
   await sees("2 changes behind");
   await sees("Stale files");
   hook("PreToolUse", { tool_name: "Write", tool_use_id: "2", tool_input: { file_path, content: "mine\n" } });
-  await sees("Blocked writes");
+  await sees("Blocked calls");
   await sees("+export const tax = 0.21;");
   await look("agents");
 
@@ -203,4 +220,163 @@ test("an agent's stale files, blocked write and last news are shown, and a path 
   await page.keyboard.type("debug.log\n");
   await sees(".gitignore:1: *.log");
   await look("status");
+});
+
+const rows = (page) => page.locator("li code").allTextContents();
+
+test("a filter means folders and paths, and what it shows outlasts a flood", async (context) => {
+  const { page, root, serve, sees, save } = await setUp(context);
+  for (const path of ["src/a.js", "websrc/b.js", "lib/src/c.js", "date.js"]) save(path);
+  save(".gitignore", "*.log\n");
+  const { server, url, link } = await serve();
+  await page.goto(link());
+  await sees("No changes yet");
+  server.kill();
+  await once(server, "exit");
+  await serve(new URL(url).host);
+  await sees("changes were missed");
+  for (const path of ["src/a.js", "websrc/b.js", "lib/src/c.js", "date.js", "debug.log"]) save(path, "1");
+  await sees("Agents are not told: it is ignored by .gitignore:1: *.log");
+  assert.equal(await page.getByText("Agents are not told").count(), await page.getByText("debug.log").count());
+  const shownBy = async (filter) => {
+    await page.getByLabel("Filter the changes").fill(filter);
+    return [...new Set(await rows(page))].toSorted();
+  };
+  assert.deepEqual(await shownBy("date"), ["date.js"]);
+  assert.deepEqual(await shownBy("./src"), ["src/a.js"]);
+  assert.deepEqual(await shownBy("src/**"), ["lib/src/c.js", "src/a.js"]);
+  assert.deepEqual(await shownBy("src/"), ["lib/src/c.js", "src/a.js"]);
+  execFileSync("sh", ["-c", `mkdir ../many && cd ../many && seq 20000 | xargs touch && mv ../many "$0"`, root], {
+    cwd: root,
+  });
+  await sees(/20,0\d\d changes/);
+  assert.deepEqual(await shownBy("src/"), ["lib/src/c.js", "src/a.js"]);
+  await sees("changes were missed");
+});
+
+test("a selection and the focus stay while things change, and a value is copied whole", async (context) => {
+  const { page, serve, sees, save } = await setUp(context);
+  const { link, call } = await serve();
+  const put = (name, value) => call(`/resources/${name}`, { method: "PUT", body: JSON.stringify(value) });
+  const select = (locator) => locator.evaluate((node) => getSelection().selectAllChildren(node));
+  const selected = () => page.evaluate(() => getSelection().toString());
+  await page.goto(link());
+  await sees("No changes yet");
+  save("first");
+  await select(page.getByText("first", { exact: true }).first());
+  for (let number = 0; number < 300; number++) save(`later${number}`);
+  await sees("The newest 200");
+  assert.equal(await selected(), "first");
+
+  for (const name of ["above", "mine", "below"]) await put(name, `${name} 1`);
+  await page.keyboard.press("2");
+  const value = page.getByText('"mine 1"');
+  await value.focus();
+  await select(value);
+  await call("/resources/above", { method: "DELETE" });
+  await put("mine", "y".repeat(20_000));
+  await put("below", "below 2");
+  await sees("below 2");
+  await sees("2 resources");
+  assert.deepEqual([await selected(), await page.locator("pre:focus").textContent()], ['"mine 1"', '"mine 1"']);
+  await page.getByRole("button", { name: "Copy" }).first().click();
+  await sees("Copied.");
+  assert.equal((await page.evaluate(() => navigator.clipboard.readText())).length, 20_002);
+});
+
+test("an exact name comes first, the rest can be reached, and a silent app holds up no other value", async (context) => {
+  const { page, serve, sees } = await setUp(context);
+  const { url, link, call } = await serve();
+  await page.goto(link());
+  await page.evaluate(
+    async (address) => {
+      window.app = new WebSocket(address);
+      await new Promise((resolve) => window.app.addEventListener("open", resolve));
+      const params = { protocolVersion: "1.2.0", app: { id: "silent" }, resources: [{ name: "r" }] };
+      window.app.send(JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tesseron/hello", params }));
+      await new Promise((resolve) => window.app.addEventListener("message", resolve));
+    },
+    `${url.replace("http", "ws")}/apps?tkn=publisher`,
+  );
+  for (let number = 0; number < 80; number++) await call(`/resources/build-${number}`, { method: "PUT", body: "0" });
+  await call("/resources/build", { method: "PUT", body: "1" });
+  let isGivenUp = false;
+  let requests = 0;
+  page.on("requestfailed", (request) => (isGivenUp ||= request.url().endsWith("silent__r") && ++requests > 1));
+  await page.getByRole("link", { name: "Resources" }).click();
+  await sees("Its value is slow to come");
+  await call("/resources/build-0", { method: "PUT", body: '"changed"' });
+  await sees('"changed"');
+  assert(!isGivenUp, "the value came while the app was still waited for");
+
+  await page.getByLabel("Filter the resources").fill("build");
+  assert.equal(await page.locator("article h3").first().textContent(), "build");
+  await page.getByRole("button", { name: "Show more" }).click();
+  await sees("build-79");
+});
+
+test("a hidden tab gives up its stream", async (context) => {
+  const { page, serve, sees, save } = await setUp(context);
+  const { link, call } = await serve();
+  const hide = (hidden) =>
+    page.evaluate((value) => {
+      Object.defineProperty(document, "hidden", { value, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange"));
+    }, hidden);
+  await page.goto(link());
+  await sees("No changes yet");
+  await hide(true);
+  await until("the stream to end", async () => (await (await call("/status")).json()).roots[0].state === "idle");
+  await hide(false);
+  await sees("this tab was hidden");
+  save("afterwards");
+  await sees("afterwards");
+});
+
+test("live sessions come first, a loss leads to its restore, and commands work as pasted", async (context) => {
+  const { page, root, tidings, hook, paste, sees, save, look } = await setUp(context);
+  save("plan.md", "first draft\n");
+  tidings(["news", "-p"]);
+  hook("live", "SessionStart", { source: "startup" });
+  for (let number = 0; number < 25; number++) {
+    hook(`past-${number}`, "SessionStart", { source: "startup" });
+    hook(`past-${number}`, "SessionEnd", {});
+  }
+  save("plan.md", "what the person wrote since\n");
+  const call = (tool_use_id) => ({ tool_name: "Bash", tool_use_id, tool_input: { command: "rm plan.md" } });
+  assert.match(hook("live", "PreToolUse", call("1")), /Tidings stopped this call/);
+  hook("live", "PostToolBatch", { tool_calls: [{ tool_use_id: "1" }] });
+  await page.goto(tidings(["ui", "-p"]));
+  await page.getByRole("link", { name: "Agents" }).click();
+  await sees("Stopped.");
+  assert.deepEqual(await page.locator("article h3").locator("visible=true").allTextContents(), ["claude:live", "cli"]);
+  await sees("25 ended");
+  await sees(/began .*, last call/);
+
+  hook("live", "PreToolUse", call("2"));
+  rmSync(join(root, "plan.md"));
+  hook("live", "PostToolUse", { ...call("2"), tool_response: { stdout: "" } });
+  await sees("it went through");
+  await look("blocked");
+  await page.getByRole("link", { name: "The history has" }).click();
+  await sees("someone's work was discarded");
+  await page.getByText("Diff", { exact: true }).first().click();
+  await sees("-what the person wrote since");
+  await look("history");
+  paste(await page.locator(".command").first().textContent());
+  assert.equal(readFileSync(join(root, "plan.md"), "utf8"), "what the person wrote since\n");
+
+  tidings(["run", "-p", "tests", "--", "true"]);
+  await page.getByRole("link", { name: "Resources" }).click();
+  await sees("up to date");
+  save("plan.md", "changed\n");
+  await page.getByText("stale", { exact: true }).waitFor();
+  await sees(/passed in .* s/);
+  await look("result");
+
+  tidings(["stop"]);
+  await sees("For a new page, run");
+  await page.goto(paste(await page.locator("#disconnected code").textContent()).trim());
+  await page.getByRole("link", { name: "Agents" }).click();
+  await sees("nothing since the server started");
 });

@@ -1,4 +1,4 @@
-//! The command line. Every option also reads `TIDINGS_<OPTION>` from the environment.
+//! The command line. Most options also read `TIDINGS_<OPTION>` from the environment.
 
 mod serve;
 mod values;
@@ -8,9 +8,23 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use humantime::parse_duration;
 pub use serve::{LogFormat, Serve};
+use tidings::hooks::agents::Agent;
 use values::{path, read_environment};
 
-use crate::hooks::Agent;
+const GRANTS: &str = "Grants";
+
+/// A variable that is set for some other reason must not decide what a token grants, what is restored or what expires.
+fn reads_environment(command: &str, option: &clap::Arg) -> bool {
+    match (command, option.get_id().as_str()) {
+        ("history" | "restore", _)
+        | ("token", "audience" | "issuer")
+        | ("publish", "ttl")
+        | ("follow", "pattern")
+        | ("run", "include" | "exclude" | "watch")
+        | ("wait", "timeout") => false,
+        _ => option.get_help_heading() != Some(GRANTS),
+    }
+}
 
 macro_rules! example {
     ($($line:literal),+) => { concat!("Example:" $(, "\n  ", $line)+) };
@@ -36,6 +50,12 @@ pub enum Command {
     /// Answer one of an agent's events; `init` makes the agent run it
     #[command(after_help = example!("tidings hook claude <event.json"))]
     Hook(Hook),
+    /// List what has happened to this project's uncommitted work, newest first
+    #[command(after_help = example!("tidings history --lost", "tidings history --diff src/main.rs"))]
+    History(History),
+    /// Put back what an entry of the history changed or deleted
+    #[command(after_help = example!("tidings restore 7 --lost"))]
+    Restore(Restore),
     /// End this project's server
     #[command(after_help = example!("tidings stop"))]
     Stop,
@@ -61,14 +81,22 @@ pub enum Command {
     #[command(after_help = example!("tidings read build"))]
     Read(Named),
     /// Print a resource's value, and then each update
-    #[command(after_help = example!("tidings follow build"))]
-    Follow(Named),
+    #[command(after_help = example!("tidings follow build", "tidings follow 'agents/*' --pattern"))]
+    Follow(Follow),
     /// Publish a value, or each JSON value on stdin as it arrives
     #[command(after_help = example!("tidings publish build '{\"passing\": true}'"))]
     Publish(Publish),
     /// Remove a published resource
     #[command(after_help = example!("tidings remove build"))]
     Remove(Named),
+    /// Run a command, and keep how it went as a resource that knows when it is stale
+    #[command(after_help = example!("tidings run -p tests --watch -- pytest -q"))]
+    Run(Run),
+    /// Wait for a result; exit 0 if it passed, 1 if not, 3 if it is stale, and 2 if the server cannot say
+    #[command(after_help = example!("tidings wait -p tests --timeout 5min"))]
+    Wait(Wait),
+    #[command(hide = true)]
+    Janitor,
     /// Print what has really changed since a reader was last told
     #[command(after_help = example!("tidings news -p --seen README.md"))]
     News(News),
@@ -128,6 +156,40 @@ pub struct Hook {
 }
 
 #[derive(Args)]
+pub struct History {
+    /// Only these files, and what is in these folders
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Only where someone's work was discarded
+    #[arg(long)]
+    pub lost: bool,
+    /// Show each change
+    #[arg(long)]
+    pub diff: bool,
+    /// Print one JSON value a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// The entry, as `tidings history` numbers it
+    pub id: u64,
+    /// Only these files, and what is in these folders
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Only the files in which someone's work was discarded
+    #[arg(long)]
+    pub lost: bool,
+    /// Replace a file whose later changes conflict
+    #[arg(long)]
+    pub force: bool,
+    /// Say what would be done, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
 pub struct ProjectServer {
     #[arg(long, default_value = "30min", value_parser = parse_duration)]
     pub idle_limit: Duration,
@@ -146,21 +208,30 @@ pub struct Token {
     /// How long it lasts
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub ttl: Duration,
+    /// Its aud, for a server that has --audience
+    #[arg(long)]
+    pub audience: Option<String>,
+    /// Its iss, for a server that has --issuer
+    #[arg(long)]
+    pub issuer: Option<String>,
     /// A path that it may read, as the server spells it; repeatable
-    #[arg(help_heading = "Grants", long, value_name = "PATH")]
+    #[arg(help_heading = GRANTS, long, value_name = "PATH")]
     pub read: Vec<PathBuf>,
     /// A path that it may read and write; repeatable
-    #[arg(help_heading = "Grants", long, value_name = "PATH")]
+    #[arg(help_heading = GRANTS, long, value_name = "PATH")]
     pub write: Vec<PathBuf>,
     /// Resources that it may read and follow, where * stands for any text; repeatable
-    #[arg(help_heading = "Grants", long, value_name = "NAME")]
+    #[arg(help_heading = GRANTS, long, value_name = "NAME")]
     pub follow: Vec<String>,
     /// Resources that it may publish; repeatable
-    #[arg(help_heading = "Grants", long, value_name = "NAME")]
+    #[arg(help_heading = GRANTS, long, value_name = "NAME")]
     pub publish: Vec<String>,
     /// Actions that it may invoke; repeatable
-    #[arg(help_heading = "Grants", long, value_name = "NAME")]
+    #[arg(help_heading = GRANTS, long, value_name = "NAME")]
     pub invoke: Vec<String>,
+    /// Let it read /metrics
+    #[arg(help_heading = GRANTS, long)]
+    pub metrics: bool,
 }
 
 #[derive(Args)]
@@ -188,6 +259,15 @@ pub struct Named {
 }
 
 #[derive(Args)]
+pub struct Follow {
+    #[command(flatten)]
+    pub resource: Named,
+    /// Follow every name that matches, where * stands for any text
+    #[arg(long)]
+    pub pattern: bool,
+}
+
+#[derive(Args)]
 pub struct Publish {
     #[command(flatten)]
     pub resource: Named,
@@ -197,6 +277,32 @@ pub struct Publish {
     /// What the resource holds; a different one replaces the resource
     #[arg(long, value_name = "TEXT")]
     pub description: Option<String>,
+    /// Remove the resource unless it is published again within this time
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub ttl: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub resource: Named,
+    #[command(flatten)]
+    pub patterns: Patterns,
+    /// Run it again whenever it is stale and the files are quiet
+    #[arg(long)]
+    pub watch: bool,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Wait {
+    #[command(flatten)]
+    pub resource: Named,
+    /// Exit 124 after this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -224,7 +330,7 @@ pub struct Watch {
 
 #[derive(Args)]
 pub struct Patterns {
-    /// Report only what matches; repeatable
+    /// Take only what matches; repeatable
     #[arg(help_heading = "Filters", long, value_name = "GLOB")]
     pub include: Vec<String>,
     /// Leave out what matches; repeatable
@@ -287,13 +393,19 @@ pub struct Ui {
 }
 
 pub fn parse() -> Result<Command, clap::Error> {
-    let command = Cli::command().mut_subcommands(|command| command.mut_args(read_environment));
+    let command = Cli::command().mut_subcommands(|command| {
+        let name = command.get_name().to_owned();
+        command.mut_args(
+            |option| if reads_environment(&name, &option) { read_environment(option) } else { option },
+        )
+    });
     Ok(Cli::from_arg_matches(&command.try_get_matches()?)?.command)
 }
 
 /// The script for a shell. It holds nothing of this environment.
 pub fn completions(shell: Shell) -> Vec<u8> {
-    let (all, mut script) = (Cli::command(), Vec::new());
+    let all = Cli::command();
+    let mut script = Vec::new();
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command = clap::Command::new("tidings").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
     let shell = match shell {

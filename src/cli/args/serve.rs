@@ -31,6 +31,15 @@ pub struct Serve {
     /// Also take scoped tokens that are signed with the key in this file; repeatable
     #[arg(help_heading = "Access", long, value_name = "FILE", value_parser = path())]
     pub signing_key_file: Vec<PathBuf>,
+    /// Also take scoped tokens that are signed by a key of this JWKS; repeatable
+    #[arg(help_heading = "Access", long, value_name = "FILE", value_parser = path())]
+    pub jwks_file: Vec<PathBuf>,
+    /// The aud that scoped tokens must have; without it, one that has any is refused
+    #[arg(help_heading = "Access", long)]
+    pub audience: Option<String>,
+    /// The iss that scoped tokens must have
+    #[arg(help_heading = "Access", long)]
+    pub issuer: Option<String>,
     /// A browser origin that may connect; repeatable
     #[arg(help_heading = "Access", long, value_name = "URL")]
     pub allow_origin: Vec<String>,
@@ -85,6 +94,9 @@ pub struct Serve {
     /// Refuse sessions beyond this many
     #[arg(help_heading = "Limits", long, value_name = "N", default_value_t = 20_000)]
     pub max_sessions: usize,
+    /// How much of each server-wide limit the tokens of one sub may hold
+    #[arg(help_heading = "Limits", long, value_name = "PERCENT", default_value_t = 50)]
+    pub max_share: u8,
     /// Refuse to write a file, or to make a copy, that is larger
     #[arg(help_heading = "Limits", long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
     pub max_upload: usize,

@@ -5,8 +5,8 @@ use jsonc_parser::{
     cst::{CstArray, CstObject, CstRootNode},
     json,
 };
+use tidings::hooks::agents::{Adapter, Invocation, Setup};
 
-use super::adapter::Adapter;
 use crate::Outcome;
 
 const BOM: char = '\u{feff}';
@@ -25,26 +25,31 @@ const SYNTAX: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Wanted {
-    Guarded,
-    Unguarded,
-    Removed,
-}
-
-pub fn edit(text: &str, adapter: &Adapter, wanted: Wanted) -> Outcome<String> {
-    let root = CstRootNode::parse(text.trim_start_matches(BOM), &SYNTAX)?;
-    if wanted == Wanted::Removed {
-        if let Some(settings) = root.object_value() {
-            remove(&settings, adapter);
+/// The file's new text. Without an invocation the hooks are taken out, which may leave the text empty.
+pub fn edit(text: &str, adapter: &Adapter, invocation: Option<&Invocation>) -> Outcome<String> {
+    let (events, timeout) = match adapter.setup {
+        Setup::Settings { events, timeout } => (events, timeout),
+        Setup::OwnFile(make) => {
+            let is_own = text.is_empty() || text.contains(&format!("tidings hook {}", adapter.name));
+            return match invocation {
+                Some(invocation) if is_own => Ok(make(invocation)),
+                Some(_) => Err("it is not the file that `tidings init` writes".into()),
+                None => Ok(if is_own { String::new() } else { text.into() }),
+            };
         }
-    } else {
+    };
+    let root = CstRootNode::parse(text.trim_start_matches(BOM), &SYNTAX)?;
+    if let Some(invocation) = invocation {
         let settings = root.object_value_or_create().ok_or("it is not a JSON object")?;
-        add(
-            &settings.object_value_or_create("hooks").ok_or("its \"hooks\" is not an object")?,
-            adapter,
-            wanted,
-        )?;
+        let hooks = settings.object_value_or_create("hooks").ok_or("its \"hooks\" is not an object")?;
+        for &(event, tools) in events {
+            let groups = hooks
+                .array_value_or_create(event)
+                .ok_or_else(|| format!("its hooks for {event} are not a list"))?;
+            add(&groups, adapter.name, invocation, tools, timeout);
+        }
+    } else if let Some(settings) = root.object_value() {
+        remove(&settings, adapter.name);
     }
     Ok(String::from_iter(text.starts_with(BOM).then_some(BOM)) + &root.to_string())
 }
@@ -53,69 +58,91 @@ fn objects(list: &CstArray) -> impl Iterator<Item = CstObject> + use<> {
     list.elements().into_iter().filter_map(|element| element.as_object())
 }
 
-fn invocation(adapter: &Adapter) -> String {
-    format!("tidings hook {}", adapter.name)
-}
-
-/// Tidings' handlers in a group, each with its command, which the user may have given a path.
-fn own_handlers(group: &CstObject, adapter: &Adapter) -> Vec<(CstObject, String)> {
-    let command =
-        |handler: &CstObject| handler.get("command")?.value()?.as_string_lit()?.decoded_value().ok();
-    let handlers = group.array_value("hooks").into_iter().flat_map(|handlers| objects(&handlers));
-    handlers
-        .filter_map(|handler| {
-            Some((
-                handler.clone(),
-                command(&handler).filter(|command| command.contains(&invocation(adapter)))?,
-            ))
-        })
-        .collect()
-}
-
-fn add(hooks: &CstObject, adapter: &Adapter, wanted: Wanted) -> Outcome {
-    let (plain, flag) = (invocation(adapter), if wanted == Wanted::Unguarded { " --no-guard" } else { "" });
-    for &(event, tools) in adapter.events {
-        let groups = hooks
-            .array_value_or_create(event)
-            .ok_or_else(|| format!("its hooks for {event} are not a list"))?;
-        let present = Vec::from_iter(objects(&groups).flat_map(|group| own_handlers(&group, adapter)));
-        // Only the hook before a tool guards, and Codex asks again about each one that changes.
-        let with_flag = format!("{plain}{}", if tools.is_some() { flag } else { "" });
-        for (handler, old) in &present {
-            let new = old.replace(" --no-guard", "").replace(&plain, &with_flag);
-            handler.get("command").filter(|_| new != *old).inspect(|command| command.set_value(new.into()));
+/// Whether a command is the hook and nothing else, wherever the user may have said that the program is.
+fn is_the_hook(command: &str, agent: &str) -> bool {
+    let words = shlex::split(command).unwrap_or_default();
+    let words = Vec::from_iter(
+        words.iter().map(String::as_str).skip_while(|word| word.contains('=') || *word == "env"),
+    );
+    let is_ending = |word: &&str| matches!(*word, "--no-guard" | "2>/dev/null" | "||" | "true");
+    match &words[..] {
+        [program, "hook", name, ending @ ..] => {
+            program.rsplit('/').next() == Some("tidings") && *name == agent && ending.iter().all(is_ending)
         }
-        if present.is_empty() {
-            // Without Tidings it has to do nothing, and say nothing.
-            let (command, timeout) = (format!("{with_flag} 2>/dev/null || true"), adapter.timeout);
-            let handlers = json!([{ "type": "command", "command": command, "timeout": timeout }]);
-            let matcher = tools.map(|tools| ("matcher".to_owned(), tools.into()));
-            groups.append(Vec::from_iter(matcher.into_iter().chain([("hooks".to_owned(), handlers)])).into());
+        _ => false,
+    }
+}
+
+/// A group's handlers, each with its command.
+fn handlers(group: &CstObject) -> Vec<(CstObject, String)> {
+    let mut found = Vec::new();
+    for handler in group.array_value("hooks").into_iter().flat_map(|handlers| objects(&handlers)) {
+        let command =
+            handler.get("command").and_then(|command| command.value()?.as_string_lit()?.decoded_value().ok());
+        found.push((handler, command.unwrap_or_default()));
+    }
+    found
+}
+
+fn add(groups: &CstArray, agent: &str, invocation: &Invocation, tools: Option<&str>, timeout: u32) {
+    let standard = invocation.shell_command(agent, tools.is_some());
+    let plain = format!("tidings hook {agent}");
+    let mut is_present = false;
+    for group in objects(groups) {
+        let handlers = handlers(&group);
+        for (handler, old) in handlers.iter().filter(|(_, command)| is_the_hook(command, agent)) {
+            is_present = true;
+            let is_as_written = old.starts_with(&plain)
+                || (old.starts_with("PATH=\"$PATH:") && old.contains(&format!("\" {plain}")));
+            // A command that the user has given a path keeps it.
+            let flag = if standard.contains("--no-guard") { " --no-guard" } else { "" };
+            let own = old
+                .replace(" --no-guard", "")
+                .replace(&format!("hook {agent}"), &format!("hook {agent}{flag}"));
+            let new = if is_as_written { standard.clone() } else { own };
+            if let Some(command) = handler.get("command").filter(|_| new != *old) {
+                command.set_value(new.into());
+            }
+            // A matcher that the user's own hooks share is theirs.
+            if let Some((matcher, tools)) = group.get("matcher").zip(tools).filter(|_| handlers.len() == 1) {
+                matcher.set_value(tools.into());
+            }
         }
     }
-    Ok(())
+    if !is_present {
+        let handlers = json!([{ "type": "command", "command": standard, "timeout": timeout }]);
+        let matcher = tools.map(|tools| ("matcher".to_owned(), tools.into()));
+        groups.append(Vec::from_iter(matcher.into_iter().chain([("hooks".to_owned(), handlers)])).into());
+    }
 }
 
 /// What that leaves empty goes too.
-fn remove(settings: &CstObject, adapter: &Adapter) -> Option<()> {
-    let (hooks, mut has_removed) = (settings.object_value("hooks")?, false);
+fn remove(settings: &CstObject, agent: &str) {
+    let Some(hooks) = settings.object_value("hooks") else { return };
+    let mut has_emptied_an_event = false;
     for event in hooks.properties() {
         let Some(groups) = event.array_value() else { continue };
-        let own = objects(&groups).map(|group| (own_handlers(&group, adapter), group));
-        let own = Vec::from_iter(own.filter(|(handlers, _)| !handlers.is_empty()));
-        if own.is_empty() {
-            continue;
-        }
-        for (handlers, group) in own {
-            handlers.into_iter().for_each(|(handler, _)| handler.remove());
-            if group.array_value("hooks")?.elements().is_empty() {
+        let mut has_emptied_a_group = false;
+        for group in objects(&groups) {
+            let mut others = handlers(&group);
+            let own = Vec::from_iter(others.extract_if(.., |(_, command)| is_the_hook(command, agent)));
+            if others.is_empty() && !own.is_empty() {
+                has_emptied_a_group = true;
                 group.remove();
+                continue;
+            }
+            for (handler, _) in own {
+                handler.remove();
             }
         }
-        if groups.elements().is_empty() {
+        if has_emptied_a_group && groups.elements().is_empty() {
+            has_emptied_an_event = true;
             event.remove();
         }
-        has_removed = true;
     }
-    settings.get("hooks").filter(|_| has_removed && hooks.properties().is_empty()).map(|hooks| hooks.remove())
+    if let Some(property) =
+        settings.get("hooks").filter(|_| has_emptied_an_event && hooks.properties().is_empty())
+    {
+        property.remove();
+    }
 }

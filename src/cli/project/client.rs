@@ -11,10 +11,10 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{
     Project,
-    record::{Build, Record, own_pid_namespace},
-    state::open_to_append,
+    record::{Build, ServerRecord, own_pid_namespace},
+    state::{log_hook_failure, open_to_append},
 };
-use crate::{Outcome, http::Address, output};
+use crate::{Outcome, address::Address, output};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(2);
 const TIME_TO_START: Duration = Duration::from_secs(30);
@@ -27,15 +27,18 @@ const KEPT_VARIABLES: [&str; 4] =
 impl Project {
     /// Starts the server if there is none, or only an older one.
     pub fn address(&self) -> Outcome<Address> {
-        let (deadline, own, mut started) = (Instant::now() + TIME_TO_START, Build::own()?, None::<Child>);
+        let deadline = Instant::now() + TIME_TO_START;
+        let own = Build::own()?;
+        let mut started = None::<Child>;
         while Instant::now() < deadline {
             let has_failed = started.as_mut().map(Child::try_wait).transpose()?.flatten().is_some();
             match (self.running(), &started) {
                 (Some(older), None) if older.build < own => signal(&older, Signal::TERM)?,
-                (Some(Record { address, token, .. }), _) => {
+                (Some(ServerRecord { address, token, .. }), _) => {
                     return Ok(Address {
                         base: format!("http://{address}"),
                         authorization: Some(format!("Bearer {token}")),
+                        is_of_project: true,
                     });
                 }
                 (None, None) => started = self.lock()?.map(|lock| self.start(lock)).transpose()?,
@@ -55,8 +58,28 @@ impl Project {
             .into())
     }
 
-    pub(super) fn log(&self) -> std::path::PathBuf {
-        self.state.join("server.log")
+    /// Ends a server that has now twice failed to say that it is alive, so that the next hook starts another.
+    pub fn replace_if_frozen(&self, timeout: Duration) {
+        let Some(server) = self.running() else { return };
+        let config = ureq::Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false)
+            .timeout_global(Some(timeout));
+        let answer =
+            ureq::Agent::from(config.build()).get(format!("http://{}/healthz", server.address)).call();
+        let strike = self.state.join("unanswered");
+        let pid = server.pid.to_string();
+        if !matches!(answer, Err(ureq::Error::Timeout(_))) {
+            let _ = fs::remove_file(strike);
+        } else if fs::read_to_string(&strike).is_ok_and(|earlier| earlier == pid) {
+            log_hook_failure(&format!(
+                "the server for {} does not answer, and is replaced",
+                self.root.display()
+            ));
+            let _ = signal(&server, Signal::KILL);
+        } else {
+            let _ = fs::write(strike, pid);
+        }
     }
 
     /// `None` while a server is starting, running or ending.
@@ -71,6 +94,8 @@ impl Project {
     }
 
     fn start(&self, lock: File) -> Outcome<Child> {
+        // It must not go on holding what the caller holds, such as a job's lock or a pipe.
+        close_fds::set_fds_cloexec_threadsafe(3, &[]);
         let mut server = Command::new(std::env::current_exe()?);
         for (name, _) in std::env::vars_os() {
             if name
@@ -85,7 +110,7 @@ impl Project {
     }
 }
 
-fn signal(server: &Record, signal: Signal) -> Outcome {
+fn signal(server: &ServerRecord, signal: Signal) -> Outcome {
     let pid = server
         .pid
         .try_into()

@@ -4,20 +4,19 @@ use std::{
     fs::{self, File, TryLockError},
     io::BufReader,
     net::SocketAddr,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::SystemTime,
 };
 
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::Project;
 use crate::Outcome;
 
-pub const FILE_NAME: &str = "server.json";
+const FILE_NAME: &str = "server.json";
 
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct ServerRecord {
     pub address: SocketAddr,
     pub token: String,
     pub pid: u32,
@@ -46,18 +45,20 @@ pub fn own_pid_namespace() -> Option<PathBuf> {
     fs::read_link("/proc/self/ns/pid").ok()
 }
 
-impl Project {
+impl ServerRecord {
     /// The record is locked before it can be seen, and is live until the file is closed.
-    pub(super) fn announce(&self, record: &Record) -> Outcome<File> {
-        let file = NamedTempFile::new_in(&self.state)?;
+    pub fn announce_in(&self, state: &Path) -> Outcome<File> {
+        let file = NamedTempFile::new_in(state)?;
         file.as_file().lock()?;
-        serde_json::to_writer(&file, record)?;
-        Ok(file.persist(self.state.join(FILE_NAME))?)
+        serde_json::to_writer(&file, self)?;
+        Ok(file.persist(state.join(FILE_NAME))?)
     }
 
-    pub(super) fn running(&self) -> Option<Record> {
-        let file = File::open(self.state.join(FILE_NAME)).ok()?;
-        matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
-            .then(|| serde_json::from_reader(BufReader::new(file)).ok())?
+    pub fn live_in(state: &Path) -> Option<Self> {
+        let file = File::open(state.join(FILE_NAME)).ok()?;
+        match file.try_lock_shared() {
+            Err(TryLockError::WouldBlock) => serde_json::from_reader(BufReader::new(file)).ok(),
+            _ => None,
+        }
     }
 }

@@ -18,6 +18,11 @@ const LOG_BYTES: u64 = 1024 * 1024;
 /// Longer than a reader lasts.
 const SESSION_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 
+/// The state of a project whose folder is gone is kept so long after its last use.
+const ORPHAN_LIFETIME: Duration = Duration::from_secs(90 * 24 * 3600);
+/// In a project's state, the link to its folder. It is made anew with each start.
+const PROJECT_LINK: &str = "project";
+
 fn folder() -> Outcome<PathBuf> {
     let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     let base = given.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
@@ -53,9 +58,50 @@ pub fn shorten_log(file: &Path) -> io::Result<()> {
 
 pub fn log_hook_failure(cause: &str) {
     let Ok(file) = folder().map(|folder| folder.join("hooks.log")) else { return };
-    let line =
-        output::tame(&format!("{} {cause:.2000}", humantime::format_rfc3339_seconds(SystemTime::now())));
-    let _ = (shorten_log(&file), open_to_append(&file).and_then(|mut log| log.write_all(line.as_bytes())));
+    let line = output::escape_controls(&format!(
+        "{} {cause:.2000}",
+        humantime::format_rfc3339_seconds(SystemTime::now())
+    ));
+    let _ = shorten_log(&file);
+    if let Ok(mut log) = open_to_append(&file) {
+        let _ = log.write_all(line.as_bytes());
+    }
+}
+
+fn is_older_than(link: &Path, age: Duration) -> bool {
+    link.symlink_metadata()
+        .and_then(|link| link.modified())
+        .is_ok_and(|made| made.elapsed().is_ok_and(|elapsed| elapsed > age))
+}
+
+/// Notes that the project is in use.
+pub fn mark_as_used(state: &Path, root: &Path) {
+    let link = state.join(PROJECT_LINK);
+    let _ = fs::remove_file(&link);
+    let _ = std::os::unix::fs::symlink(root, link);
+}
+
+/// Removes the state of projects that have long been gone, since it holds their files' text.
+pub fn remove_orphans() {
+    let Ok(all) = folder().and_then(|folder| Ok(fs::read_dir(folder)?)) else { return };
+    for state in all.flatten().map(|entry| entry.path()) {
+        let link = state.join(PROJECT_LINK);
+        if is_older_than(&link, ORPHAN_LIFETIME) && matches!(link.try_exists(), Ok(false)) {
+            let _ = fs::remove_dir_all(state);
+        }
+    }
+}
+
+/// Whether the person has yet to hear that this session's hooks do not work.
+pub fn is_first_failure(session: &str, is_starting: bool) -> bool {
+    let note = || -> Outcome<bool> {
+        let file = folder()?.join("sessions").join(digest(session.as_bytes())).with_extension("failed");
+        let is_first = !file.exists();
+        open_to_append(&file)?;
+        Ok(is_first)
+    };
+    // If not even that can be noted, the start is the one step that comes only once.
+    note().unwrap_or(is_starting)
 }
 
 /// The folder that a session started in, for an agent that says only where its shell is now.
@@ -66,18 +112,12 @@ pub fn session_start(session: &str, folder_now: &Path, is_starting: bool) -> Out
         return Ok(start);
     }
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&sessions)?;
-    let is_old = |entry: &fs::DirEntry| {
-        entry
-            .metadata()
-            .and_then(|link| link.modified())
-            .is_ok_and(|made| made.elapsed().is_ok_and(|age| age > SESSION_LIFETIME))
-    };
-    fs::read_dir(&sessions)?
-        .flatten()
-        .filter(is_old)
-        .map(|entry| entry.path())
-        .chain([file.clone()])
-        .for_each(|old| _ = fs::remove_file(old));
+    for old in
+        fs::read_dir(&sessions)?.flatten().filter(|entry| is_older_than(&entry.path(), SESSION_LIFETIME))
+    {
+        let _ = fs::remove_file(old.path());
+    }
+    let _ = fs::remove_file(&file);
     // A link is written whole or not at all. Of racing hooks, one makes it.
     let _ = std::os::unix::fs::symlink(folder_now, file);
     Ok(folder_now.into())

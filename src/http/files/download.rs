@@ -7,7 +7,7 @@ use actix_web::{
     body::SizedStream,
     http::{
         Method, StatusCode,
-        header::{self, ContentRange, ContentRangeSpec, Range},
+        header::{self, ByteRangeSpec, ContentRange, ContentRangeSpec, Range},
     },
 };
 use bytes::Bytes;
@@ -18,9 +18,9 @@ use super::on_disk;
 use crate::{
     conditions::Unmet,
     http::{
-        Refusal,
+        HttpError,
         etags::{conditions, etag_header, etags},
-        query::check_query,
+        query::{NoParameters, parse_query},
     },
     limits::KIB,
     roots::{AccessError, FileStamp},
@@ -35,19 +35,23 @@ pub fn respond(
     file: File,
     stat: &Stat,
     content_type: Option<&str>,
-) -> Result<HttpResponse, Refusal> {
-    check_query(request.head(), &[])?;
-    let (stamp, mut response) = (FileStamp::of(stat), HttpResponse::Ok());
+) -> Result<HttpResponse, HttpError> {
+    let NoParameters {} = parse_query(request.head())?;
+    let stamp = FileStamp::of(stat);
+    let mut response = HttpResponse::Ok();
     response.insert_header(etag_header(stamp.etag())).insert_header((header::ACCEPT_RANGES, "bytes"));
     match conditions(request).check(Some(stamp.etag())) {
         Ok(()) => {}
         Err(Unmet::Exists) => return Ok(response.status(StatusCode::NOT_MODIFIED).finish()),
-        Err(cause) => return Err(Refusal::new(StatusCode::PRECONDITION_FAILED, cause)),
+        Err(cause) => return Err(HttpError::new(StatusCode::PRECONDITION_FAILED, cause)),
     }
     let mut bytes = 0..stamp.size;
     // HTTP lets a server answer several ranges with the whole file.
     if let Some(Range::Bytes(ranges)) = request.get_header()
         && let [wanted] = &ranges[..]
+        && request.method() == Method::GET
+        // The end of an empty file is all of it, which no Content-Range can say.
+        && !(stamp.size == 0 && matches!(wanted, ByteRangeSpec::Last(1..)))
         && etags(request, header::IF_RANGE).is_none_or(|tags| tags == [stamp.etag()])
     {
         let range = wanted.to_satisfiable_range(stamp.size);
@@ -56,7 +60,7 @@ pub fn respond(
             instance_length: Some(stamp.size),
         }));
         let Some((first, last)) = range else {
-            let refusal = Refusal::new(
+            let refusal = HttpError::new(
                 StatusCode::RANGE_NOT_SATISFIABLE,
                 format!("the range lies outside the file's {} bytes", stamp.size),
             );
@@ -65,7 +69,8 @@ pub fn respond(
         response.status(StatusCode::PARTIAL_CONTENT);
         bytes = first..last + 1;
     }
-    let (file, end) = (std::sync::Arc::new(file), bytes.end);
+    let file = std::sync::Arc::new(file);
+    let end = bytes.end;
     let read = move |start: u64| {
         let file = file.clone();
         on_disk(move || {

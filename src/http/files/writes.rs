@@ -6,13 +6,13 @@ use actix_web::{
     web::{Data, Payload},
 };
 
-use super::{on_disk, uri_of};
+use super::disk::{on_disk, uri_of};
 use crate::{
     access::Principal,
     http::{
-        Refusal, Site, body,
+        HttpError, HttpState, body,
         etags::{conditions, etag_header},
-        query::{check_query, query_flag},
+        query::{NoParameters, Query},
     },
     limits::KIB,
 };
@@ -21,28 +21,30 @@ use crate::{
 const BATCH_BYTES: usize = 256 * KIB;
 
 pub async fn put(
-    site: Data<Site>,
+    state: Data<HttpState>,
     principal: Principal,
     request: HttpRequest,
+    _: Query<NoParameters>,
     mut payload: Payload,
-) -> Result<HttpResponse, Refusal> {
-    check_query(request.head(), &[])?;
-    let (files, uri, conditions) =
-        (site.services().ahp.files.clone(), uri_of(&request), conditions(&request));
+) -> Result<HttpResponse, HttpError> {
+    let files = state.core.files.clone();
+    let uri = uri_of(&request);
+    let conditions = conditions(&request);
     // Each of these would otherwise leave a file that the client did not mean.
     if uri.ends_with('/')
         || [header::CONTENT_RANGE, header::CONTENT_ENCODING]
             .iter()
             .any(|name| request.headers().contains_key(name))
     {
-        return Err(Refusal::bad_request(
+        return Err(HttpError::bad_request(
             "PUT takes a whole file as it is: no trailing slash, Content-Range or Content-Encoding",
         ));
     }
     let size = request.get_header().map(|ContentLength(size)| size as u64);
-    let (mut upload, mut batch, mut received) =
-        (on_disk(move || files.begin_upload(principal, uri, conditions, size)).await?, Vec::new(), 0);
-    while let Some(chunk) = body::next_chunk(&mut payload, site.sessions.stall_timeout).await? {
+    let mut upload = on_disk(move || files.begin_upload(principal, uri, conditions, size)).await?;
+    let mut batch = Vec::new();
+    let mut received = 0;
+    while let Some(chunk) = body::next_chunk(&mut payload, state.sessions.stall_timeout).await? {
         received += chunk.len() as u64;
         batch.extend_from_slice(&chunk);
         if batch.len() >= BATCH_BYTES {
@@ -51,7 +53,7 @@ pub async fn put(
         }
     }
     if size.is_some_and(|size| size != received) {
-        return Err(Refusal::bad_request("the body broke off"));
+        return Err(HttpError::bad_request("the body broke off"));
     }
     let (etag, is_new) = on_disk(move || upload.append(&batch).and_then(|()| upload.finish())).await?;
     Ok(if is_new { HttpResponse::Created() } else { HttpResponse::NoContent() }
@@ -59,15 +61,23 @@ pub async fn put(
         .finish())
 }
 
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeleteQuery {
+    /// Deletes a folder with all that is in it.
+    #[serde(default)]
+    recursive: bool,
+}
+
 pub async fn delete(
-    site: Data<Site>,
+    state: Data<HttpState>,
     principal: Principal,
+    Query(query): Query<DeleteQuery>,
     request: HttpRequest,
-) -> Result<HttpResponse, Refusal> {
-    check_query(request.head(), &["recursive"])?;
-    let (files, uri, conditions) =
-        (site.services().ahp.files.clone(), uri_of(&request), conditions(&request));
-    let is_recursive = query_flag(request.head(), "recursive")?;
-    on_disk(move || files.delete(&principal, &uri, is_recursive, &conditions)).await?;
+) -> Result<HttpResponse, HttpError> {
+    let files = state.core.files.clone();
+    let uri = uri_of(&request);
+    let conditions = conditions(&request);
+    on_disk(move || files.delete(&principal, &uri, query.recursive, &conditions)).await?;
     Ok(HttpResponse::NoContent().finish())
 }

@@ -28,10 +28,13 @@ use super::{
 };
 use crate::{
     access::Principal,
-    delivery::{ReplyBudget, SMALL_REPLY_BYTES},
-    http::{Refusal, body},
+    http::{
+        HttpError, body,
+        query::{NoParameters, parse_query},
+    },
     limits::INBOUND_MESSAGE_BYTES,
     protocol::mcp::{Mcp, NoStream, SESSION_HEADER, bound_message},
+    session::{ReplyBudget, SMALL_REPLY_BYTES},
     supervise::Kind,
 };
 
@@ -64,7 +67,7 @@ impl Drop for OpenStream {
     fn drop(&mut self) {
         let listener = self.0.clone();
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        runtime.spawn(self.0.endpoint.mcp.supervisor().contain(Kind::Task, async move {
+        runtime.spawn(self.0.endpoint.mcp.supervisor().catch_panics(Kind::Task, async move {
             tokio::time::sleep(STREAM_GRACE).await;
             if let Some(Listener { session, endpoint }) = Arc::into_inner(listener) {
                 endpoint.listeners.lock().remove(&session);
@@ -75,7 +78,7 @@ impl Drop for OpenStream {
 }
 
 impl Endpoint {
-    pub fn new(mcp: Mcp, max_sessions: usize, of: &crate::session::Sessions) -> Self {
+    pub fn new(mcp: Mcp, max_sessions: usize, of: &crate::session::SessionSettings) -> Self {
         let mut sessions = LocalSessionManager::default();
         // It would keep every reply for a minute, in case the client asks for it again.
         sessions.session_config.completed_cache_ttl = Duration::ZERO;
@@ -92,7 +95,8 @@ impl Endpoint {
     }
 
     pub fn service(&self) -> impl HttpServiceFactory + use<> {
-        let (Self { mcp, max_sessions, .. }, endpoint) = (self.clone(), self.clone());
+        let Self { mcp, max_sessions, .. } = self.clone();
+        let endpoint = self.clone();
         let full = || std::io::Error::other("too many sessions");
         StreamableHttpService::builder()
             .service_factory(Arc::new(move || {
@@ -104,7 +108,9 @@ impl Endpoint {
             .allowed_hosts(Vec::new())
             .on_request_fn(|request, extensions| {
                 extensions.insert(request.extensions().get().cloned().unwrap_or(Principal::Stranger));
-                request.extensions().get::<NoStream>().map(|mark| extensions.insert(*mark));
+                if let Some(mark) = request.extensions().get::<NoStream>() {
+                    extensions.insert(*mark);
+                }
             })
             .sse_retry(STREAM_RETRY)
             // With room for the escapes that `bound_message` adds.
@@ -120,7 +126,11 @@ impl Endpoint {
         mut request: ServiceRequest,
         next: Next<BoxBody>,
     ) -> actix_web::Result<ServiceResponse> {
-        let (takes_streams, owner) = (negotiation::takes_streams(&mut request), owner_of(&request));
+        if let Err(refusal) = parse_query::<NoParameters>(request.head()) {
+            return Ok(request.into_response(refusal.error_response()));
+        }
+        let takes_streams = negotiation::takes_streams(&mut request);
+        let owner = owner_of(&request);
         self.marks.remove(&mut request, &owner);
         if let Err(refusal) = self.prepare(&mut request, takes_streams).await {
             return Ok(request.into_response(refusal.error_response()));
@@ -136,7 +146,7 @@ impl Endpoint {
         })
     }
 
-    async fn prepare(&self, request: &mut ServiceRequest, takes_streams: bool) -> Result<(), Refusal> {
+    async fn prepare(&self, request: &mut ServiceRequest, takes_streams: bool) -> Result<(), HttpError> {
         let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
         let is_live = match header(SESSION_HEADER).map(SessionId::from) {
             Some(session) => self.sessions.has_session(&session).await.unwrap_or(false),
@@ -147,7 +157,7 @@ impl Endpoint {
         }
         if !takes_streams {
             if request.method() == Method::GET || header("mcp-method") == Some("subscriptions/listen") {
-                return Err(Refusal::new(
+                return Err(HttpError::new(
                     StatusCode::METHOD_NOT_ALLOWED,
                     "notifications need Accept: text/event-stream",
                 ));
@@ -156,8 +166,8 @@ impl Endpoint {
         }
         if request.method() == Method::POST {
             let message = body::whole(request.take_payload(), self.stall_timeout).await?;
-            let message =
-                bound_message(message).map_err(|cause| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause))?;
+            let message = bound_message(message)
+                .map_err(|cause| HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, cause))?;
             request.headers_mut().remove(actix_web::http::header::CONTENT_LENGTH);
             request.set_payload(bytes::Bytes::from(message).into());
             self.reply_budget.room(SMALL_REPLY_BYTES + 1).await;
@@ -165,12 +175,16 @@ impl Endpoint {
         Ok(())
     }
 
-    fn check_room(&self) -> Result<(), Refusal> {
-        let open = usize::try_from(self.mcp.supervisor().metrics().mcp_sessions.get()).unwrap_or(0);
-        let full = || {
-            Refusal::unavailable(format!("at the limit of {} sessions (--max-sessions)", self.max_sessions))
-        };
-        (open < self.max_sessions).then_some(()).ok_or_else(full)
+    fn check_room(&self) -> Result<(), HttpError> {
+        if self.open_sessions() >= self.max_sessions {
+            let cause = format!("at the limit of {} sessions (--max-sessions)", self.max_sessions);
+            return Err(HttpError::unavailable(cause));
+        }
+        Ok(())
+    }
+
+    pub fn open_sessions(&self) -> usize {
+        self.mcp.sessions.in_use()
     }
 
     fn mind_stream(&self, response: ServiceResponse) -> ServiceResponse {

@@ -34,7 +34,8 @@ pub async fn as_json(response: ServiceResponse) -> ServiceResponse {
         return response;
     }
     let (request, response) = response.into_parts();
-    let ((mut head, mut stream), mut unread) = (response.into_parts(), Vec::new());
+    let (mut head, mut stream) = response.into_parts();
+    let mut unread = Vec::new();
     let answer = loop {
         let Some(Ok(chunk)) = poll_fn(|task| Pin::new(&mut stream).poll_next(task)).await else {
             break Vec::new();

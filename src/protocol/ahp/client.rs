@@ -8,15 +8,15 @@ use std::{
     task::{self, Poll},
 };
 
+use actix::Recipient;
 use futures_util::Stream;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
-use crate::{
-    delivery::Mail,
-    watch::{FileChange, WatchRequest},
-};
+use crate::watch::{FileChange, WatchRequest};
 
 /// What the application asks of a client's session.
+#[derive(actix::Message)]
+#[rtype("()")]
 pub enum ClientEvent {
     Watch(Box<WatchRequest>, Asker),
     Unwatch(Arc<str>),
@@ -72,7 +72,7 @@ impl Clients {
 #[derive(Clone)]
 pub struct Client {
     pub(super) id: Arc<str>,
-    pub(super) mail: Mail<ClientEvent>,
+    pub(super) session: Recipient<ClientEvent>,
 }
 
 impl Client {
@@ -84,7 +84,7 @@ impl Client {
     /// Asks the client to watch its own files. This waits for as long as the client stays silent.
     pub async fn watch(&self, request: WatchRequest) -> Result<ClientWatch, ClientError> {
         let (answer, answered) = oneshot::channel();
-        self.mail.post(ClientEvent::Watch(Box::new(request), answer));
+        self.session.do_send(ClientEvent::Watch(Box::new(request), answer));
         answered.await.unwrap_or(Err(ClientError::Disconnected))
     }
 }
@@ -99,7 +99,7 @@ impl fmt::Debug for Client {
 pub struct ClientWatch {
     pub(super) channel: Arc<str>,
     pub(super) batches: Option<mpsc::UnboundedReceiver<Batch>>,
-    pub(super) mail: Mail<ClientEvent>,
+    pub(super) session: Recipient<ClientEvent>,
 }
 
 impl ClientWatch {
@@ -122,7 +122,7 @@ impl Stream for ClientWatch {
 
 impl Drop for ClientWatch {
     fn drop(&mut self) {
-        self.mail.post(ClientEvent::Unwatch(self.channel.clone()));
+        self.session.do_send(ClientEvent::Unwatch(self.channel.clone()));
     }
 }
 

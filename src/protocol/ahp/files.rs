@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::wire::{NOT_FOUND, PERMISSION_DENIED, ROOT_CHANNEL};
 use crate::{
     access::Principal,
     failure::{ActionError, code},
     json::{Json, escaped_length},
     limits::OUTBOUND_MESSAGE_BYTES,
-    protocol::family::{Call, Family, Handled, InFlight, Method},
+    protocol::method_group::{Handled, InFlight, Method, MethodGroup, RpcCall},
     roots::{AccessError, FileStamp, Follow, Located, Roots, open::file_type, uri},
+    wire::ahp::{NOT_FOUND, PERMISSION_DENIED, ROOT_CHANNEL},
 };
 
 /// So that one session cannot keep all the blocking threads to itself.
@@ -63,7 +63,7 @@ enum Kind {
     Symlink,
 }
 
-impl Family for FileMethods {
+impl MethodGroup for FileMethods {
     const METHODS: &'static [Method<Self>] = &[
         Method::request("resourceRead", |this, call| {
             let Read { uri, encoding } = call.params()?;
@@ -95,12 +95,14 @@ impl FileMethods {
 
     fn on_disk(
         &mut self,
-        call: &Call<'_>,
+        call: &RpcCall<'_>,
         uri: String,
         follow: Follow,
         command: impl Fn(Located, &str) -> Result<Json, AccessError> + Send + Sync + 'static,
     ) -> Handled {
-        let (reply, roots, principal) = (call.reply(), self.roots.clone(), call.peer.principal.clone());
+        let reply = call.reply();
+        let roots = self.roots.clone();
+        let principal = call.peer.principal();
         let turns = self.turns.get_or_insert_with(|| Arc::new(Semaphore::new(DISK_REQUESTS_AT_ONCE))).clone();
         let run = Arc::new(move || {
             let done = roots.locate(&principal, &uri, follow).and_then(|found| command(found, &uri));
@@ -115,7 +117,7 @@ impl FileMethods {
         self.in_flight.run(async move {
             let _turn = turns.acquire().await;
             peer.outbox.room_for_reply(0).await;
-            reply.read("", read, "").await;
+            reply.read(None, read).await;
         });
         Ok(())
     }
@@ -207,7 +209,8 @@ fn resolve(found: &Located, uri: &str, follow: Follow) -> Result<Json, AccessErr
         etag: String,
     }
     let stat = found.stat()?;
-    let (kind, stamp) = (file_type(&stat), FileStamp::of(&stat));
+    let kind = file_type(&stat);
+    let stamp = FileStamp::of(&stat);
     let is_elsewhere = found.through_link && follow == Follow::Link;
     Ok(Json::of_message(&Resolved {
         uri: if is_elsewhere { uri::join(&found.root.uri(), &found.path) } else { uri.into() },

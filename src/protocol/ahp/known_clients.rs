@@ -9,60 +9,61 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use actix::Recipient;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 use super::{
     client::{Client, ClientEvent},
-    replay::ReplayLog,
+    replay_log::ReplayLog,
 };
 use crate::{
     access::Owner,
-    delivery::{Close, Mail},
+    session::Close,
     supervise::{Kind, Supervisor},
-    watch::Membership,
+    watch::WatchSubscription,
 };
 
 const REMEMBERED_CLIENTS: usize = 10_000;
 
-type Key = (Owner, Arc<str>);
+type ClientKey = (Owner, Arc<str>);
 
 /// What a connection leaves to the client's next one.
 #[derive(Default)]
 pub struct Parked {
     pub log: Option<ReplayLog>,
     /// Each with its `maxLatencyMs`.
-    pub seats: Vec<(Membership, Duration)>,
+    pub subscriptions: Vec<(WatchSubscription, Duration)>,
 }
 
 #[derive(Clone)]
-pub struct KnownClients(Arc<Shared>);
+pub struct KnownClients(Arc<SharedClients>);
 
-struct Shared {
+struct SharedClients {
     grace: Duration,
     supervisor: Supervisor,
     server_seq: AtomicU64,
-    known: Mutex<Known>,
+    known: Mutex<ClientTable>,
     connected: watch::Sender<BTreeMap<u64, Client>>,
 }
 
 #[derive(Default)]
-struct Known {
-    latest: HashMap<Key, Connection>,
-    /// KnownClients without a connection, the one that left first at the front.
-    departed: BTreeMap<u64, Key>,
+struct ClientTable {
+    latest: HashMap<ClientKey, ClientConnection>,
+    /// Clients without a connection, the one that left first at the front.
+    departed: BTreeMap<u64, ClientKey>,
     counter: u64,
 }
 
-struct Connection {
+struct ClientConnection {
     number: u64,
-    presence: Presence,
+    presence: ClientPresence,
     /// Dropping it releases the watches.
     parked: Option<oneshot::Receiver<Box<Parked>>>,
 }
 
-enum Presence {
-    Live(Mail<Close>),
+enum ClientPresence {
+    Live(Recipient<Close>),
     /// Its key in `departed`.
     Departed(u64),
 }
@@ -70,7 +71,7 @@ enum Presence {
 /// A connection's place among the clients, given up when dropped.
 pub struct Ticket {
     clients: KnownClients,
-    key: Key,
+    key: ClientKey,
     number: u64,
     /// Its key among the connected clients, once it has opened.
     introduced: Option<u64>,
@@ -82,7 +83,7 @@ impl KnownClients {
         // From the clock, so that it does not fall at a restart: clients never lower their cursor.
         let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
         let connected = watch::Sender::default();
-        Self(Arc::new(Shared {
+        Self(Arc::new(SharedClients {
             grace,
             supervisor,
             server_seq: micros.into(),
@@ -108,44 +109,51 @@ impl KnownClients {
     }
 
     /// A fresh start. Another connection that uses the same id goes on, but cannot be resumed.
-    pub(super) fn initialize(&self, key: Key, close: Mail<Close>) -> Ticket {
+    pub(super) fn initialize(&self, key: ClientKey, close: Recipient<Close>) -> Ticket {
         self.enter(&mut self.0.known.lock(), key, close).0
     }
 
     /// Closes a known client's old connection, and gives what that leaves behind.
     pub(super) fn reconnect(
         &self,
-        key: Key,
-        close: Mail<Close>,
+        key: ClientKey,
+        close: Recipient<Close>,
     ) -> Option<(Ticket, impl Future<Output = Parked> + use<>)> {
         let mut known = self.0.known.lock();
         known.latest.get(&key)?;
         let (ticket, old) = self.enter(&mut known, key, close);
-        if let Some(Connection { presence: Presence::Live(old), .. }) = &old {
-            old.post(Close(1000, "replaced by the client's new connection"));
+        if let Some(ClientConnection { presence: ClientPresence::Live(old), .. }) = &old {
+            old.do_send(Close::new(1000, "replaced by the client's new connection"));
         }
         let parked = futures_util::future::OptionFuture::from(old.and_then(|old| old.parked));
         Some((ticket, async { *parked.await.and_then(Result::ok).unwrap_or_default() }))
     }
 
-    fn enter(&self, known: &mut Known, key: Key, close: Mail<Close>) -> (Ticket, Option<Connection>) {
+    fn enter(
+        &self,
+        known: &mut ClientTable,
+        key: ClientKey,
+        close: Recipient<Close>,
+    ) -> (Ticket, Option<ClientConnection>) {
         known.counter += 1;
-        let (number, (leave, parked)) = (known.counter, oneshot::channel());
-        let connection = Connection { number, presence: Presence::Live(close), parked: Some(parked) };
+        let number = known.counter;
+        let (leave, parked) = oneshot::channel();
+        let connection =
+            ClientConnection { number, presence: ClientPresence::Live(close), parked: Some(parked) };
         let old = known.latest.insert(key.clone(), connection);
-        if let Some(Connection { presence: Presence::Departed(departure), .. }) = &old {
+        if let Some(ClientConnection { presence: ClientPresence::Departed(departure), .. }) = &old {
             known.departed.remove(departure);
         }
         (Ticket { clients: self.clone(), key, number, introduced: None, parked: Some(leave) }, old)
     }
 
-    fn depart(&self, key: &Key, number: u64) {
+    fn depart(&self, key: &ClientKey, number: u64) {
         let known = &mut *self.0.known.lock();
         let Some(connection) = known.latest.get_mut(key).filter(|latest| latest.number == number) else {
             return;
         };
         known.counter += 1;
-        connection.presence = Presence::Departed(known.counter);
+        connection.presence = ClientPresence::Departed(known.counter);
         connection.parked.take_if(|parked| self.0.grace.is_zero() || parked.is_empty());
         known.departed.insert(known.counter, key.clone());
         if known.departed.len() > REMEMBERED_CLIENTS
@@ -155,7 +163,7 @@ impl KnownClients {
         }
     }
 
-    async fn expire(self, key: Key, number: u64) {
+    async fn expire(self, key: ClientKey, number: u64) {
         tokio::time::sleep(self.0.grace).await;
         if let Some(connection) =
             self.0.known.lock().latest.get_mut(&key).filter(|latest| latest.number == number)
@@ -167,11 +175,12 @@ impl KnownClients {
 
 impl Ticket {
     /// Makes the client known to the application.
-    pub fn introduce(&mut self, mail: Mail<ClientEvent>) {
+    pub fn introduce(&mut self, session: Recipient<ClientEvent>) {
         self.clients.0.connected.send_modify(|connected| {
             let mut known = self.clients.0.known.lock();
             known.counter += 1;
-            connected.insert(*self.introduced.insert(known.counter), Client { id: self.key.1.clone(), mail });
+            connected
+                .insert(*self.introduced.insert(known.counter), Client { id: self.key.1.clone(), session });
         });
     }
 

@@ -2,24 +2,22 @@
 
 use std::{collections::HashMap, rc::Rc, sync::Arc};
 
+use actix::Recipient;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{
-    client::{Asker, Batch, ClientError, ClientEvent, ClientWatch},
-    wire::{Action, Channel, CreateWatch, ROOT_CHANNEL, WatchMeta, wrapped},
-};
+use super::client::{Asker, Batch, ClientError, ClientEvent, ClientWatch};
 use crate::{
-    delivery::Mail,
     failure::ActionError,
+    jsonrpc::{Answer, Params},
     limits::MIB,
     protocol::{
-        family::{Family, Handled, InFlight, Method},
+        method_group::{Handled, InFlight, Method, MethodGroup},
         peer::Peer,
-        rpc::{Answer, Params},
     },
     watch::Descriptor,
+    wire::ahp::{Action, Channel, CreateWatch, ROOT_CHANNEL, WatchMeta, wrapped},
 };
 
 const UNREAD_BYTES: usize = 16 * MIB;
@@ -27,7 +25,7 @@ const UNREAD_BYTES: usize = 16 * MIB;
 /// Kept by the session, so that no other client can reach these channels.
 pub struct ReverseWatches {
     peer: Rc<Peer>,
-    pub(super) mail: Mail<ClientEvent>,
+    pub(super) session: Recipient<ClientEvent>,
     asked: HashMap<u64, Asked>,
     channels: HashMap<Arc<str>, (mpsc::UnboundedSender<Batch>, Arc<Semaphore>)>,
     in_flight: InFlight<Self>,
@@ -45,7 +43,7 @@ struct ClientAction<'a> {
     action: &'a RawValue,
 }
 
-impl Family for ReverseWatches {
+impl MethodGroup for ReverseWatches {
     const METHODS: &'static [Method<Self>] = &[
         Method::notification("action", |this, call| this.acted(call.params()?)),
         Method::notification("dispatchAction", |this, call| this.acted(call.params()?)),
@@ -57,17 +55,17 @@ impl Family for ReverseWatches {
 }
 
 impl ReverseWatches {
-    pub fn new(peer: &Rc<Peer>, mail: Mail<ClientEvent>) -> Self {
+    pub fn new(peer: &Rc<Peer>, session: Recipient<ClientEvent>) -> Self {
         Self {
             peer: peer.clone(),
-            mail,
+            session,
             asked: HashMap::new(),
             channels: HashMap::new(),
             in_flight: InFlight::default(),
         }
     }
 
-    pub fn hear(&mut self, event: ClientEvent) {
+    pub fn handle(&mut self, event: ClientEvent) {
         match event {
             ClientEvent::Watch(request, asker) => self.watch(request.0, asker),
             ClientEvent::Unwatch(channel) => self.unwatch(&channel),
@@ -96,13 +94,17 @@ impl ReverseWatches {
         let outcome =
             outcome.map_err(|ActionError { code, message, .. }| ClientError::Refused { code, message });
         match asked {
-            Asked::ToSubscribe(asker, watch) => drop(asker.send(outcome.map(|_| watch))),
+            Asked::ToSubscribe(asker, watch) => {
+                let _ = asker.send(outcome.map(|_| watch));
+            }
             Asked::ToCreate(asker) => match outcome.and_then(|result| self.open_channel(result)) {
                 Ok(watch) => {
                     let id = self.peer.ask("subscribe", &Channel { channel: watch.channel.clone() });
                     self.asked.insert(id, Asked::ToSubscribe(asker, watch));
                 }
-                Err(error) => drop(asker.send(Err(error))),
+                Err(error) => {
+                    let _ = asker.send(Err(error));
+                }
             },
         }
     }
@@ -114,7 +116,7 @@ impl ReverseWatches {
         }
         let (sender, batches) = mpsc::unbounded_channel();
         self.channels.insert(channel.clone(), (sender, Arc::new(Semaphore::new(UNREAD_BYTES))));
-        Ok(ClientWatch { channel, batches: Some(batches), mail: self.mail.clone() })
+        Ok(ClientWatch { channel, batches: Some(batches), session: self.session.clone() })
     }
 
     fn acted(&mut self, ClientAction { channel, action }: ClientAction<'_>) -> Handled {

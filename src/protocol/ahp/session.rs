@@ -1,33 +1,39 @@
-//! An AHP session: `initialize` and `reconnect`, and the families that it then has.
+//! An AHP session: `initialize` and `reconnect`, and the groups of methods that it then has.
 
-use std::{collections::HashMap, sync::Arc, task};
+use std::{collections::HashMap, sync::Arc};
 
+use actix::Recipient;
 use semver::Version;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{
-    ClientEvent, Shared,
+    client::ClientEvent,
     files::FileMethods,
-    known_clients::{Parked, Ticket},
+    known_clients::{KnownClients, Parked, Ticket},
     reverse::ReverseWatches,
-    watches::{Snapshot, WatchMethods},
-    wire::{Items, NOT_FOUND, UNSUPPORTED_VERSION},
+    watches::WatchMethods,
     writes::WriteMethods,
 };
 use crate::{
-    delivery::{Close, Mail},
+    core::Core,
     failure::{ActionError, code},
+    json::Json,
     protocol::{
-        family::{Call, Family, Handled, InFlight, Method},
-        peer::{Capabilities, Reply},
-        rpc::check_length,
+        method_group::{Handled, InFlight, Method, MethodGroup, RpcCall, check_length},
+        peer::Reply,
     },
+    report::Sample,
+    session::Close,
+    supervise::Wake,
     watch::DEFAULT_MAX_LATENCY,
+    wire::ahp::{
+        Initialize, Initialized, Items, NOT_FOUND, Reconnect, Reconnected, ServerInfo, UNSUPPORTED_VERSION,
+    },
 };
 
 pub struct AhpSession {
-    shared: Arc<Shared>,
+    clients: KnownClients,
     ticket: Ticket,
     watches: WatchMethods,
     files: FileMethods,
@@ -36,56 +42,14 @@ pub struct AhpSession {
     in_flight: InFlight<Self>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Initialize<'a> {
-    /// Entries that are not versions are passed over, whatever they are.
-    #[serde(borrow)]
-    protocol_versions: Vec<&'a RawValue>,
-    client_id: Arc<str>,
-    initial_subscriptions: Option<Vec<Arc<str>>>,
-    capabilities: Option<Capabilities>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Initialized {
-    protocol_version: String,
-    server_seq: u64,
-    snapshots: Vec<Snapshot>,
-    server_info: ServerInfo,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    default_directory: Option<String>,
-}
-
-#[derive(Serialize)]
-struct ServerInfo {
-    name: &'static str,
-    version: &'static str,
-}
-
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Supported {
     supported_versions: [&'static str; 2],
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Reconnect {
-    client_id: Arc<str>,
-    last_seen_server_seq: u64,
-    subscriptions: Vec<Arc<str>>,
-    capabilities: Option<Capabilities>,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "snapshot")]
-struct Snapshots {
-    snapshots: Vec<Snapshot>,
-}
-
-/// The highest of 1.x and 0.9.x, or else of 0.10.x, as the client spelled it.
+/// The highest of 1.x and 0.9.x, or else of 0.10.x, as the client spelled it. Entries that are not
+/// versions are passed over, whatever they are.
 fn negotiate(offered: &[&RawValue]) -> Option<String> {
     let texts = offered.iter().filter_map(|entry| serde_json::from_str::<String>(entry.get()).ok());
     let parsed = texts.filter_map(|text| Some((Version::parse(&text).ok()?, text)));
@@ -98,11 +62,18 @@ fn negotiate(offered: &[&RawValue]) -> Option<String> {
         .map(|(_, text)| text)
 }
 
+fn refuse_version(call: &RpcCall<'_>) {
+    let message = "Unsupported protocol version: offer 1.x, 0.10.x or 0.9.x";
+    let supported = Supported { supported_versions: ["1.0.0", "0.9.0"] };
+    call.reply().refuse(&ActionError::coded(UNSUPPORTED_VERSION, message).data(supported));
+    call.peer.outbox.close(Close::new(1002, "unsupported protocol version"));
+}
+
 fn out_of_turn(cause: &str) -> ActionError {
     ActionError::coded(code::INVALID_REQUEST, format!("Invalid request: {cause}"))
 }
 
-impl Family for AhpSession {
+impl MethodGroup for AhpSession {
     const METHODS: &'static [Method<Self>] = &[
         Method::request("initialize", |_, _| Err(out_of_turn("this session is already initialized"))),
         Method::request("reconnect", |_, _| Err(out_of_turn("this session is already initialized"))),
@@ -120,56 +91,56 @@ impl Family for AhpSession {
 impl AhpSession {
     /// Takes the first call of a connection. `None` if that opened nothing, and needs no refusal.
     pub fn open(
-        shared: &Arc<Shared>,
-        call: &Call<'_>,
-        close: Mail<Close>,
-        mail: Mail<ClientEvent>,
+        core: &Arc<Core>,
+        clients: &KnownClients,
+        call: &RpcCall<'_>,
+        close: Recipient<Close>,
+        client_events: Recipient<ClientEvent>,
     ) -> Result<Option<Box<Self>>, ActionError> {
-        let owner = call.peer.principal.owner();
-        let start = |ticket, capabilities: Option<Capabilities>| {
-            call.peer.capabilities.set(capabilities.unwrap_or_default());
+        let peer = call.peer;
+        let new_session = |ticket| {
             Box::new(Self {
-                shared: shared.clone(),
+                clients: clients.clone(),
                 ticket,
-                watches: WatchMethods::new(shared, call.peer),
-                files: FileMethods::new(&shared.roots),
-                writes: WriteMethods::new(shared),
-                reverse: ReverseWatches::new(call.peer, mail.clone()),
+                watches: WatchMethods::new(core, clients, peer),
+                files: FileMethods::new(&core.roots),
+                writes: WriteMethods::new(core),
+                reverse: ReverseWatches::new(peer, client_events),
                 in_flight: InFlight::default(),
             })
         };
         match call.method {
-            _ if call.id.is_notification() => Ok(None),
+            _ if call.id.is_none() => Ok(None),
             "initialize" => {
-                let params: Initialize<'_> = call.params()?;
+                let params: Initialize<&RawValue> = call.params()?;
                 check_length("clientId", &params.client_id)?;
-                call.peer.introduce(&params.client_id);
+                peer.introduce(&params.client_id);
                 let Some(version) = negotiate(&params.protocol_versions) else {
-                    let message = "Unsupported protocol version: offer 1.x, 0.10.x or 0.9.x";
-                    let supported = Supported { supported_versions: ["1.0.0", "0.9.0"] };
-                    call.reply().refuse(&ActionError::coded(UNSUPPORTED_VERSION, message).data(supported));
-                    call.peer.outbox.close(Close(1002, "unsupported protocol version"));
+                    refuse_version(call);
                     return Ok(None);
                 };
-                let ticket = shared.clients.initialize((owner, params.client_id), close);
-                let mut session = start(ticket, params.capabilities);
-                let default_directory = shared.roots.uris(&call.peer.principal).into_iter().next();
-                session.initialize(
-                    call.reply(),
-                    version,
-                    default_directory,
-                    params.initial_subscriptions.unwrap_or_default(),
-                );
+                peer.capabilities.set(params.capabilities.unwrap_or_default());
+                let mut session =
+                    new_session(clients.initialize((peer.principal().owner(), params.client_id), close));
+                let default_directory = core.roots.uris(&peer.principal()).into_iter().next();
+                let channels = params.initial_subscriptions.unwrap_or_default();
+                session.initialize(call.reply(), version, default_directory, channels);
                 Ok(Some(session))
             }
             "reconnect" => {
                 let params: Reconnect = call.params()?;
-                call.peer.introduce(&params.client_id);
-                let unknown =
-                    || ActionError::coded(NOT_FOUND, "Unknown clientId: send initialize, and list again");
-                let (ticket, parked) =
-                    shared.clients.reconnect((owner, params.client_id.clone()), close).ok_or_else(unknown)?;
-                let (mut session, reply) = (start(ticket, params.capabilities), call.reply());
+                peer.introduce(&params.client_id);
+                let Some((ticket, parked)) =
+                    clients.reconnect((peer.principal().owner(), params.client_id.clone()), close)
+                else {
+                    return Err(ActionError::coded(
+                        NOT_FOUND,
+                        "Unknown clientId: send initialize, and list again",
+                    ));
+                };
+                peer.capabilities.set(params.capabilities.unwrap_or_default());
+                let mut session = new_session(ticket);
+                let reply = call.reply();
                 session.in_flight.after(parked, |this, parked| this.reconnect(reply, params, parked));
                 Ok(Some(session))
             }
@@ -177,30 +148,34 @@ impl AhpSession {
         }
     }
 
-    /// The reply to `initialize` or `reconnect` is still to come.
+    /// Whether the reply to `initialize` or `reconnect` is still to come.
     pub fn is_opening(&self) -> bool {
         !self.ticket.is_introduced()
     }
 
-    pub fn watched(&self) -> crate::report::Sample<String> {
+    pub fn watched(&self) -> Sample<String> {
         self.watches.watched()
     }
 
-    pub fn route(&mut self, call: &Call<'_>) -> Option<Handled> {
-        let handled =
-            self.watches.call(call).or_else(|| self.files.call(call)).or_else(|| self.writes.call(call));
-        handled.or_else(|| self.reverse.call(call)).or_else(|| self.call(call))
+    pub fn route(&mut self, call: &RpcCall<'_>) -> Option<Handled> {
+        self.watches
+            .call(call)
+            .or_else(|| self.files.call(call))
+            .or_else(|| self.writes.call(call))
+            .or_else(|| self.reverse.call(call))
+            .or_else(|| self.call(call))
     }
 
-    pub fn poll_all(&mut self, task: &mut task::Context<'_>) {
-        self.poll(task);
-        self.watches.poll(task);
-        self.files.poll(task);
-        self.writes.poll(task);
+    pub fn finish_all_calls(&mut self, wake: &mut Wake<'_>) {
+        self.finish_calls(wake);
+        self.watches.finish_calls(wake);
+        self.files.finish_calls(wake);
+        self.writes.finish_calls(wake);
     }
 
     /// Leaves the watches, and what was sent on them, for the client's next connection.
     pub fn park(self) {
+        drop(self.in_flight);
         self.ticket.leave(self.watches.park());
     }
 
@@ -217,8 +192,8 @@ impl AhpSession {
             reply.ok(&Initialized {
                 protocol_version,
                 snapshots: this.watches.snapshots(joined),
-                server_seq: this.shared.clients.server_seq(),
-                server_info: ServerInfo { name: "tidings", version: env!("CARGO_PKG_VERSION") },
+                server_seq: this.clients.server_seq(),
+                server_info: ServerInfo { name: "tidings".into(), version: env!("CARGO_PKG_VERSION").into() },
                 default_directory,
             });
             this.opened();
@@ -226,34 +201,35 @@ impl AhpSession {
     }
 
     fn reconnect(&mut self, reply: Reply, params: Reconnect, parked: Parked) {
-        let Reconnect { last_seen_server_seq: last_seen, subscriptions, .. } = params;
+        let Reconnect { last_seen_server_seq: last_seen, subscriptions: channels, .. } = params;
         let is_whole = parked.log.as_ref().is_some_and(|log| log.reaches_back_to(last_seen));
         // A number that was never given out says nothing of what the client has.
-        if !is_whole || last_seen > self.shared.clients.server_seq() {
-            return self.start_again(reply, subscriptions, parked);
+        if !is_whole || last_seen > self.clients.server_seq() {
+            return self.start_again(reply, channels, parked);
         }
-        let catching_up = self.watches.resume(&subscriptions, parked);
-        self.in_flight.after(catching_up, move |this, ()| {
-            this.watches.replay(reply, last_seen, subscriptions);
+        let catching_up = self.watches.resume(&channels, parked);
+        self.in_flight.after(catching_up, move |this, missed| {
+            reply.ok(&this.watches.replay(last_seen, missed, channels));
             this.opened();
         });
     }
 
-    /// The old seats are kept until the new ones are taken, so that their watches stay alive.
-    fn start_again(&mut self, reply: Reply, channels: Vec<Arc<str>>, Parked { seats, .. }: Parked) {
-        self.watches.start_log(self.shared.clients.next_server_seq());
-        let latencies: HashMap<_, _> =
-            seats.iter().map(|(seat, latency)| (&*seat.watch.channel, *latency)).collect();
-        let joining = self
-            .watches
-            .join_all(channels, &|channel| latencies.get(channel).copied().unwrap_or(DEFAULT_MAX_LATENCY));
+    /// The old subscriptions are kept until the new ones are made, so that their watches stay alive.
+    fn start_again(&mut self, reply: Reply, channels: Vec<Arc<str>>, parked: Parked) {
+        self.watches.start_log(self.clients.next_server_seq());
+        let mut latencies = HashMap::new();
+        for (subscription, max_latency) in &parked.subscriptions {
+            latencies.insert(&*subscription.watch.channel, *max_latency);
+        }
+        let latency_of = |channel: &str| latencies.get(channel).copied().unwrap_or(DEFAULT_MAX_LATENCY);
+        let joining = self.watches.join_all(channels, &latency_of);
         self.in_flight.after(joining, move |this, joined| {
-            reply.ok(&Snapshots { snapshots: this.watches.snapshots(joined) });
+            reply.ok(&Reconnected::<Json>::Snapshot { snapshots: this.watches.snapshots(joined) });
             this.opened();
         });
     }
 
     fn opened(&mut self) {
-        self.ticket.introduce(self.reverse.mail.clone());
+        self.ticket.introduce(self.reverse.session.clone());
     }
 }

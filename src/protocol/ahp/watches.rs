@@ -1,117 +1,76 @@
-//! Creating a watch, and subscribing to a channel.
+//! Creating a watch, subscribing to its channel, and sending its changes.
 
 use std::{
-    cell::RefCell,
     collections::{HashMap, HashSet},
     rc::Rc,
     sync::Arc,
     time::Duration,
 };
 
-use futures_util::{
-    FutureExt,
-    future::{Either, join_all, ready},
-};
-use serde::{Deserialize, Serialize};
+use futures_util::future::{Either, join_all, ready};
 
 use super::{
-    Shared,
-    envelopes::EnvelopeSink,
     files,
-    known_clients::Parked,
-    replay::ReplayLog,
-    wire::{Channel, CreateWatch, Items, NOT_FOUND, ROOT_CHANNEL, wrapped},
+    known_clients::{KnownClients, Parked},
+    replay_log::{Envelope, MAX_ENVELOPE_BYTES, ReplayLog},
 };
 use crate::{
+    core::Core,
     failure::{ActionError, code},
-    json::Json,
+    ids::SubscriptionId,
+    json::{Json, SplicedText},
+    jsonrpc,
     limits::{MIB, SESSION_PATTERN_BYTES, SESSION_WATCHES},
     protocol::{
-        family::{Call, Family, Handled, InFlight, Method},
-        peer::{Peer, Reply},
+        method_group::{Handled, InFlight, Method, MethodGroup, RpcCall},
+        peer::Peer,
     },
     report::Sample,
-    watch::{Account, Claim, DEFAULT_MAX_LATENCY, Descriptor, Membership, Subscribed, WatchError},
+    send_window::{Room, SendWindow},
+    session::Close,
+    supervise::Tracked,
+    watch::{
+        ChangeBatch, Claim, DEFAULT_MAX_LATENCY, Descriptor, Watch, WatchError, WatchFailure, WatchQuota,
+        WatchSubscription,
+    },
+    wire::ahp::{
+        Channel, ChannelState, CreateWatch, NOT_FOUND, ROOT_CHANNEL, Reconnected, Snapshot, SubscribeResult,
+        SubscribeToChannel, wrapped,
+    },
 };
 
 /// A replay takes no more batches beyond this size. The rest follow it as ordinary actions.
 const REPLAY_BYTES: usize = 8 * MIB;
+const TOO_MANY_CHANGES: Close = Close::new(1013, "over the limit of 64 MiB of unsent changes in a session");
 
 pub struct WatchMethods {
-    shared: Arc<Shared>,
+    core: Arc<Core>,
+    clients: KnownClients,
     peer: Rc<Peer>,
-    /// Made with the first watch or subscription.
-    account: Option<Account>,
+    /// It is made with the first watch or subscription.
+    quota: Option<WatchQuota>,
     /// Present only with a reconnect grace.
-    log: Rc<RefCell<Option<ReplayLog>>>,
-    created: HashMap<Arc<str>, Created>,
-    slots: HashMap<Arc<str>, Slot>,
+    log: Option<ReplayLog>,
+    created: HashMap<Arc<str>, CreatedWatch>,
+    slots: HashMap<Arc<str>, WatchSlot>,
     in_flight: InFlight<Self>,
 }
 
 /// A watch that this session made.
-struct Created {
+struct CreatedWatch {
     /// `None` while it is being armed.
     claim: Option<Claim>,
     pattern_bytes: usize,
 }
 
-/// A session's subscription to a watch.
-struct Slot {
-    membership: Membership,
+/// This session's subscription to a watch.
+struct WatchSlot {
+    subscription: WatchSubscription,
     max_latency: Duration,
-    /// Started once the client has its snapshot. Until then changes wait in the seat.
-    sending: Option<Subscribed<EnvelopeSink>>,
+    /// Present once the client has its snapshot. Until then changes wait in the subscription.
+    sending: Option<Tracked>,
     /// Whether the client has been sent a snapshot, on this connection or an earlier one.
     is_answered: bool,
-}
-
-#[derive(Deserialize)]
-struct Subscribe {
-    channel: Arc<str>,
-    delivery: Option<Delivery>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Delivery {
-    max_latency_ms: Option<u64>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Snapshot {
-    resource: Arc<str>,
-    state: ChannelState,
-    from_seq: u64,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum ChannelState {
-    Root {
-        agents: [(); 0],
-    },
-    Watch {
-        root: String,
-        recursive: bool,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        includes: Option<Items<Vec<String>>>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        excludes: Option<Items<Vec<String>>>,
-    },
-}
-
-impl ChannelState {
-    fn of(watch: &Descriptor) -> Self {
-        let (includes, excludes) = (wrapped(watch.includes.clone()), wrapped(watch.excludes.clone()));
-        Self::Watch { root: watch.uri.clone(), recursive: watch.recursive, includes, excludes }
-    }
-}
-
-#[derive(Serialize)]
-struct SubscribeResult {
-    snapshot: Snapshot,
 }
 
 pub struct Joined {
@@ -120,15 +79,24 @@ pub struct Joined {
     state: Option<ChannelState>,
 }
 
+fn channel_state(watch: &Descriptor) -> ChannelState {
+    ChannelState::Watch {
+        root: watch.uri.clone(),
+        recursive: watch.recursive,
+        includes: wrapped(watch.includes.clone()),
+        excludes: wrapped(watch.excludes.clone()),
+    }
+}
+
 fn unknown_channel(channel: &str) -> ActionError {
     ActionError::coded(NOT_FOUND, format!("Unknown channel: {channel}"))
 }
 
-impl Family for WatchMethods {
+impl MethodGroup for WatchMethods {
     const METHODS: &'static [Method<Self>] = &[
-        Method::request("createResourceWatch", |this, call| this.create(call, call.params()?)),
-        Method::request("subscribe", |this, call| this.subscribe(call, call.params()?)),
-        Method::either("unsubscribe", |this, call| this.unsubscribe(call, call.params()?)),
+        Method::request("createResourceWatch", Self::create),
+        Method::request("subscribe", Self::subscribe),
+        Method::either("unsubscribe", Self::unsubscribe),
     ];
 
     fn in_flight(&mut self) -> &mut InFlight<Self> {
@@ -137,23 +105,25 @@ impl Family for WatchMethods {
 }
 
 impl WatchMethods {
-    pub fn watched(&self) -> Sample<String> {
-        Sample::of(self.slots.values(), |slot| format!("{:.1000}", slot.membership.watch.descriptor.uri))
-    }
-
-    pub fn new(shared: &Arc<Shared>, peer: &Rc<Peer>) -> Self {
+    pub fn new(core: &Arc<Core>, clients: &KnownClients, peer: &Rc<Peer>) -> Self {
         Self {
-            shared: shared.clone(),
+            core: core.clone(),
+            clients: clients.clone(),
             peer: peer.clone(),
-            account: None,
-            log: Rc::default(),
+            quota: None,
+            log: None,
             created: HashMap::new(),
             slots: HashMap::new(),
             in_flight: InFlight::default(),
         }
     }
 
-    fn create(&mut self, call: &Call<'_>, params: CreateWatch) -> Handled {
+    pub fn watched(&self) -> Sample<String> {
+        Sample::of(self.slots.values(), |slot| format!("{:.1000}", slot.subscription.watch.descriptor.uri))
+    }
+
+    fn create(&mut self, call: &RpcCall<'_>) -> Handled {
+        let params: CreateWatch = call.params()?;
         if params.channel.is_some_and(|channel| channel != ROOT_CHANNEL) {
             return Err(ActionError::invalid_params(format!("channel must be {ROOT_CHANNEL}")));
         }
@@ -166,54 +136,57 @@ impl WatchMethods {
         };
         let channel: Arc<str> = format!("ahp-resource-watch:/{}", uuid::Uuid::new_v4()).into();
         self.reserve(&channel, &descriptor)?;
-        let (watches, principal) = (self.shared.watches.clone(), self.peer.principal.clone());
-        let (reply, own_channel, account) =
-            (call.reply(), channel.clone(), self.account.get_or_insert_default().clone());
-        let creating =
-            async move { watches.create(&principal, &account, Some(own_channel), descriptor).await };
-        self.in_flight.after(creating, move |this, created| {
-            let refusal = match created {
-                Ok(claim) => {
-                    this.created.entry(channel.clone()).and_modify(|created| created.claim = Some(claim));
-                    return reply.ok(&Channel { channel });
+        let watches = self.core.watches.clone();
+        let principal = self.peer.principal();
+        let quota = self.quota.get_or_insert_default().clone();
+        let own_channel = channel.clone();
+        let creating = async move { watches.create(&principal, &quota, Some(own_channel), descriptor).await };
+        let reply = call.reply();
+        self.in_flight.after(creating, move |this, created| match created {
+            Ok(claim) => {
+                if let Some(created) = this.created.get_mut(&channel) {
+                    created.claim = Some(claim);
                 }
-                Err(WatchError::Access(cause)) => {
-                    files::refusal(cause, &params.uri, &this.shared.roots, &this.peer.principal)
-                }
-                Err(WatchError::Filter(cause)) => ActionError::invalid_params(cause),
-                Err(cause) => {
-                    ActionError::coded(code::INTERNAL_ERROR, format!("Cannot watch {}: {cause}", params.uri))
-                }
-            };
-            this.created.remove(&channel);
-            reply.refuse(&refusal);
+                reply.ok(&Channel { channel });
+            }
+            Err(cause) => {
+                this.created.remove(&channel);
+                reply.refuse(&this.refusal(cause, &params.uri));
+            }
         });
         Ok(())
+    }
+
+    fn refusal(&self, cause: WatchError, uri: &str) -> ActionError {
+        match cause {
+            WatchError::Access(cause) => files::refusal(cause, uri, &self.core.roots, &self.peer.principal()),
+            WatchError::Filter(cause) => ActionError::invalid_params(cause),
+            cause => ActionError::coded(code::INTERNAL_ERROR, format!("Cannot watch {uri}: {cause}")),
+        }
     }
 
     fn reserve(&mut self, channel: &Arc<str>, descriptor: &Descriptor) -> Handled {
         self.created.retain(|_, created| created.claim.as_ref().is_none_or(|claim| claim.0.is_alive()));
         if self.created.len() >= SESSION_WATCHES {
-            return Err(ActionError::invalid_params(format!(
-                "over the limit of {SESSION_WATCHES} watches in a session"
-            )));
+            let cause = format!("over the limit of {SESSION_WATCHES} watches in a session");
+            return Err(ActionError::invalid_params(cause));
         }
-        let pattern_bytes =
-            descriptor.includes.iter().chain(&descriptor.excludes).flatten().map(String::len).sum();
+        let patterns = descriptor.includes.iter().chain(&descriptor.excludes).flatten();
+        let pattern_bytes = patterns.map(String::len).sum();
         let held: usize = self.created.values().map(|created| created.pattern_bytes).sum();
         if held + pattern_bytes > SESSION_PATTERN_BYTES {
-            return Err(ActionError::invalid_params(
-                "includes and excludes are over the limit of 4 MiB in a session",
-            ));
+            let cause = "includes and excludes are over the limit of 4 MiB in a session";
+            return Err(ActionError::invalid_params(cause));
         }
-        self.created.insert(channel.clone(), Created { claim: None, pattern_bytes });
+        self.created.insert(channel.clone(), CreatedWatch { claim: None, pattern_bytes });
         Ok(())
     }
 
-    fn subscribe(&mut self, call: &Call<'_>, Subscribe { channel, delivery }: Subscribe) -> Handled {
+    fn subscribe(&mut self, call: &RpcCall<'_>) -> Handled {
+        let SubscribeToChannel { channel, delivery } = call.params()?;
         let max_latency = delivery.and_then(|delivery| delivery.max_latency_ms).map(Duration::from_millis);
-        let (joining, reply) =
-            (self.join(&channel, max_latency.unwrap_or(DEFAULT_MAX_LATENCY))?, call.reply());
+        let joining = self.join(&channel, max_latency.unwrap_or(DEFAULT_MAX_LATENCY))?;
+        let reply = call.reply();
         self.in_flight.after(joining, move |this, joined| match this.snapshot(joined) {
             Some(snapshot) => reply.ok(&SubscribeResult { snapshot }),
             None => reply.refuse(&unknown_channel(&channel)),
@@ -221,27 +194,29 @@ impl WatchMethods {
         Ok(())
     }
 
-    fn unsubscribe(&mut self, call: &Call<'_>, Channel { channel }: Channel) -> Handled {
+    fn unsubscribe(&mut self, call: &RpcCall<'_>) -> Handled {
+        let Channel { channel } = call.params()?;
         self.created.remove(&channel);
-        if self.remove_slot(&channel)
-            && let Some(log) = &mut *self.log.borrow_mut()
-        {
-            log.keep_channels(|logged| *logged != channel);
-        }
+        self.remove_slot(&channel);
         call.acknowledge()
     }
 
-    fn add_slot(&mut self, membership: Membership, max_latency: Duration, is_answered: bool) {
+    fn add_slot(&mut self, slot: WatchSlot) {
         self.peer.count_subscriptions(1);
-        let channel = membership.watch.channel.clone();
-        self.slots.insert(channel, Slot { membership, max_latency, sending: None, is_answered });
+        self.slots.insert(slot.subscription.watch.channel.clone(), slot);
     }
 
-    fn remove_slot(&mut self, channel: &str) -> bool {
-        self.slots.remove(channel).inspect(|_| self.peer.count_subscriptions(-1)).is_some()
+    fn remove_slot(&mut self, channel: &str) {
+        if self.slots.remove(channel).is_none() {
+            return;
+        }
+        self.peer.count_subscriptions(-1);
+        if let Some(log) = &mut self.log {
+            log.keep_channels(|logged| &**logged != channel);
+        }
     }
 
-    /// Takes a seat, unless the session has one. Resolves once the seat misses nothing.
+    /// Subscribes, unless the session has done so. Resolves once the subscription misses nothing.
     fn join(
         &mut self,
         channel: &Arc<str>,
@@ -249,25 +224,22 @@ impl WatchMethods {
     ) -> Result<impl Future<Output = Joined> + use<>, ActionError> {
         let channel = channel.clone();
         if &*channel == ROOT_CHANNEL {
-            return Ok(Either::Left(ready(Joined {
-                channel,
-                state: Some(ChannelState::Root { agents: [] }),
-            })));
+            let state = Some(ChannelState::Root { agents: [] });
+            return Ok(Either::Left(ready(Joined { channel, state })));
         }
         if !self.slots.contains_key(&channel) {
-            let watch = self
-                .shared
-                .watches
-                .find(&self.peer.principal, &channel)
-                .ok_or_else(|| unknown_channel(&channel))?;
+            let watch = self.core.watches.find(&self.peer.principal(), &channel);
+            let watch = watch.ok_or_else(|| unknown_channel(&channel))?;
             self.peer.check_room_to_subscribe()?;
-            let membership = watch.join(self.account.get_or_insert_default());
-            self.add_slot(membership, max_latency, false);
+            let subscription =
+                WatchSubscription::start(&watch, self.quota.get_or_insert_default(), &self.core.supervisor);
+            self.add_slot(WatchSlot { subscription, max_latency, sending: None, is_answered: false });
         }
-        let membership = &self.slots[&channel].membership;
-        let (joined, descriptor) = (membership.joined(), membership.watch.descriptor.clone());
+        let subscription = &self.slots[&channel].subscription;
+        let joined = subscription.joined();
+        let descriptor = subscription.watch.descriptor.clone();
         Ok(Either::Right(async move {
-            Joined { channel, state: joined.await.then(|| ChannelState::of(&descriptor)) }
+            Joined { channel, state: joined.await.ok().map(|()| channel_state(&descriptor)) }
         }))
     }
 
@@ -277,9 +249,12 @@ impl WatchMethods {
         channels: Vec<Arc<str>>,
         max_latency: &dyn Fn(&str) -> Duration,
     ) -> impl Future<Output = Vec<Joined>> + use<> {
-        let channels = indexmap::IndexSet::<_>::from_iter(channels);
-        let joining: Vec<_> =
-            channels.iter().filter_map(|channel| self.join(channel, max_latency(channel)).ok()).collect();
+        let mut joining = Vec::new();
+        for channel in indexmap::IndexSet::<_>::from_iter(channels) {
+            if let Ok(joined) = self.join(&channel, max_latency(&channel)) {
+                joining.push(joined);
+            }
+        }
         join_all(joining)
     }
 
@@ -287,91 +262,142 @@ impl WatchMethods {
         joined.into_iter().filter_map(|joined| self.snapshot(joined)).collect()
     }
 
-    /// Lets the channel's actions flow. They come from another actor, and so after a reply that is
-    /// written in the same turn as this.
+    /// Lets the channel's actions flow. They have to come from its actor first, and so follow a reply
+    /// that is written in the same turn as this.
     fn snapshot(&mut self, Joined { channel, state }: Joined) -> Option<Snapshot> {
         let Some(state) = state else {
             self.remove_slot(&channel);
             return None;
         };
         self.start_sending(&channel);
-        Some(Snapshot { resource: channel, state, from_seq: self.shared.clients.server_seq() })
+        Some(Snapshot { resource: channel, state, from_seq: self.clients.server_seq() })
     }
 
-    fn start_sending(&mut self, channel: &str) {
-        let Some(sink) = self.slots.get(channel).map(|slot| self.sink(slot)) else { return };
-        if let Some(slot) = self.slots.get_mut(channel).filter(|slot| slot.sending.is_none()) {
-            slot.sending = Some(Subscribed::start(
-                &slot.membership.seat,
-                sink,
-                slot.max_latency,
-                &self.shared.supervisor,
-            ));
+    fn start_sending(&mut self, channel: &Arc<str>) {
+        let Some(slot) = self.slots.get_mut(channel) else { return };
+        if slot.sending.is_none() {
+            let supervisor = &self.core.supervisor;
+            slot.sending = Some(supervisor.track(&supervisor.metrics().subscriptions));
             slot.is_answered = true;
+            self.await_batch(channel.clone());
         }
     }
 
-    fn sink(&self, slot: &Slot) -> EnvelopeSink {
-        EnvelopeSink {
-            watch: slot.membership.watch.clone(),
-            outbox: self.peer.outbox.clone(),
-            log: self.log.clone(),
-            clients: self.shared.clients.clone(),
+    /// Changes go on folding in the subscription until the socket has room for them.
+    fn await_batch(&mut self, channel: Arc<str>) {
+        let Some(slot) = self.slots.get(&channel) else { return };
+        let id = slot.subscription.id;
+        let room = self.peer.outbox.window.room_for(MAX_ENVELOPE_BYTES);
+        let next = slot.subscription.next_batch(slot.max_latency, room);
+        self.in_flight.after(next, move |this, next| this.send_batch(channel, id, next));
+    }
+
+    fn send_batch(
+        &mut self,
+        channel: Arc<str>,
+        id: SubscriptionId,
+        next: Result<(ChangeBatch, Option<Room>), WatchFailure>,
+    ) {
+        // The client may have unsubscribed since, and even subscribed again.
+        let Some(slot) = self.slots.get(&channel).filter(|slot| slot.subscription.id == id) else { return };
+        let watch = slot.subscription.watch.clone();
+        let (mut batch, room) = match next {
+            Ok(next) => next,
+            Err(failure) => return self.fail(failure),
+        };
+        if let Some(envelope) = self.next_envelope(&watch, &mut batch) {
+            let text = SplicedText::around(jsonrpc::notification_start("action"), &envelope, "}");
+            let share = SendWindow::share_of(envelope.len().min(MAX_ENVELOPE_BYTES));
+            self.peer.outbox.send_update(text, room.and_then(|mut room| room.split(share as usize)));
         }
+        self.await_batch(channel);
+    }
+
+    fn fail(&mut self, failure: WatchFailure) {
+        // Changes are lost, so nothing can be replayed.
+        self.log = None;
+        self.peer.outbox.close(match failure {
+            WatchFailure::OverTheLimit => TOO_MANY_CHANGES,
+            WatchFailure::Ended => Close::FAILED,
+        });
+    }
+
+    /// Numbers and logs one action from the front of the batch. It must be sent before the next.
+    fn next_envelope(&mut self, watch: &Watch, batch: &mut ChangeBatch) -> Option<Json> {
+        if batch.changes.is_empty() {
+            return None;
+        }
+        let envelope = Envelope::pack(watch, &mut batch.changes, self.clients.next_server_seq());
+        let json = envelope.json.clone();
+        if let Some(log) = &mut self.log {
+            log.push(envelope);
+        }
+        Some(json)
     }
 
     /// Keeps what is sent after `server_seq`, if there can be replays at all.
-    pub fn start_log(&self, server_seq: u64) {
-        self.log.replace(self.shared.clients.has_grace().then(|| ReplayLog::after(server_seq)));
+    pub fn start_log(&mut self, server_seq: u64) {
+        self.log = self.clients.has_grace().then(|| ReplayLog::after(server_seq));
     }
 
     pub fn park(self) -> Parked {
         let answered = self.slots.into_values().filter(|slot| slot.is_answered);
         Parked {
-            log: self.log.take(),
-            seats: answered.map(|slot| (slot.membership, slot.max_latency)).collect(),
+            log: self.log,
+            subscriptions: answered.map(|slot| (slot.subscription, slot.max_latency)).collect(),
         }
     }
 
-    /// Takes over the parked seats that are still wanted. Resolves once they have caught up.
+    /// Takes over the parked subscriptions that are still wanted. Resolves with what each has held.
     pub fn resume(
         &mut self,
         wanted: &[Arc<str>],
-        Parked { mut log, seats }: Parked,
-    ) -> impl Future<Output = ()> + use<> {
+        parked: Parked,
+    ) -> impl Future<Output = Vec<(Watch, Result<ChangeBatch, WatchFailure>)>> + use<> {
         let wanted: HashSet<_> = wanted.iter().collect();
-        for (membership, max_latency) in seats {
-            if wanted.contains(&membership.watch.channel) && !membership.seat.has_failed() {
-                self.add_slot(membership, max_latency, true);
+        let mut catching_up = Vec::new();
+        for (subscription, max_latency) in parked.subscriptions {
+            if wanted.contains(&subscription.watch.channel) {
+                let watch = subscription.watch.clone();
+                let held = subscription.catch_up_and_take();
+                catching_up.push(async move { (watch, held.await) });
+                self.add_slot(WatchSlot { subscription, max_latency, sending: None, is_answered: true });
             }
         }
-        log.iter_mut().for_each(|log| log.keep_channels(|channel| self.slots.contains_key(channel)));
-        self.log.replace(log);
-        join_all(self.slots.values().map(|slot| slot.membership.watch.catch_up())).map(drop)
+        self.log = parked.log;
+        if let Some(log) = &mut self.log {
+            log.keep_channels(|channel| self.slots.contains_key(channel));
+        }
+        join_all(catching_up)
     }
 
-    /// Answers a `reconnect` with what was sent after `last_seen`, and what has happened since.
-    pub fn replay(&mut self, reply: Reply, last_seen: u64, mut wanted: Vec<Arc<str>>) {
-        let mut actions = Vec::new();
-        let mut add = |envelope: &Json| {
-            actions.extend_from_slice(if actions.is_empty() { b"" } else { b"," });
-            actions.extend_from_slice(envelope.bytes());
-            actions.len() < REPLAY_BYTES
-        };
-        for envelope in self.log.borrow().iter().flat_map(|log| log.since(last_seen)) {
-            add(&envelope.json);
-        }
-        let mut has_room = true;
-        for slot in self.slots.values() {
-            let sink = self.sink(slot);
-            while has_room && let Some(envelope) = slot.membership.seat.take(|changes| sink.seal(changes)) {
-                has_room = add(&envelope.json);
+    /// The answer to a `reconnect`: what was sent after `last_seen`, and what has happened since.
+    pub fn replay(
+        &mut self,
+        last_seen: u64,
+        held: Vec<(Watch, Result<ChangeBatch, WatchFailure>)>,
+        mut wanted: Vec<Arc<str>>,
+    ) -> Reconnected<Json> {
+        let mut batches = Vec::new();
+        for (watch, batch) in held {
+            match batch {
+                Ok(batch) => batches.push((watch, batch)),
+                Err(_) => self.remove_slot(&watch.channel),
             }
         }
-        Vec::from_iter(self.slots.keys().cloned()).iter().for_each(|channel| self.start_sending(channel));
+        let logged = self.log.iter().flat_map(|log| log.since(last_seen));
+        let mut actions: Vec<_> = logged.map(|envelope| envelope.json.clone()).collect();
+        let mut bytes: usize = actions.iter().map(Json::len).sum();
+        for (watch, mut batch) in batches {
+            while bytes < REPLAY_BYTES
+                && let Some(envelope) = self.next_envelope(&watch, &mut batch)
+            {
+                bytes += envelope.len();
+                actions.push(envelope);
+            }
+            self.start_sending(&watch.channel);
+        }
         wanted.retain(|channel| &**channel != ROOT_CHANNEL && !self.slots.contains_key(channel));
-        let start =
-            format!(r#"{{"type":"replay","actions":[{}],"missing":"#, String::from_utf8_lossy(&actions));
-        reply.around(&start, &Json::of_message(&wanted), "}");
+        Reconnected::Replay { actions, missing: wanted }
     }
 }

@@ -6,22 +6,20 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use super::{
-    Shared,
-    files::{Done, Encoding, refusal},
-    wire::{ALREADY_EXISTS, CONFLICT, PERMISSION_DENIED},
-};
+use super::files::{Done, Encoding, refusal};
 use crate::{
     access::Principal,
     conditions::Conditions,
+    core::Core,
     failure::{ActionError, code},
     files::{FileError, Files, Splice},
-    protocol::family::{Call, Family, Handled, InFlight, Method},
+    protocol::method_group::{Handled, InFlight, Method, MethodGroup, RpcCall},
     roots::{AccessError, Follow},
+    wire::ahp::{ALREADY_EXISTS, CONFLICT, PERMISSION_DENIED},
 };
 
 pub struct WriteMethods {
-    shared: Arc<Shared>,
+    core: Arc<Core>,
     /// Made with the first request.
     turn: Option<Rc<Mutex<()>>>,
     in_flight: InFlight<Self>,
@@ -62,7 +60,7 @@ struct Target {
     write: Option<bool>,
 }
 
-impl Family for WriteMethods {
+impl MethodGroup for WriteMethods {
     const METHODS: &'static [Method<Self>] = &[
         Method::request("resourceWrite", Self::write),
         Method::request("resourceCopy", |this, call| this.transfer(call, Files::copy)),
@@ -77,7 +75,8 @@ impl Family for WriteMethods {
             this.on_disk(call, this.params::<Target>(call)?.uri, Files::make_folder)
         }),
         Method::request("resourceRequest", |this, call| {
-            let (Target { uri, write, .. }, roots) = (call.params()?, this.shared.roots.clone());
+            let Target { uri, write, .. } = call.params()?;
+            let roots = this.core.roots.clone();
             this.on_disk(call, uri, move |files, principal, uri| match write {
                 Some(true) => files.locate_to_write(principal, uri, Follow::Link).map(drop),
                 _ => Ok(roots.locate(principal, uri, Follow::Link).map(drop)?),
@@ -91,20 +90,20 @@ impl Family for WriteMethods {
 }
 
 impl WriteMethods {
-    pub fn new(shared: &Arc<Shared>) -> Self {
-        Self { shared: shared.clone(), turn: None, in_flight: InFlight::default() }
+    pub fn new(core: &Arc<Core>) -> Self {
+        Self { core: core.clone(), turn: None, in_flight: InFlight::default() }
     }
 
     /// A server that is read-only says so whatever it is asked.
-    fn params<'a, T: Deserialize<'a>>(&self, call: &Call<'a>) -> Result<T, ActionError> {
-        self.shared
+    fn params<'a, T: Deserialize<'a>>(&self, call: &RpcCall<'a>) -> Result<T, ActionError> {
+        self.core
             .files
             .check_writable()
             .map_err(|cause| ActionError::coded(PERMISSION_DENIED, format!("Permission denied: {cause}")))?;
         call.params()
     }
 
-    fn write(&mut self, call: &Call<'_>) -> Handled {
+    fn write(&mut self, call: &RpcCall<'_>) -> Handled {
         let Write { uri, data, encoding, create_only, mode, position, if_match } = self.params(call)?;
         let data = match encoding {
             Encoding::Utf8 => data.into_bytes(),
@@ -128,7 +127,7 @@ impl WriteMethods {
 
     fn transfer(
         &mut self,
-        call: &Call<'_>,
+        call: &RpcCall<'_>,
         command: fn(&Files, &Principal, &str, &str, bool) -> Result<(), FileError>,
     ) -> Handled {
         let Transfer { source, destination, fail_if_exists } = self.params(call)?;
@@ -139,18 +138,20 @@ impl WriteMethods {
 
     fn on_disk(
         &mut self,
-        call: &Call<'_>,
+        call: &RpcCall<'_>,
         uri: String,
         command: impl FnOnce(&Files, &Principal, &str) -> Result<(), FileError> + Send + 'static,
     ) -> Handled {
-        let (reply, shared, principal) = (call.reply(), self.shared.clone(), call.peer.principal.clone());
+        let reply = call.reply();
+        let core = self.core.clone();
+        let principal = call.peer.principal();
         let run = move || {
-            command(&shared.files, &principal, &uri).map_err(|cause| {
+            command(&core.files, &principal, &uri).map_err(|cause| {
                 let (code, word) = match cause {
                     FileError::Access(AccessError::Io(_)) | FileError::DiskFull(_) => {
                         (code::INTERNAL_ERROR, "Cannot write")
                     }
-                    FileError::Access(cause) => return refusal(cause, &uri, &shared.roots, &principal),
+                    FileError::Access(cause) => return refusal(cause, &uri, &core.roots, &principal),
                     FileError::Denied(_) => (PERMISSION_DENIED, "Permission denied"),
                     FileError::Exists => (ALREADY_EXISTS, "Already exists"),
                     FileError::Changed => (CONFLICT, "Conflict"),

@@ -14,7 +14,7 @@ use crate::{
 
 /// `rmcp` copies a message several times as a tree, at a hundred times the size of its text.
 const WRAP_FROM_BYTES: usize = 64 * KIB;
-const MOST_OTHER_VALUES: usize = 20_000;
+const MAX_OTHER_VALUES: usize = 20_000;
 const WRAPPER: &str = "tidings/json";
 
 /// Hides large arguments from `rmcp` in one string, and refuses a message that is large otherwise.
@@ -35,16 +35,22 @@ pub fn bound_message(mut message: Vec<u8>) -> Result<Vec<u8>, String> {
     let arguments = serde_json::from_slice(&message).ok().map(|Call { params }| params.arguments.get());
     if let Some(arguments) = arguments.filter(|arguments| arguments.starts_with('{')) {
         let start = arguments.as_ptr().addr() - message.as_ptr().addr();
-        let (place, wrapped) = (
-            start..start + arguments.len(),
-            format!(r#"{{"{WRAPPER}":{}}}"#, Json::of_message(arguments).text()),
-        );
+        let place = start..start + arguments.len();
+        let wrapped = format!(r#"{{"{WRAPPER}":{}}}"#, Json::of_message(arguments).text());
         message.splice(place, wrapped.into_bytes());
     }
-    match count_marks(&message, b",[{") > MOST_OTHER_VALUES {
-        true => Err(format!("over the limit of {MOST_OTHER_VALUES} JSON values beside a tool's arguments")),
-        false => Ok(message),
+    if count_marks(&message, b",[{") > MAX_OTHER_VALUES {
+        Err(format!("over the limit of {MAX_OTHER_VALUES} JSON values beside a tool's arguments"))
+    } else {
+        Ok(message)
     }
+}
+
+/// A tool's arguments are an object, so any other input of an action is its one member.
+#[derive(Deserialize)]
+pub struct Wrapped<'a> {
+    #[serde(borrow)]
+    pub input: &'a RawValue,
 }
 
 pub struct Arguments(pub Box<RawValue>);

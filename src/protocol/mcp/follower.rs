@@ -4,13 +4,11 @@
 //! A subscription is to a URI, and so outlives the resource that is there at the time.
 
 use std::{
-    cell::Cell,
     collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    task,
 };
 
 use actix::ArbiterHandle;
@@ -21,13 +19,15 @@ use tokio::sync::{Notify, oneshot};
 use super::uris::name_in;
 use crate::{
     access::Principal,
-    actions,
-    delivery::{Ending, ListChange, Listening, Sink, ValueSink},
+    actions::ActionDescriptor,
+    core::Core,
     failure::ActionError,
-    json::Json,
     limits::SESSION_SUBSCRIPTIONS,
-    protocol::{Services, rpc::check_length},
-    resources::{self, Subscribed},
+    list::ListChange,
+    listeners::ListenerGuard,
+    protocol::method_group::check_length,
+    resources::{Ending, ResourceDescriptor, ResourceSubscription, ValueSink, Values},
+    send_window::SendWindow,
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -53,40 +53,39 @@ impl Notices {
 }
 
 pub struct Follower {
-    services: Arc<Services>,
+    core: Arc<Core>,
     principal: Principal,
     arbiter: ArbiterHandle,
     notices: Arc<Notices>,
     /// By URI. `None` while there is no such resource.
-    wanted: Mutex<HashMap<Arc<str>, Option<Attachment>>>,
-    _resource_list: Listening<Arc<ListChange<resources::Descriptor>>>,
-    _tool_list: Listening<Arc<ListChange<actions::Descriptor>>>,
+    wanted: Mutex<HashMap<Arc<str>, Option<Followed>>>,
+    _resource_list: ListenerGuard<Arc<ListChange<ResourceDescriptor>>>,
+    _tool_list: ListenerGuard<Arc<ListChange<ActionDescriptor>>>,
 }
 
-struct Attachment {
-    _subscribed: Subscribed,
+struct Followed {
+    _subscribed: ResourceSubscription,
     has_ended: Arc<AtomicBool>,
 }
 
 impl Follower {
-    pub fn new(services: Arc<Services>, principal: Principal, arbiter: ArbiterHandle) -> Self {
+    pub fn new(core: Arc<Core>, principal: Principal, arbiter: ArbiterHandle) -> Self {
         let notices = Arc::<Notices>::default();
         let poster = |notice: Notice, is_visible: fn(&Principal, &str) -> bool| {
-            let (notices, principal) = (notices.clone(), principal.clone());
-            move |name: &str| {
-                if is_visible(&principal, name) {
+            let notices = notices.clone();
+            let principal = principal.clone();
+            move |names: &[Arc<str>]| {
+                if names.iter().any(|name| is_visible(&principal, name)) {
                     notices.post(notice.clone());
                 }
             }
         };
-        let (of_resource, of_tool) = (
-            poster(Notice::ResourceList, Principal::may_follow),
-            poster(Notice::ToolList, Principal::may_invoke),
-        );
+        let of_resource = poster(Notice::ResourceList, Principal::may_follow);
+        let of_tool = poster(Notice::ToolList, Principal::may_invoke);
         Self {
-            _resource_list: services.resources.changes.list.listen(move |change| of_resource(&change.name)),
-            _tool_list: services.actions.list_changes.listen(move |change| of_tool(&change.name)),
-            services,
+            _resource_list: core.resources.changes.list.listen(move |change| of_resource(&change.names)),
+            _tool_list: core.actions.list_changes.listen(move |change| of_tool(&change.names)),
+            core,
             principal,
             arbiter,
             notices,
@@ -122,17 +121,25 @@ impl Follower {
         is_attached
     }
 
-    async fn start_subscription(&self, uri: &Arc<str>) -> Option<Attachment> {
-        let (resources, principal, name) =
-            (self.services.resources.clone(), self.principal.clone(), name_in(uri)?);
+    async fn start_subscription(&self, uri: &Arc<str>) -> Option<Followed> {
+        let resources = self.core.resources.clone();
+        let principal = self.principal.clone();
+        let name = name_in(uri)?;
         resources.find(&principal, &name)?;
-        let ((started, subscribed), (ack, acknowledged)) = (oneshot::channel(), oneshot::channel());
+        let (started, subscribed) = oneshot::channel();
+        let (ack, acknowledged) = oneshot::channel();
         let has_ended = Arc::<AtomicBool>::default();
-        let (uri, notices) = (uri.clone(), self.notices.clone());
-        let sink =
-            NoticeSink { uri, notices, ack: Some(ack), has_ended: has_ended.clone(), lag: Cell::new(0) };
+        let uri = uri.clone();
+        let notices = self.notices.clone();
+        let sink = NoticeSink {
+            uri,
+            notices,
+            ack: Some(ack),
+            has_ended: has_ended.clone(),
+            window: SendWindow::new(),
+        };
         self.arbiter.spawn_fn(move || drop(started.send(resources.subscribe(&principal, name, sink))));
-        let attachment = Attachment { _subscribed: subscribed.await.ok()?, has_ended };
+        let attachment = Followed { _subscribed: subscribed.await.ok()?, has_ended };
         acknowledged.await.ok().map(|()| attachment)
     }
 
@@ -155,9 +162,8 @@ impl Follower {
     }
 
     fn detached(&self) -> Vec<(Arc<str>, bool)> {
-        let is_detached = |slot: &Option<Attachment>| {
-            slot.as_ref().is_none_or(|live| live.has_ended.load(Ordering::Acquire))
-        };
+        let is_detached =
+            |slot: &Option<Followed>| slot.as_ref().is_none_or(|live| live.has_ended.load(Ordering::Acquire));
         self.wanted
             .lock()
             .iter()
@@ -172,35 +178,31 @@ struct NoticeSink {
     notices: Arc<Notices>,
     ack: Option<oneshot::Sender<()>>,
     has_ended: Arc<AtomicBool>,
-    lag: Cell<usize>,
+    /// A notice takes no room, so this is never used up.
+    window: Arc<SendWindow>,
 }
 
-impl Sink for NoticeSink {
-    fn has_room(&mut self, _: &mut task::Context<'_>) -> bool {
-        true
+impl ValueSink for NoticeSink {
+    fn window(&self) -> &Arc<SendWindow> {
+        &self.window
+    }
+
+    fn acknowledge(&mut self) {
+        if let Some(ack) = self.ack.take() {
+            let _ = ack.send(());
+        }
+    }
+
+    fn deliver(&mut self, _: Values) {
+        self.notices.post(Notice::Updated(self.uri.clone()));
+    }
+
+    fn finish(&mut self, _: Ending) {
+        self.has_ended.store(true, Ordering::Release);
     }
 
     fn fail(&mut self) {
         self.has_ended.store(true, Ordering::Release);
         self.notices.post(Notice::Failed(self.uri.clone()));
-    }
-}
-
-impl ValueSink for NoticeSink {
-    fn acknowledge(&mut self) {
-        let _ = self.ack.take().map(|ack| ack.send(()));
-    }
-
-    fn deliver(&mut self, _: &Json, _: u64, _: &[Json]) -> usize {
-        self.notices.post(Notice::Updated(self.uri.clone()));
-        0
-    }
-
-    fn lag(&self) -> &Cell<usize> {
-        &self.lag
-    }
-
-    fn finish(&mut self, _: Ending) {
-        self.has_ended.store(true, Ordering::Release);
     }
 }

@@ -17,23 +17,25 @@ use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    arguments::Arguments,
+    arguments::{Arguments, Wrapped},
     follower::{Follower, Notice},
     invoke,
     presence::Presence,
     remembered::Remembered,
     schema, tools,
     uris::{name_in, uri_of},
-    what_changed,
+    wait_for_result, what_changed,
 };
 use crate::{
-    access::Principal,
+    access::{Held, Principal},
+    core::Core,
     failure::{ActionError, code},
     limits::SESSION_INVOCATIONS,
-    metrics::Counted,
-    protocol::{Services, actions::too_many_invocations},
+    metrics::{Counted, Slots, TakenSlot},
+    protocol::actions::too_many_invocations,
     resources::not_subscribable,
     supervise::{Kind, Supervisor},
+    wire::tesseron::OwnIdentity,
 };
 
 /// A script closes stdin right after its last request, and still wants the answer.
@@ -60,7 +62,10 @@ impl From<ActionError> for ErrorData {
 /// What all of a host's MCP clients share.
 #[derive(Clone)]
 pub struct Mcp {
-    pub(super) services: Arc<Services>,
+    pub(super) core: Arc<Core>,
+    identity: Arc<OwnIdentity>,
+    /// Sessions, and requests in flight that have none.
+    pub sessions: Slots,
     /// Where their subscriptions run, and so the application's cleanups, which may be slow.
     arbiter: ArbiterHandle,
     suspended: invoke::Suspended,
@@ -69,25 +74,40 @@ pub struct Mcp {
 }
 
 impl Mcp {
-    pub fn new(services: Arc<Services>, arbiter: ArbiterHandle, stopping: CancellationToken) -> Self {
-        Self { services, arbiter, suspended: Default::default(), remembered: Arc::default(), stopping }
+    pub fn new(
+        core: Arc<Core>,
+        identity: OwnIdentity,
+        arbiter: ArbiterHandle,
+        stopping: CancellationToken,
+    ) -> Self {
+        Self {
+            core,
+            identity: Arc::new(identity),
+            sessions: Slots::default(),
+            arbiter,
+            suspended: Default::default(),
+            remembered: Arc::default(),
+            stopping,
+        }
     }
 
     pub fn supervisor(&self) -> &Supervisor {
-        &self.services.supervisor
+        &self.core.supervisor
     }
 
-    /// `None` if there are `most` already. Over HTTP, each request brings its own principal instead.
-    pub fn handler(&self, principal: Principal, most: usize) -> Option<Handler> {
+    /// `None` if there are `limit` already. Over HTTP, each request brings its own principal instead.
+    pub fn handler(&self, principal: Principal, limit: usize) -> Option<Handler> {
         Some(Handler {
+            _slot: self.sessions.take_below(limit)?,
             principal,
-            presence: Presence::new(&self.services),
+            presence: Presence::new(&self.core),
             own_reader: None,
             mcp: self.clone(),
             session: OnceLock::new(),
+            share: OnceLock::new(),
             listens_asked: Mutex::default(),
             invocations: Semaphore::new(SESSION_INVOCATIONS),
-            _counted: Counted::below(&self.services.supervisor.metrics().mcp_sessions, most)?,
+            _counted: Counted::new(&self.core.supervisor.metrics().mcp_sessions),
         })
     }
 }
@@ -100,9 +120,12 @@ pub struct Handler {
     /// On stdio, the reader of `what_changed` unless a call names another.
     pub(super) own_reader: Option<String>,
     session: OnceLock<(Arc<Follower>, AbortOnDropHandle<()>)>,
+    /// A session's place in its subject's share. A request that has no session counts as a call.
+    share: OnceLock<Held>,
     /// `rmcp` acknowledges a listen before it runs. These tell what happened in between.
     listens_asked: Mutex<VecDeque<Instant>>,
     invocations: Semaphore,
+    _slot: TakenSlot,
     _counted: Counted,
 }
 
@@ -116,8 +139,7 @@ impl Handler {
     }
 
     fn follower(&self, principal: Principal) -> Arc<Follower> {
-        let follower =
-            Arc::new(Follower::new(self.mcp.services.clone(), principal, self.mcp.arbiter.clone()));
+        let follower = Arc::new(Follower::new(self.mcp.core.clone(), principal, self.mcp.arbiter.clone()));
         self.presence.add(&follower);
         follower
     }
@@ -125,7 +147,8 @@ impl Handler {
     fn session(&self, context: &RequestContext<RoleServer>) -> &Follower {
         let start = || {
             let follower = self.follower(self.principal(context));
-            let (notices, peer) = (follower.clone(), context.peer.clone());
+            let notices = follower.clone();
+            let peer = context.peer.clone();
             let notify = async move {
                 loop {
                     for notice in notices.next().await {
@@ -142,17 +165,18 @@ impl Handler {
             };
             (
                 follower,
-                AbortOnDropHandle::new(tokio::spawn(self.mcp.supervisor().contain(Kind::Task, notify))),
+                AbortOnDropHandle::new(tokio::spawn(self.mcp.supervisor().catch_panics(Kind::Task, notify))),
             )
         };
         &self.session.get_or_init(start).0
     }
 
     async fn relay(&self, listener: &SubscriptionContext, asked_at: Instant) -> Result<(), ErrorData> {
-        let (principal, resources) =
-            (self.principal(listener.request_context()), &self.mcp.services.resources);
-        let (follower, accepted, sink) =
-            (self.follower(principal.clone()), listener.accepted(), listener.sink());
+        let principal = self.principal(listener.request_context());
+        let resources = &self.mcp.core.resources;
+        let follower = self.follower(principal.clone());
+        let accepted = listener.accepted();
+        let sink = listener.sink();
         for uri in accepted.resource_subscriptions.iter().flatten() {
             follower.subscribe(uri.as_str().into()).await?;
             if name_in(uri)
@@ -165,7 +189,7 @@ impl Handler {
         if resources.list_changed_since(asked_at) {
             follower.post(Notice::ResourceList);
         }
-        if self.mcp.services.actions.changed_since(asked_at) {
+        if self.mcp.core.actions.changed_since(asked_at) {
             follower.post(Notice::ToolList);
         }
         loop {
@@ -186,22 +210,30 @@ impl Handler {
         request: CallToolRequestParams,
         context: &RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (Mcp { services, suspended, .. }, arguments) = (&self.mcp, Arguments::new(request.arguments)?);
+        let Mcp { core, suspended, .. } = &self.mcp;
+        let arguments = Arguments::new(request.arguments)?;
         let principal = self.principal(context);
-        if request.name == what_changed::NAME && !services.actions.contains(&principal, what_changed::NAME) {
-            return Ok(what_changed::call(services, &principal, self.own_reader.as_deref(), &arguments)
+        if request.name == what_changed::NAME && !core.actions.contains(&principal, what_changed::NAME) {
+            return Ok(what_changed::call(core, &principal, self.own_reader.as_deref(), &arguments)
                 .await
                 .into());
         }
-        if let Some(outcome) = tools::call(services, &principal, &request.name, &arguments).await {
+        if request.name == wait_for_result::NAME && !core.actions.contains(&principal, wait_for_result::NAME)
+        {
+            return Ok(wait_for_result::call(core, &principal, &arguments).await.into());
+        }
+        if let Some(outcome) = tools::call(core, &principal, &request.name, &arguments).await {
             return Ok(tools::result(outcome).into());
         }
         let _running = self.invocations.try_acquire().map_err(|_| too_many_invocations())?;
         let invocation = match &request.request_state {
-            Some(state) if services.actions.contains(&principal, &request.name) => {
+            Some(state) if core.actions.contains(&principal, &request.name) => {
                 suspended.resume(&principal.owner(), state, request.input_responses)
             }
-            _ => services.actions.invoke(&principal, &request.name, Some(&arguments.0)),
+            _ if core.actions.takes_no_object(&principal, &request.name) => arguments
+                .parse()
+                .and_then(|Wrapped { input }| core.actions.invoke(&principal, &request.name, Some(input))),
+            _ => core.actions.invoke(&principal, &request.name, Some(&arguments.0)),
         };
         Ok(suspended
             .run(
@@ -221,7 +253,7 @@ impl ServerHandler for Handler {
             .enable_resources_list_changed()
             .enable_tools()
             .enable_tool_list_changed();
-        let identity = &self.mcp.services.tesseron.identity;
+        let identity = &self.mcp.identity;
         ServerConfig::new(capabilities.build())
             .with_server_info(Implementation::new(&identity.id, env!("CARGO_PKG_VERSION")).with_title(&identity.name))
             .with_instructions("Call what_changed at the start of each turn, to learn which files and resources others have changed.")
@@ -232,6 +264,8 @@ impl ServerHandler for Handler {
         request: InitializeRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<InitializeResult, ErrorData> {
+        let share = self.mcp.core.shares.mcp_sessions.take(self.principal(&context).subject(), 1);
+        let _ = self.share.set(share.map_err(ActionError::invalid_params)?);
         context.peer.set_peer_info(request.clone());
         self.hear(&context, "initialize", None);
         let follower = self.session(&context);
@@ -241,7 +275,9 @@ impl ServerHandler for Handler {
                 follower.subscribe(uri.clone()).await?;
                 follower.post(Notice::Updated(uri));
             }
-            [Notice::ResourceList, Notice::ToolList].into_iter().for_each(|notice| follower.post(notice));
+            for notice in [Notice::ResourceList, Notice::ToolList] {
+                follower.post(notice);
+            }
         }
         self.negotiate_initialize(&request)
     }
@@ -253,7 +289,7 @@ impl ServerHandler for Handler {
     ) -> Result<ListResourcesResult, ErrorData> {
         self.hear(&context, "resources/list", None);
         let resources =
-            self.mcp.services.resources.descriptors(&self.principal(&context)).into_iter().map(|resource| {
+            self.mcp.core.resources.descriptors(&self.principal(&context)).into_iter().map(|resource| {
                 Resource::new(uri_of(&resource.name), &*resource.name)
                     .with_description(&*resource.description)
                     .with_mime_type("application/json")
@@ -277,7 +313,7 @@ impl ServerHandler for Handler {
         };
         let value = self
             .mcp
-            .services
+            .core
             .resources
             .read(&self.principal(&context), &name_in(&request.uri).ok_or_else(unknown)?)
             .await
@@ -305,7 +341,9 @@ impl ServerHandler for Handler {
             follower.unsubscribe(&request.uri);
             return Err(self.presence.refused(not_subscribable(&request.uri)));
         }
-        session_id(&context).inspect(|id| self.mcp.remembered.set_subscribed(id, &request.uri, true));
+        if let Some(id) = session_id(&context) {
+            self.mcp.remembered.set_subscribed(id, &request.uri, true);
+        }
         Ok(())
     }
 
@@ -316,14 +354,18 @@ impl ServerHandler for Handler {
     ) -> Result<(), ErrorData> {
         self.hear(&context, "resources/unsubscribe", Some(&request.uri));
         self.session(&context).unsubscribe(&request.uri);
-        session_id(&context).inspect(|id| self.mcp.remembered.set_subscribed(id, &request.uri, false));
+        if let Some(id) = session_id(&context) {
+            self.mcp.remembered.set_subscribed(id, &request.uri, false);
+        }
         Ok(())
     }
 
     fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
         self.listens_asked.lock().push_back(Instant::now());
         let mut accepted = requested.clone();
-        accepted.resource_subscriptions.iter_mut().for_each(|uris| uris.retain(|uri| name_in(uri).is_some()));
+        if let Some(uris) = &mut accepted.resource_subscriptions {
+            uris.retain(|uri| name_in(uri).is_some());
+        }
         Some(accepted)
     }
 
@@ -343,18 +385,24 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         self.hear(&context, "tools/list", None);
-        let actions = self.mcp.services.actions.descriptors(&self.principal(&context)).into_iter();
+        let actions = self.mcp.core.actions.descriptors(&self.principal(&context)).into_iter();
         let actions = actions.map(|action| {
             Tool::new(
                 action.name.to_string(),
                 action.description.to_string(),
-                schema::plain(&action.input_schema),
+                if action.takes_no_object() {
+                    schema::wrapped(&action.input_schema)
+                } else {
+                    schema::plain(&action.input_schema)
+                },
             )
         });
         let (replacement, actions): (Vec<_>, Vec<_>) =
             actions.partition(|action| action.name == what_changed::NAME);
         let first = replacement.into_iter().next().unwrap_or_else(what_changed::tool);
-        let tools = [first].into_iter().chain(tools::built_in()).chain(actions).collect();
+        let is_replaced = actions.iter().any(|action| action.name == wait_for_result::NAME);
+        let waiting = (!is_replaced).then(wait_for_result::tool);
+        let tools = [first].into_iter().chain(tools::built_in()).chain(waiting).chain(actions).collect();
         Ok(ListToolsResult::with_all_items(tools).with_ttl_ms(0).with_cache_scope(CacheScope::Private))
     }
 

@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::tools;
 use crate::access::Owner;
 use crate::{
-    actions::{Invocation, Step},
+    actions::{Invocation, InvocationStep},
     failure::ActionError,
     limits::SESSION_INVOCATIONS,
 };
@@ -37,9 +37,9 @@ pub fn attached<T: Send + Sync + 'static>(context: &RequestContext<RoleServer>) 
 /// Invocations that wait for an answer. From revision 2026-07-28 a question ends the call, and the
 /// client calls again with the answer.
 #[derive(Clone, Default)]
-pub struct Suspended(std::sync::Arc<Mutex<HashMap<(Owner, String), Waiting>>>);
+pub struct Suspended(std::sync::Arc<Mutex<HashMap<(Owner, String), SuspendedCall>>>);
 
-struct Waiting {
+struct SuspendedCall {
     invocation: Invocation,
     answer: oneshot::Sender<bool>,
     _expiry: AbortOnDropHandle<()>,
@@ -75,15 +75,16 @@ impl Suspended {
             return tools::result(Err(crate::protocol::actions::too_many_invocations())).into();
         }
         let state = uuid::Uuid::new_v4().to_string();
-        let (suspended, expired, left) =
-            (self.clone(), (owner.clone(), state.clone()), invocation.time_left());
+        let suspended = self.clone();
+        let expired = (owner.clone(), state.clone());
+        let left = invocation.time_left();
         let expiry = tokio::spawn(async move {
             tokio::time::sleep(left).await;
             suspended.0.lock().remove(&expired);
         });
         waiting.insert(
             (owner, state.clone()),
-            Waiting { invocation, answer, _expiry: AbortOnDropHandle::new(expiry) },
+            SuspendedCall { invocation, answer, _expiry: AbortOnDropHandle::new(expiry) },
         );
         let requests = [(QUESTION_KEY.into(), InputRequest::Elicitation(ElicitRequest::new(question)))];
         CallToolResponse::InputRequired(InputRequiredResult::new(Some(requests.into()), Some(state)))
@@ -103,8 +104,8 @@ impl Suspended {
         let mut questions = tokio::task::JoinSet::new();
         loop {
             match invocation.next().await {
-                Step::Done(outcome) => return tools::result(outcome).into(),
-                Step::Progress { percent, message } => {
+                InvocationStep::Done(outcome) => return tools::result(outcome).into(),
+                InvocationStep::Progress { percent, message } => {
                     let Some(token) = context.meta.get_progress_token() else { continue };
                     let mut progress =
                         ProgressNotificationParam::new(token, percent.into()).with_total(100.0);
@@ -113,8 +114,8 @@ impl Suspended {
                         tokio::time::timeout(invocation.time_left(), context.peer.notify_progress(progress))
                             .await;
                 }
-                Step::Confirm { .. } if !can_ask => {}
-                Step::Confirm { question, answer } => {
+                InvocationStep::Confirm { .. } if !can_ask => {}
+                InvocationStep::Confirm { question, answer } => {
                     let requested_schema = ElicitationSchema::new(Default::default());
                     let question = ElicitRequestParams::FormElicitationParams {
                         meta: None,

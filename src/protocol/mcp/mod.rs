@@ -10,6 +10,7 @@ mod schema;
 mod stdio;
 mod tools;
 mod uris;
+mod wait_for_result;
 mod what_changed;
 
 pub use arguments::bound_message;

@@ -8,25 +8,26 @@ use rmcp::{ErrorData, RoleServer, service::RequestContext};
 use super::follower::Follower;
 use crate::{
     access::Principal,
-    delivery::Listening,
-    protocol::{Services, log},
-    report::{self, Broadcast, Moment, Sample, SessionReport},
+    core::Core,
+    listeners::ListenerGuard,
+    protocol::log,
+    report::{self, Broadcast, Sample, SessionReport, Timestamp},
 };
 
 pub struct Presence {
     span: tracing::Span,
-    known: Arc<Mutex<Known>>,
-    _broadcasts: Listening<Broadcast>,
+    known: Arc<Mutex<ClientFacts>>,
+    _broadcasts: ListenerGuard<Broadcast>,
 }
 
-struct Known {
+struct ClientFacts {
     client_id: Option<Arc<str>>,
     subject: Option<Arc<str>>,
-    last_heard: Moment,
+    last_heard: Timestamp,
     followers: Vec<Weak<Follower>>,
 }
 
-impl Known {
+impl ClientFacts {
     fn report(&self) -> SessionReport {
         let followed = self.followers.iter().filter_map(Weak::upgrade).flat_map(|follower| follower.uris());
         SessionReport {
@@ -42,15 +43,15 @@ impl Known {
 }
 
 impl Presence {
-    pub fn new(services: &Services) -> Self {
-        let known = Arc::new(Mutex::new(Known {
+    pub fn new(core: &Core) -> Self {
+        let known = Arc::new(Mutex::new(ClientFacts {
             client_id: None,
             subject: None,
-            last_heard: Moment::now(),
+            last_heard: Timestamp::now(),
             followers: Vec::new(),
         }));
         let shown = known.clone();
-        let _broadcasts = services.sessions.listen(move |broadcast| {
+        let _broadcasts = core.sessions.listen(move |broadcast| {
             if let Broadcast::Report(to) = broadcast {
                 let _ = to.send(shown.lock().report());
             }
@@ -72,7 +73,8 @@ impl Presence {
         target: Option<&str>,
     ) {
         let mut known = self.known.lock();
-        (known.subject, known.last_heard) = (report::subject(&principal.owner()), Moment::now());
+        known.subject = report::subject(&principal.owner());
+        known.last_heard = Timestamp::now();
         if known.client_id.is_none()
             && let Some(client) = context.client_info()
         {

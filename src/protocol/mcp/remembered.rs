@@ -9,7 +9,7 @@ use rmcp::transport::streamable_http_server::session::{SessionState, SessionStor
 
 use crate::{json::Json, limits::MIB};
 
-const MOST_BYTES: usize = 32 * MIB;
+const MAX_BYTES: usize = 32 * MIB;
 /// What an entry costs beside its text.
 const ENTRY_BYTES: usize = 256;
 
@@ -44,9 +44,10 @@ impl Remembered {
         let sessions = &mut *self.0.lock();
         let Some(session) = sessions.by_id.get_mut(id) else { return };
         let bytes = (uri.len() + ENTRY_BYTES / 4).cast_signed();
-        let more = match is_subscribed {
-            true => isize::from(session.subscriptions.insert(uri.into())) * bytes,
-            false => -isize::from(session.subscriptions.remove(uri)) * bytes,
+        let more = if is_subscribed {
+            isize::from(session.subscriptions.insert(uri.into())) * bytes
+        } else {
+            -isize::from(session.subscriptions.remove(uri)) * bytes
         };
         session.bytes = session.bytes.saturating_add_signed(more);
         sessions.bytes = sessions.bytes.saturating_add_signed(more);
@@ -56,7 +57,7 @@ impl Remembered {
 
 impl Sessions {
     fn trim(&mut self) {
-        while self.bytes > MOST_BYTES
+        while self.bytes > MAX_BYTES
             && let Some((_, oldest)) = self.by_id.shift_remove_index(0)
         {
             self.bytes -= oldest.bytes;
@@ -73,9 +74,10 @@ impl SessionStore for Remembered {
     }
 
     async fn store(&self, id: &str, state: &SessionState) -> Result<(), SessionStoreError> {
-        let (opening, sessions) = (Json::of(state)?, &mut *self.0.lock());
+        let opening = Json::of(state)?;
+        let sessions = &mut *self.0.lock();
         let bytes = opening.len() + ENTRY_BYTES;
-        if bytes < MOST_BYTES / 1000 && !sessions.by_id.contains_key(id) {
+        if bytes < MAX_BYTES / 1000 && !sessions.by_id.contains_key(id) {
             sessions.by_id.insert(id.into(), Session { opening, subscriptions: HashSet::new(), bytes });
             sessions.bytes += bytes;
             sessions.trim();

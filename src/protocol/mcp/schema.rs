@@ -6,16 +6,30 @@ use rmcp::model::JsonObject;
 use serde_json::Value;
 
 /// References are written out, which could otherwise double a schema with each level.
-const MOST_EXPANSIONS: usize = 1000;
+const MAX_EXPANSIONS: usize = 1000;
 const STANDARD_FORMATS: [&str; 10] =
     ["date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uri", "uuid"];
 
 pub fn plain(schema: &JsonObject) -> JsonObject {
-    let whole = Value::Object(schema.clone());
-    let mut plain = Rewriter { whole: &whole, expanding: vec!["#".into()], expansions: 0 }.rewrite(&whole);
+    let mut plain = rewritten(schema);
     plain.insert("type".into(), "object".into());
     plain.entry("properties").or_insert_with(|| JsonObject::new().into());
     plain
+}
+
+/// For an input that is not an object.
+pub fn wrapped(schema: &JsonObject) -> JsonObject {
+    let properties = JsonObject::from_iter([("input".into(), rewritten(schema).into())]);
+    JsonObject::from_iter([
+        ("type".into(), "object".into()),
+        ("properties".into(), properties.into()),
+        ("required".into(), ["input"].into()),
+    ])
+}
+
+fn rewritten(schema: &JsonObject) -> JsonObject {
+    let whole = Value::Object(schema.clone());
+    Rewriter { whole: &whole, expanding: vec!["#".into()], expansions: 0 }.rewrite(&whole)
 }
 
 struct Rewriter<'a> {
@@ -26,7 +40,8 @@ struct Rewriter<'a> {
 
 impl Rewriter<'_> {
     fn rewrite(&mut self, schema: &Value) -> JsonObject {
-        let (mut plain, mut merged) = (JsonObject::new(), JsonObject::new());
+        let mut plain = JsonObject::new();
+        let mut merged = JsonObject::new();
         for (keyword, value) in schema.as_object().into_iter().flatten() {
             let value = match (keyword.as_str(), value) {
                 ("$defs" | "definitions" | "$schema", _) | ("default", Value::Null) => continue,
@@ -81,7 +96,7 @@ impl Rewriter<'_> {
             return JsonObject::new();
         };
         self.expansions += 1;
-        if self.expansions > MOST_EXPANSIONS || self.expanding.iter().any(|outer| outer == reference) {
+        if self.expansions > MAX_EXPANSIONS || self.expanding.iter().any(|outer| outer == reference) {
             return target.get("type").map(|kind| ("type".into(), kind.clone())).into_iter().collect();
         }
         self.expanding.push(reference.into());

@@ -24,7 +24,7 @@ impl Mcp {
         let mut handler = own.handler(Principal::Agent, usize::MAX).ok_or("too many sessions")?;
         let reader = handler.own_reader.insert(format!("stdio-{}", uuid::Uuid::new_v4().simple()));
         // It goes on by itself if a large root takes longer, and a failure shows in the first call.
-        let _ = tokio::time::timeout(LISTING_TIME, self.services.news.begin(&Principal::Agent, reader)).await;
+        let _ = tokio::time::timeout(LISTING_TIME, self.core.news.begin(&Principal::Agent, reader)).await;
         let transport = (Input { stdin: tokio::io::stdin(), closed }, tokio::io::stdout());
         match serve_server_with_ct(handler, transport, self.stopping.child_token()).await {
             Ok(running) => Ok(running.waiting().await.map(drop)?),

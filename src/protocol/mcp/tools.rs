@@ -12,16 +12,16 @@ use super::{
 };
 use crate::{
     access::Principal,
+    core::Core,
     failure::ActionError,
+    journal::{ChangesPage, ChangesRequest},
     json::{Json, escaped_length},
     limits::{KIB, MIB, OUTBOUND_MESSAGE_BYTES},
-    protocol::Services,
-    resources::Descriptor,
-    sources::journal::{ChangesPage, ChangesRequest},
+    resources::ResourceDescriptor,
 };
 
 /// The TypeScript SDK gives up on a call after 60 s.
-const LONGEST_WAIT_MS: u64 = 50_000;
+pub const MAX_WAIT_MS: u64 = 50_000;
 /// A page is sent twice, as text and as structured content, and clients refuse 25,000 tokens.
 const PAGE_BYTES: usize = 32 * KIB;
 /// The Python SDK fails on a larger event.
@@ -57,7 +57,7 @@ struct ListResources {}
 
 #[derive(Serialize, JsonSchema)]
 struct ResourceList {
-    resources: Vec<Descriptor>,
+    resources: Vec<ResourceDescriptor>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -103,52 +103,51 @@ pub fn built_in() -> [Tool; 3] {
 
 /// `None` if no built-in tool has this name.
 pub async fn call(
-    services: &Arc<Services>,
+    core: &Arc<Core>,
     principal: &Principal,
     name: &str,
     arguments: &Arguments,
 ) -> Option<Result<Json, ActionError>> {
     Some(match name {
-        "changes_since" => changes_since(services, principal, arguments).await,
+        "changes_since" => changes_since(core, principal, arguments).await,
         "list_resources" => {
-            Ok(Json::of_message(&ResourceList { resources: services.resources.descriptors(principal) }))
+            Ok(Json::of_message(&ResourceList { resources: core.resources.descriptors(principal) }))
         }
-        "read_resource" => read_resource(services, principal, arguments).await,
+        "read_resource" => read_resource(core, principal, arguments).await,
         _ => return None,
     })
 }
 
 async fn changes_since(
-    services: &Services,
+    core: &Core,
     principal: &Principal,
     arguments: &Arguments,
 ) -> Result<Json, ActionError> {
     let ChangesSince { cursor, since, wait_ms, limit, include, exclude } = arguments.parse()?;
     let request = ChangesRequest {
         since: [cursor, since].into_iter().flatten().find(|cursor| !cursor.is_empty()),
-        wait_ms: wait_ms.map(|wait_ms| wait_ms.min(LONGEST_WAIT_MS)),
+        wait_ms: wait_ms.map(|wait_ms| wait_ms.min(MAX_WAIT_MS)),
         limit,
         include: include.unwrap_or_default(),
         exclude: exclude.unwrap_or_default(),
-        most_bytes: Some(PAGE_BYTES),
+        max_bytes: Some(PAGE_BYTES),
         ..ChangesRequest::now()
     };
-    let page = services.journal.changes(principal, request).await;
+    let page = core.journal.changes(principal, request).await;
     page.map(|page| Json::of_message(&page)).map_err(|error| ActionError::new(error.to_string()))
 }
 
 async fn read_resource(
-    services: &Services,
+    core: &Core,
     principal: &Principal,
     arguments: &Arguments,
 ) -> Result<Json, ActionError> {
     #[derive(Serialize)]
-    struct Read<'a> {
-        value: &'a serde_json::value::RawValue,
+    struct ReadResult {
+        value: Json,
     }
-    let value = services.resources.read(principal, &arguments.parse::<ReadResource>()?.name).await?;
-    let value = serde_json::from_slice(value.bytes()).map_err(|_| ActionError::internal())?;
-    Ok(Json::of_message(&Read { value }))
+    let value = core.resources.read(principal, &arguments.parse::<ReadResource>()?.name).await?;
+    Ok(Json::of_message(&ReadResult { value }))
 }
 
 /// A failure is a result too, because clients show the model only those.
@@ -161,15 +160,16 @@ pub fn result(outcome: Result<Json, ActionError>) -> CallToolResult {
         let limit = [EVENT_BYTES, OUTBOUND_MESSAGE_BYTES]
             .into_iter()
             .find(|limit| output.len() + ENVELOPE_BYTES <= *limit);
-        let text = match output.len() + escaped_length(output.bytes()) + ENVELOPE_BYTES
+        let text = if output.len() + escaped_length(output.bytes()) + ENVELOPE_BYTES
             <= limit.ok_or_else(ActionError::too_large)?
         {
-            true => output.text().into_owned(),
-            false => format!(
+            output.text().into_owned()
+        } else {
+            format!(
                 "{:.200}… (cut short: all {} bytes are in structuredContent)",
                 output.text(),
                 output.len()
-            ),
+            )
         };
         let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
         result.structured_content = serde_json::from_slice(output.bytes()).ok();

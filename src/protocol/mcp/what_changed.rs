@@ -8,7 +8,7 @@ use super::{
     arguments::{Arguments, loose, loose_list},
     schema, tools,
 };
-use crate::{access::Principal, failure::ActionError, news::NewsRequest, protocol::Services};
+use crate::{access::Principal, core::Core, failure::ActionError, news::NewsRequest};
 
 pub const NAME: &str = "what_changed";
 
@@ -54,7 +54,7 @@ pub fn tool() -> Tool {
 
 /// Only text, since some clients show the model nothing but the structured content when there is any.
 pub async fn call(
-    services: &Services,
+    core: &Core,
     principal: &Principal,
     own_reader: Option<&str>,
     arguments: &Arguments,
@@ -64,11 +64,8 @@ pub async fn call(
         let reader = reader.filter(|name| !name.is_empty()).or(own_reader.map(Into::into));
         let seen = seen.map(|paths| paths.into_iter().map(Into::into).collect());
         let request = NewsRequest { reader, seen, include, exclude, wait_ms, max_bytes, peek };
-        let (news, receipt) = services
-            .news
-            .ask(principal, request)
-            .await
-            .map_err(|cause| ActionError::new(cause.to_string()))?;
+        let (news, receipt) =
+            core.news.ask(principal, request).await.map_err(|cause| ActionError::new(cause.to_string()))?;
         receipt.confirm();
         Ok(match (news.fresh, news.text) {
             (true, text) => {

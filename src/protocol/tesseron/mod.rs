@@ -3,4 +3,4 @@
 mod resumable;
 mod session;
 
-pub use session::{Identity, SUBPROTOCOL, Shared, TesseronSession, is_valid_app_id};
+pub use session::{TesseronSession, TesseronState};

@@ -9,7 +9,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::{access::Owner, limits::NAME_BYTES};
 
-const MOST_KEYS: usize = 1024;
+const MAX_KEYS: usize = 1024;
 /// A gateway that redials at once can get here before its old socket is seen to have closed.
 const HANDOVER: Duration = Duration::from_millis(250);
 
@@ -22,9 +22,9 @@ pub struct Credentials {
 
 /// Least recently used first. A live session holds the lock of its key.
 #[derive(Default)]
-pub struct Resumable(Mutex<IndexMap<Key, Arc<Kept>>>);
+pub struct Resumable(Mutex<IndexMap<SessionKey, Arc<Kept>>>);
 
-type Key = (Owner, Arc<str>);
+type SessionKey = (Owner, Arc<str>);
 
 type Kept = tokio::sync::Mutex<Option<Credentials>>;
 
@@ -33,9 +33,10 @@ pub struct Hold(OwnedMutexGuard<Option<Credentials>>);
 impl Resumable {
     /// `None` if another session holds the key. This one then neither resumes nor can be resumed.
     pub fn hold(&self, owner: Owner, key: Arc<str>) -> impl Future<Output = Option<Hold>> + use<> {
-        let (mut keys, key) = (self.0.lock(), (owner, key));
+        let mut keys = self.0.lock();
+        let key = (owner, key);
         let kept = keys.shift_remove(&key).unwrap_or_default();
-        if keys.len() >= MOST_KEYS {
+        if keys.len() >= MAX_KEYS {
             keys.shift_remove_index(0);
         }
         keys.insert(key, kept.clone());

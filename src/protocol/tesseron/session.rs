@@ -6,49 +6,36 @@ use serde::{Deserialize, Serialize};
 
 use super::resumable::{Credentials, Hold, Resumable};
 use crate::{
-    actions::{self, Actions},
-    delivery::Close,
+    actions::ActionDescriptor,
+    core::Core,
+    jsonrpc::Answer,
     protocol::{
-        family::{Call, Family, Handled, InFlight, Method},
-        peer::{Capabilities, Peer},
-        rpc::Answer,
+        method_group::{Handled, InFlight, Method, MethodGroup, RpcCall},
+        peer::Peer,
     },
-    resources::{self, Resources},
+    resources::ResourceDescriptor,
+    session::Close,
+    wire::tesseron::{
+        CANNOT_RESUME, Capabilities, OWN_CAPABILITIES, OwnCapabilities, OwnIdentity, VERSION,
+        is_same_major_version,
+    },
 };
 
-pub const SUBPROTOCOL: &str = "tesseron-gateway";
-const VERSION: &str = "1.2.0";
-const RESUME_FAILED: i32 = -32011;
-
-#[derive(Clone, Serialize)]
-pub struct Identity {
-    pub id: String,
-    pub name: String,
-    pub origin: String,
-}
-
-pub fn is_valid_app_id(id: &str) -> bool {
-    id.starts_with(|first: char| first.is_ascii_lowercase())
-        && id.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_')
-        && !["tesseron", "mcp", "system"].contains(&id)
-}
-
-/// What a host's Tesseron sessions share.
-pub struct Shared {
-    pub identity: Identity,
+/// What a server's Tesseron sessions share.
+pub struct TesseronState {
+    identity: OwnIdentity,
     resumable: Resumable,
-    resources: Arc<Resources>,
-    actions: Arc<Actions>,
+    core: Arc<Core>,
 }
 
-impl Shared {
-    pub fn new(identity: Identity, resources: Arc<Resources>, actions: Arc<Actions>) -> Arc<Self> {
-        Arc::new(Self { identity, resumable: Resumable::default(), resources, actions })
+impl TesseronState {
+    pub fn new(identity: OwnIdentity, core: Arc<Core>) -> Arc<Self> {
+        Arc::new(Self { identity, resumable: Resumable::default(), core })
     }
 }
 
 pub struct TesseronSession {
-    shared: Arc<Shared>,
+    state: Arc<TesseronState>,
     peer: Rc<Peer>,
     greeting: Greeting,
     hold: Option<Hold>,
@@ -57,12 +44,8 @@ pub struct TesseronSession {
 
 #[derive(PartialEq)]
 enum Greeting {
-    /// With the key that the gateway dialled with.
-    Unsent(Option<Arc<str>>),
-    Sent {
-        id: u64,
-        is_resume: bool,
-    },
+    Unsent,
+    Sent { id: u64, is_resume: bool },
     Welcomed,
 }
 
@@ -70,20 +53,12 @@ enum Greeting {
 #[serde(rename_all = "camelCase")]
 struct Hello<'a> {
     protocol_version: &'a str,
-    app: &'a Identity,
-    actions: Vec<actions::Descriptor>,
-    resources: Vec<resources::Descriptor>,
+    app: &'a OwnIdentity,
+    actions: Vec<ActionDescriptor>,
+    resources: Vec<ResourceDescriptor>,
     capabilities: OwnCapabilities,
     #[serde(flatten)]
     resuming: Option<Credentials>,
-}
-
-#[derive(Serialize)]
-struct OwnCapabilities {
-    streaming: bool,
-    subscriptions: bool,
-    sampling: bool,
-    elicitation: bool,
 }
 
 #[derive(Deserialize)]
@@ -101,16 +76,16 @@ struct Welcome {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Claimed {
-    agent: Option<Agent>,
+    agent: Option<AgentInfo>,
     agent_capabilities: Option<Capabilities>,
 }
 
 #[derive(Deserialize)]
-struct Agent {
+struct AgentInfo {
     name: Option<String>,
 }
 
-impl Family for TesseronSession {
+impl MethodGroup for TesseronSession {
     const METHODS: &'static [Method<Self>] =
         &[Method::either("tesseron/claimed", |this, call| this.claimed(call, call.params()?))];
 
@@ -120,26 +95,25 @@ impl Family for TesseronSession {
 }
 
 impl TesseronSession {
-    pub fn new(shared: &Arc<Shared>, peer: &Rc<Peer>, agent_key: Option<Arc<str>>) -> Box<Self> {
-        let greeting = Greeting::Unsent(agent_key);
-        Box::new(Self {
-            shared: shared.clone(),
+    /// `agent_key` is what the gateway dialled with, by which it may resume an earlier session.
+    pub fn start(state: &Arc<TesseronState>, peer: &Rc<Peer>, agent_key: Option<Arc<str>>) -> Box<Self> {
+        let mut session = Box::new(Self {
+            state: state.clone(),
             peer: peer.clone(),
-            greeting,
+            greeting: Greeting::Unsent,
             hold: None,
             in_flight: InFlight::default(),
-        })
-    }
-
-    pub fn begin(&mut self) {
-        let Greeting::Unsent(Some(key)) = &self.greeting else { return self.say_hello(None) };
-        self.in_flight.after(
-            self.shared.resumable.hold(self.peer.principal.owner(), key.clone()),
-            |this, hold| {
-                this.hold = hold;
-                this.say_hello(this.hold.as_ref().and_then(Hold::credentials));
-            },
-        );
+        });
+        match agent_key {
+            Some(key) => {
+                session.in_flight.after(state.resumable.hold(peer.principal().owner(), key), |this, hold| {
+                    this.hold = hold;
+                    this.say_hello(this.hold.as_ref().and_then(Hold::credentials));
+                });
+            }
+            None => session.say_hello(None),
+        }
+        session
     }
 
     pub fn is_welcomed(&self) -> bool {
@@ -147,58 +121,66 @@ impl TesseronSession {
     }
 
     fn say_hello(&mut self, resuming: Option<Credentials>) {
-        let (is_resume, principal) = (resuming.is_some(), &self.peer.principal);
+        let is_resume = resuming.is_some();
+        let principal = &self.peer.principal();
         let hello = Hello {
             protocol_version: VERSION,
-            app: &self.shared.identity,
-            actions: self.shared.actions.descriptors(principal),
-            resources: self.shared.resources.descriptors(principal),
-            capabilities: OwnCapabilities {
-                streaming: true,
-                subscriptions: true,
-                sampling: false,
-                elicitation: true,
-            },
+            app: &self.state.identity,
+            actions: self.state.core.actions.descriptors(principal),
+            resources: self.state.core.resources.descriptors(principal),
+            capabilities: OWN_CAPABILITIES,
             resuming,
         };
         let id = self.peer.ask(if is_resume { "tesseron/resume" } else { "tesseron/hello" }, &hello);
         self.greeting = Greeting::Sent { id, is_resume };
     }
 
-    /// True if this was the welcome.
-    pub fn answered(&mut self, answer: &Answer<'_>) -> bool {
-        let Greeting::Sent { id, is_resume } = self.greeting else { return false };
+    pub fn answered(&mut self, answer: &Answer<'_>) {
+        let Greeting::Sent { id, is_resume } = self.greeting else { return };
         if answer.id != Some(id) {
-            return false;
+            return;
         }
         let cause = match answer.parse::<Welcome>() {
-            Ok(welcome) if welcome.protocol_version.split('.').next() == VERSION.split('.').next() => {
-                self.greeting = Greeting::Welcomed;
-                let agent = welcome.agent.and_then(|agent| Agent::deserialize(agent).ok()?.name);
-                agent.inspect(|name| self.peer.introduce(name));
-                if let Some(code) = &welcome.claim_code {
-                    tracing::info!(claim_code = ?format!("{code:.64}"), "give this code to the agent that is to claim the session");
-                }
-                self.hold.iter_mut().for_each(|hold| hold.keep(welcome.credentials.clone()));
-                self.peer.capabilities.set(welcome.capabilities.unwrap_or_default());
-                return true;
-            }
-            Err(refusal) if refusal.code == RESUME_FAILED && is_resume => {
-                self.hold.iter_mut().for_each(|hold| hold.keep(None));
-                self.say_hello(None);
-                return false;
+            Ok(welcome) if is_same_major_version(&welcome.protocol_version) => return self.welcomed(welcome),
+            Err(error) if error.code == CANNOT_RESUME && is_resume => {
+                self.keep_credentials(None);
+                return self.say_hello(None);
             }
             Ok(welcome) => format!("it speaks protocol {}", welcome.protocol_version),
-            Err(refusal) => refusal.message,
+            Err(error) => error.message,
         };
         tracing::warn!(cause = ?format!("{cause:.200}"), "a gateway did not welcome the session");
-        self.peer.outbox.close(Close(1002, "no welcome of protocol version 1"));
-        false
+        self.peer.outbox.close(Close::new(1002, "no welcome of protocol version 1"));
     }
 
-    fn claimed(&mut self, call: &Call<'_>, claimed: Claimed) -> Handled {
-        claimed.agent.iter().flat_map(|agent| &agent.name).for_each(|name| self.peer.introduce(name));
-        self.peer.capabilities.update(|known| claimed.agent_capabilities.unwrap_or(known));
+    fn welcomed(&mut self, welcome: Welcome) {
+        self.greeting = Greeting::Welcomed;
+        self.introduce(welcome.agent.and_then(|agent| AgentInfo::deserialize(agent).ok()));
+        if let Some(code) = &welcome.claim_code {
+            let claim_code = format!("{code:.64}");
+            tracing::info!(?claim_code, "give this code to the agent that is to claim the session");
+        }
+        self.keep_credentials(welcome.credentials);
+        self.peer.capabilities.set(welcome.capabilities.unwrap_or_default());
+    }
+
+    fn keep_credentials(&mut self, credentials: Option<Credentials>) {
+        if let Some(hold) = &mut self.hold {
+            hold.keep(credentials);
+        }
+    }
+
+    fn introduce(&self, agent: Option<AgentInfo>) {
+        if let Some(AgentInfo { name: Some(name) }) = agent {
+            self.peer.introduce(&name);
+        }
+    }
+
+    fn claimed(&mut self, call: &RpcCall<'_>, claimed: Claimed) -> Handled {
+        self.introduce(claimed.agent);
+        if let Some(capabilities) = claimed.agent_capabilities {
+            self.peer.capabilities.set(capabilities);
+        }
         call.acknowledge()
     }
 }

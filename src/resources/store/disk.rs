@@ -21,20 +21,23 @@ use crate::{
     failure::BoxError,
     json::Json,
     limits::{KIB, MIB},
-    resources::messages::{Event, Record},
+    resources::messages::{Event, Record, Terms},
 };
 
 const FILE_NAME: &str = "tidings.redb";
-const FORMAT: u64 = 1;
+/// Format 1 lacks the table of terms, and becomes this one with its first write.
+const FORMAT: u64 = 2;
 const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 /// A name, to its place, description and value.
 const RESOURCES: TableDefinition<&str, (u64, &str, &[u8])> = TableDefinition::new("resources");
+/// A name, to its expiry and its holder as JSON, if it has either.
+const TERMS: TableDefinition<&str, &[u8]> = TableDefinition::new("terms");
 /// Even a removal writes new pages before it frees any, so this much is kept from the values.
 const RESERVE_BYTES: usize = 512 * KIB;
 /// With less than this free on the disk, a removal gives its room back at once.
 const LITTLE_ROOM_BYTES: u64 = 32 * MIB as u64;
 
-pub struct Disk {
+pub struct DataFolder {
     pub file: Arc<DataFile>,
     /// Absent after a failed write, until it could be opened again.
     database: Option<Database>,
@@ -54,14 +57,14 @@ impl Status for DataFile {
     }
 }
 
-enum Refusal {
+enum OpenFailure {
     Held,
     Newer(u64),
     Unusable(BoxError),
     Damaged(BoxError),
 }
 
-impl<E: Into<redb::Error>> From<E> for Refusal {
+impl<E: Into<redb::Error>> From<E> for OpenFailure {
     fn from(error: E) -> Self {
         match error.into() {
             redb::Error::DatabaseAlreadyOpen => Self::Held,
@@ -72,7 +75,21 @@ impl<E: Into<redb::Error>> From<E> for Refusal {
     }
 }
 
-impl Disk {
+/// Renames a damaged file, so that the next open starts afresh. A project's own server does that, since
+/// nobody is there to mend it, and its hooks would otherwise stay off for good.
+#[cfg(feature = "news")]
+pub fn put_aside_if_damaged(folder: &Path) {
+    let file = folder.join(FILE_NAME);
+    if file.exists()
+        && let Err(OpenFailure::Damaged(cause)) = inspect(&file)
+    {
+        let aside = file.with_extension("redb.unusable");
+        tracing::error!(?aside, cause = ?cause.to_string(), "the published values are damaged, and are put aside");
+        let _ = fs::rename(file, aside);
+    }
+}
+
+impl DataFolder {
     pub fn open(folder: &Path) -> Result<(Self, Vec<Record>), OpenError> {
         let file = folder.join(FILE_NAME);
         let open = || {
@@ -81,7 +98,8 @@ impl Disk {
             }
             inspect(&file)?;
             // Read again under the lock: another server may have written since the inspection.
-            let (database, mut records) = (builder().open(&file)?, Vec::new());
+            let database = builder().open(&file)?;
+            let mut records = Vec::new();
             read(&database, |record| records.push(record))?;
             Ok((records, database, fs::metadata(&file)?))
         };
@@ -101,18 +119,18 @@ impl Disk {
                 disk.keep_reserve();
                 Ok((disk, records))
             }
-            Err(Refusal::Held) => Err(OpenError::new(format!(
+            Err(OpenFailure::Held) => Err(OpenError::new(format!(
                 "the data folder {folder:?} is in use by another server; stop it, or use another folder"
             ))),
-            Err(Refusal::Newer(format)) => Err(OpenError::new(format!(
+            Err(OpenFailure::Newer(format)) => Err(OpenError::new(format!(
                 "the data folder {folder:?} has the newer format {format}, and this version reads format {FORMAT}; upgrade Tidings"
             ))),
-            Err(Refusal::Unusable(cause)) => Err(OpenError::caused(cause, |cause| {
+            Err(OpenFailure::Unusable(cause)) => Err(OpenError::caused(cause, |cause| {
                 format!(
                     "cannot use the data folder {folder:?}: {cause}; name a folder that the server can write to"
                 )
             })),
-            Err(Refusal::Damaged(cause)) => Err(OpenError::caused(cause, |cause| {
+            Err(OpenFailure::Damaged(cause)) => Err(OpenError::caused(cause, |cause| {
                 format!(
                     "the data folder {folder:?} is damaged ({cause}); restore it from a backup, or use another folder"
                 )
@@ -200,13 +218,14 @@ fn builder() -> Builder {
 }
 
 /// The file appears whole or not at all, so an empty one can only be a damaged one.
-fn create(folder: &Path, file: &Path) -> Result<(), Refusal> {
+fn create(folder: &Path, file: &Path) -> Result<(), OpenFailure> {
     fs::create_dir_all(folder)?;
     let draft = tempfile::NamedTempFile::new_in(folder)?;
     let database = builder().create(draft.path())?;
     let transaction = database.begin_write()?;
     transaction.open_table(META)?.insert("format", FORMAT)?;
     transaction.open_table(RESOURCES)?;
+    transaction.open_table(TERMS)?;
     transaction.commit()?;
     database.close()?;
     match draft.persist_noclobber(file) {
@@ -216,7 +235,7 @@ fn create(folder: &Path, file: &Path) -> Result<(), Refusal> {
 }
 
 /// Checks the file without writing to it, which even opening it for use would do.
-fn inspect(file: &Path) -> Result<(), Refusal> {
+fn inspect(file: &Path) -> Result<(), OpenFailure> {
     match builder().set_check_integrity_on_open(true).open_read_only(file) {
         // After a crash it needs a recovery, which is tried in memory first.
         Err(DatabaseError::RepairAborted) => {
@@ -227,18 +246,25 @@ fn inspect(file: &Path) -> Result<(), Refusal> {
     }
 }
 
-fn read(database: &impl ReadableDatabase, mut each: impl FnMut(Record)) -> Result<(), Refusal> {
+fn read(database: &impl ReadableDatabase, mut each: impl FnMut(Record)) -> Result<(), OpenFailure> {
     let transaction = database.begin_read()?;
-    match transaction.open_table(META)?.get("format")?.map(|format| format.value()) {
-        Some(FORMAT) => {}
-        Some(newer) if newer > FORMAT => return Err(Refusal::Newer(newer)),
-        _ => return Err(Refusal::Damaged("it names no format".into())),
-    }
+    let all_terms = match transaction.open_table(META)?.get("format")?.map(|format| format.value()) {
+        Some(1) => None,
+        Some(FORMAT) => Some(transaction.open_table(TERMS)?),
+        Some(newer) if newer > FORMAT => return Err(OpenFailure::Newer(newer)),
+        _ => return Err(OpenFailure::Damaged("it names no format".into())),
+    };
     for row in transaction.open_table(RESOURCES)?.iter()? {
         let (name, row) = row?;
         let (place, description, value) = row.value();
-        let values = vec![Json::parse(value).map_err(|error| Refusal::Damaged(error.into()))?];
-        each(Record { name: name.value().into(), description: description.into(), place, values });
+        let values = vec![Json::parse(value).map_err(|error| OpenFailure::Damaged(error.into()))?];
+        let terms = match all_terms.as_ref().map(|table| table.get(name.value())).transpose()?.flatten() {
+            Some(row) => {
+                serde_json::from_slice(row.value()).map_err(|error| OpenFailure::Damaged(error.into()))?
+            }
+            None => Terms::default(),
+        };
+        each(Record { name: name.value().into(), description: description.into(), place, values, terms });
     }
     Ok(())
 }
@@ -251,8 +277,17 @@ fn write(database: &Database, events: &[Event]) -> Result<(), redb::Error> {
     let mut transaction = database.begin_write()?;
     // With one phase, a damaged last commit would pass for a torn one and be rolled back unnoticed.
     transaction.set_two_phase_commit(true);
+    let mut meta = transaction.open_table(META)?;
+    if meta.get("format")?.is_none_or(|format| format.value() != FORMAT) {
+        meta.insert("format", FORMAT)?;
+    }
     let mut table = transaction.open_table(RESOURCES)?;
+    let mut all_terms = transaction.open_table(TERMS)?;
     for (name, stored) in last_words.collect::<HashMap<_, _>>() {
+        match stored.map(|(record, _)| &record.terms).filter(|terms| **terms != Terms::default()) {
+            Some(terms) => all_terms.insert(name, &Json::of_message(terms).bytes()[..])?,
+            None => all_terms.remove(name)?,
+        };
         match stored {
             Some((record, value)) => {
                 table.insert(name, (record.place, &*record.description, &value.bytes()[..]))?
@@ -260,6 +295,6 @@ fn write(database: &Database, events: &[Event]) -> Result<(), redb::Error> {
             None => table.remove(name)?,
         };
     }
-    drop(table);
+    drop((meta, table, all_terms));
     Ok(transaction.commit()?)
 }

@@ -3,11 +3,12 @@
 use std::{path::PathBuf, sync::Arc};
 
 use crate::{
+    access::OverShare,
     conditions::{Conditions, Unmet},
     failure::BoxError,
     json::Json,
     limits::{NAME_BYTES, PUBLISHED_VALUE_BYTES, RESOURCES},
-    resources::messages::Event,
+    resources::messages::{Event, Terms},
 };
 
 #[derive(Clone)]
@@ -40,11 +41,12 @@ impl Location {
     }
 }
 
+#[derive(Clone)]
 pub struct StoreOptions {
     pub location: Location,
     #[cfg(feature = "nats")]
     pub nats_credentials: Option<String>,
-    pub most_bytes: usize,
+    pub max_bytes: usize,
 }
 
 #[derive(Clone)]
@@ -60,8 +62,11 @@ pub enum Change {
     Put {
         description: Option<Arc<str>>,
         values: Vec<Json>,
+        terms: Terms,
     },
     Delete,
+    /// Deletes it if its time is up, which it is not if it has been published again meanwhile.
+    Expire,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +89,8 @@ pub enum WriteError {
     LongList,
     #[error("published values are over the limit of {} in all (--max-stored)", bytesize::ByteSize(*.0 as u64))]
     Full(usize),
+    #[error(transparent)]
+    OverShare(#[from] OverShare),
     #[error("the data folder's disk is full: {0}")]
     DiskFull(String),
     #[error("the value is over the limit of the NATS bucket's max_value_size")]
@@ -138,7 +145,7 @@ pub trait Status: Send + Sync {
         true
     }
 
-    fn most_value_bytes(&self) -> usize {
+    fn max_value_bytes(&self) -> usize {
         PUBLISHED_VALUE_BYTES
     }
 }

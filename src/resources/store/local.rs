@@ -5,27 +5,28 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    disk::Disk,
+    disk::DataFolder,
     interface::{Change, Committed, Existed, OpenError, Status, Store, Write, WriteError},
 };
 use crate::{
     json::{Json, ValueTag},
-    resources::messages::{Event, Record},
+    resources::messages::{Event, Record, Terms},
 };
 
 #[derive(Clone)]
-struct Known {
+struct StoredValue {
     description: Arc<str>,
     place: u64,
     etag: Option<ValueTag>,
+    terms: Terms,
 }
 
 /// The values themselves are held by the catalog.
 #[derive(Default)]
 pub struct Local {
-    known: HashMap<Arc<str>, Known>,
+    known: HashMap<Arc<str>, StoredValue>,
     last_place: u64,
-    disk: Option<Arc<Mutex<Disk>>>,
+    disk: Option<Arc<Mutex<DataFolder>>>,
 }
 
 struct AlwaysThere;
@@ -34,15 +35,16 @@ impl Status for AlwaysThere {}
 
 impl Local {
     pub fn on_disk(folder: &Path) -> Result<(Self, Vec<Event>), OpenError> {
-        let (disk, mut records) = Disk::open(folder)?;
+        let (disk, mut records) = DataFolder::open(folder)?;
         records.sort_unstable_by_key(|record| record.place);
         let known = records.iter().map(|record| {
             (
                 record.name.clone(),
-                Known {
+                StoredValue {
                     description: record.description.clone(),
                     place: record.place,
                     etag: record.values.last().map(Json::etag),
+                    terms: record.terms.clone(),
                 },
             )
         });
@@ -51,7 +53,7 @@ impl Local {
         Ok((store, records.into_iter().map(Event::Stored).collect()))
     }
 
-    fn set(&mut self, name: Arc<str>, known: Option<Known>) -> Option<Known> {
+    fn set(&mut self, name: Arc<str>, known: Option<StoredValue>) -> Option<StoredValue> {
         match known {
             Some(known) => self.known.insert(name, known),
             None => self.known.remove(&name),
@@ -88,26 +90,34 @@ impl Store for Local {
 
 impl Local {
     async fn commit_together(&mut self, writes: Vec<Write>) -> Committed {
-        let (mut committed, mut undo) = (Committed::default(), Vec::new());
+        let mut committed = Committed::default();
+        let mut undo = Vec::new();
         for Write { name, change, conditions } in writes {
             if let Err(unmet) = conditions.check(self.known.get(&name).and_then(|known| known.etag)) {
                 committed.outcomes.push(Err(unmet.into()));
                 continue;
             }
+            if matches!(change, Change::Expire)
+                && !self.known.get(&name).is_some_and(|known| known.terms.has_expired())
+            {
+                committed.outcomes.push(Ok(Existed::No));
+                continue;
+            }
             let before = self.set(name.clone(), None);
             committed.outcomes.push(Ok(if before.is_some() { Existed::Yes } else { Existed::No }));
             match change {
-                Change::Put { description, values } => {
+                Change::Put { description, values, terms } => {
                     let kept = || before.as_ref().map(|before| before.description.clone());
                     let description = description.or_else(kept).unwrap_or_default();
                     let place = before.as_ref().map_or(self.last_place + 1, |before| before.place);
                     self.last_place = self.last_place.max(place);
                     self.set(
                         name.clone(),
-                        Some(Known {
+                        Some(StoredValue {
                             description: description.clone(),
                             place,
                             etag: values.last().map(Json::etag),
+                            terms: terms.clone(),
                         }),
                     );
                     committed.events.push(Event::Stored(Record {
@@ -115,9 +125,10 @@ impl Local {
                         description,
                         place,
                         values,
+                        terms,
                     }));
                 }
-                Change::Delete => {
+                Change::Delete | Change::Expire => {
                     committed.events.extend(before.is_some().then(|| Event::Removed(name.clone())))
                 }
             }
@@ -135,7 +146,9 @@ impl Local {
             Err(panicked) => WriteError::Failed(panicked.to_string()),
         };
         tracing::error!(cause = ?cause.to_string(), "a write to the data folder failed");
-        undo.into_iter().rev().for_each(|(name, before)| drop(self.set(name, before)));
+        for (name, before) in undo.into_iter().rev() {
+            self.set(name, before);
+        }
         committed.outcomes.fill(Err(cause));
         committed
     }

@@ -3,6 +3,7 @@
 //! Nothing is pushed to a subscriber or acknowledged to a publisher before its store has it.
 
 mod disk;
+mod expiries;
 mod interface;
 mod local;
 #[cfg(feature = "nats")]
@@ -12,5 +13,10 @@ mod publisher;
 mod quota;
 mod uploads;
 
+pub use super::messages::Terms;
+#[cfg(feature = "news")]
+pub use disk::put_aside_if_damaged;
 pub use interface::{Change, Existed, Location, StoreOptions, WriteError};
+#[cfg(feature = "nats")]
+pub use nats::Connection as NatsConnection;
 pub use publisher::{Publisher, StoreReport};

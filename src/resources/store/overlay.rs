@@ -10,11 +10,11 @@ const BLOCK_BYTES: usize = 4096;
 #[derive(Debug)]
 pub struct Overlay {
     file: File,
-    state: Mutex<State>,
+    state: Mutex<OverlayState>,
 }
 
 #[derive(Debug)]
-struct State {
+struct OverlayState {
     length: u64,
     /// From here on the file's own bytes no longer show.
     file_length: u64,
@@ -24,15 +24,15 @@ struct State {
 impl Overlay {
     pub fn new(file: File) -> std::io::Result<Self> {
         let length = file.metadata()?.len();
-        Ok(Self { file, state: State { length, file_length: length, written: HashMap::new() }.into() })
+        Ok(Self { file, state: OverlayState { length, file_length: length, written: HashMap::new() }.into() })
     }
 
-    fn block(&self, state: &State, start: u64) -> Result<Vec<u8>, BackendError> {
+    fn block(&self, state: &OverlayState, start: u64) -> Result<Vec<u8>, BackendError> {
         if let Some(written) = state.written.get(&start) {
             return Ok(written.clone());
         }
-        let (mut block, shown) =
-            (vec![0; BLOCK_BYTES], state.file_length.saturating_sub(start).min(BLOCK_BYTES as u64));
+        let mut block = vec![0; BLOCK_BYTES];
+        let shown = state.file_length.saturating_sub(start).min(BLOCK_BYTES as u64);
         self.file.read_exact_at(&mut block[..shown as usize], start).map_err(BackendError::Io)?;
         Ok(block)
     }
@@ -45,7 +45,8 @@ fn pieces(
 ) -> impl Iterator<Item = (u64, std::ops::Range<usize>, std::ops::Range<usize>)> {
     let skipped = (offset % BLOCK_BYTES as u64) as usize;
     (0..skipped + length).step_by(BLOCK_BYTES).map(move |start| {
-        let (from, to) = (start.max(skipped), (start + BLOCK_BYTES).min(skipped + length));
+        let from = start.max(skipped);
+        let to = (start + BLOCK_BYTES).min(skipped + length);
         (offset - skipped as u64 + start as u64, from - start..to - start, from - skipped..to - skipped)
     })
 }
@@ -68,7 +69,8 @@ impl StorageBackend for Overlay {
 
     fn set_len(&self, length: u64) -> Result<(), BackendError> {
         let mut state = self.state.lock();
-        (state.length, state.file_length) = (length, state.file_length.min(length));
+        state.length = length;
+        state.file_length = state.file_length.min(length);
         state.written.retain(|start, _| *start < length);
         Ok(())
     }

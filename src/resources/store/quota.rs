@@ -1,4 +1,4 @@
-//! The limits on what is published in all. They hold for new writes: what a store has is served.
+//! The limits on what is published, in all and by one subject. They hold for new writes: what a store has is served.
 
 use std::{
     collections::HashMap,
@@ -10,51 +10,72 @@ use std::{
 
 use super::interface::{Change, Write, WriteError};
 use crate::{
+    access::{Held, Shares},
     json::Json,
     limits::{RESOURCE_LIST_BYTES, RESOURCES},
-    resources::{Descriptor, Resources, messages::Event},
+    resources::{ResourceDescriptor, Resources, messages::Event},
 };
 
 pub struct Quota {
-    most_bytes: usize,
+    max_bytes: usize,
     pub bytes: Arc<AtomicUsize>,
-    by_name: HashMap<Arc<str>, usize>,
+    by_name: HashMap<Arc<str>, (Usage, [Held; 3])>,
+    shares: Arc<Shares>,
+}
+
+/// What one name takes.
+#[derive(Clone, Default)]
+struct Usage {
+    value_bytes: usize,
+    list_bytes: usize,
+    holder: Option<Arc<str>>,
 }
 
 /// What the writes of one group add, before any of them is stored.
 pub struct Admission<'a> {
     quota: &'a Quota,
     resources: &'a Resources,
-    /// What each name's value and its place in the list take.
-    granted: HashMap<Arc<str>, (usize, usize)>,
+    granted: HashMap<Arc<str>, Usage>,
+    held: Vec<[Held; 3]>,
     names: usize,
     value_bytes: usize,
     list_bytes: usize,
 }
 
 impl Quota {
-    pub fn new(most_bytes: usize) -> Self {
-        Self { most_bytes, bytes: Arc::default(), by_name: HashMap::new() }
+    pub fn new(max_bytes: usize, shares: Arc<Shares>) -> Self {
+        Self { max_bytes, bytes: Arc::default(), by_name: HashMap::new(), shares }
     }
 
     pub fn note(&mut self, event: &Event) {
-        self.bytes.fetch_sub(self.by_name.remove(event.name()).unwrap_or(0), Relaxed);
-        if let Event::Stored(record) = event {
-            let bytes = record.values.last().map_or(0, Json::len);
-            self.by_name.insert(record.name.clone(), bytes);
-            self.bytes.fetch_add(bytes, Relaxed);
+        if let Some((before, _)) = self.by_name.remove(event.name()) {
+            self.bytes.fetch_sub(before.value_bytes, Relaxed);
         }
+        let Event::Stored(record) = event else { return };
+        let usage = Usage {
+            value_bytes: record.values.last().map_or(0, Json::len),
+            list_bytes: ResourceDescriptor::list_bytes(&record.name, &record.description),
+            holder: record.terms.holder.clone(),
+        };
+        let holder = usage.holder.as_ref();
+        let held = [
+            self.shares.names.count(holder, 1),
+            self.shares.list_bytes.count(holder, usage.list_bytes),
+            self.shares.stored_bytes.count(holder, usage.value_bytes),
+        ];
+        self.bytes.fetch_add(usage.value_bytes, Relaxed);
+        self.by_name.insert(record.name.clone(), (usage, held));
     }
 
     pub fn admission<'a>(&'a self, resources: &'a Resources) -> Admission<'a> {
-        let (names, list_bytes) = (resources.catalog.len(), resources.catalog.list_bytes());
         Admission {
             quota: self,
             resources,
             granted: HashMap::new(),
-            names,
+            held: Vec::new(),
+            names: resources.catalog.len(),
             value_bytes: self.bytes.load(Relaxed),
-            list_bytes,
+            list_bytes: resources.catalog.list_bytes(),
         }
     }
 }
@@ -64,27 +85,39 @@ impl Admission<'_> {
         if self.resources.is_owned(name) {
             return Err(WriteError::Owned);
         }
-        let Change::Put { description, values } = change else { return Ok(()) };
-        let held =
-            || Some((*self.quota.by_name.get(name)?, self.resources.catalog.get(name)?.descriptor.bytes()));
-        let before = self.granted.get(name).copied().or_else(held);
-        let (value_before, listed_before) = before.unwrap_or_default();
-        let value = value_before.max(values.last().map_or(0, Json::len));
-        let listed =
-            listed_before.max(Descriptor::list_bytes(name, description.as_deref().unwrap_or_default()));
-        if before.is_none() && self.names >= RESOURCES {
+        let Change::Put { description, values, terms } = change else { return Ok(()) };
+        let present = self.granted.get(name).or_else(|| self.quota.by_name.get(name).map(|(usage, _)| usage));
+        let before = present.cloned().unwrap_or_default();
+        let listed = ResourceDescriptor::list_bytes(name, description.as_deref().unwrap_or_default());
+        let after = Usage {
+            value_bytes: values.last().map_or(0, Json::len),
+            list_bytes: before.list_bytes.max(listed),
+            holder: terms.holder.clone(),
+        };
+        let more_listed = after.list_bytes - before.list_bytes;
+        let more_stored = after.value_bytes.saturating_sub(before.value_bytes);
+        if present.is_none() && self.names >= RESOURCES {
             return Err(WriteError::TooMany);
         }
-        if listed > listed_before && self.list_bytes + listed - listed_before > RESOURCE_LIST_BYTES {
+        if more_listed > 0 && self.list_bytes + more_listed > RESOURCE_LIST_BYTES {
             return Err(WriteError::LongList);
         }
-        if value > value_before && self.value_bytes + value - value_before > self.quota.most_bytes {
-            return Err(WriteError::Full(self.quota.most_bytes));
+        if more_stored > 0 && self.value_bytes + more_stored > self.quota.max_bytes {
+            return Err(WriteError::Full(self.quota.max_bytes));
         }
-        self.names += usize::from(before.is_none());
-        self.value_bytes += value - value_before;
-        self.list_bytes += listed - listed_before;
-        self.granted.insert(name.clone(), (value, listed));
+        // Whoever publishes to a name takes it over, with all that it holds.
+        let is_own = present.is_some() && before.holder == after.holder;
+        let holder = after.holder.as_ref();
+        let shares = &self.quota.shares;
+        self.held.push([
+            shares.names.take(holder, usize::from(!is_own))?,
+            shares.list_bytes.take(holder, if is_own { more_listed } else { after.list_bytes })?,
+            shares.stored_bytes.take(holder, if is_own { more_stored } else { after.value_bytes })?,
+        ]);
+        self.names += usize::from(present.is_none());
+        self.value_bytes += more_stored;
+        self.list_bytes += more_listed;
+        self.granted.insert(name.clone(), Usage { value_bytes: before.value_bytes + more_stored, ..after });
         Ok(())
     }
 }

@@ -32,7 +32,7 @@ impl Endpoint {
         stream.set_nodelay(true).unwrap();
         let config = WebSocketConfig::default().read_buffer_size(16 * 1024);
         match tokio_tungstenite::client_async_with_config(request, stream, Some(config)).await {
-            Ok((socket, _)) => Ok(Agent { socket, unread: VecDeque::new(), last_id: 0 }),
+            Ok((socket, _)) => Ok(Agent::on(socket)),
             Err(Error::Http(response)) => Err(response.status().as_u16()),
             Err(other) => panic!("{other}"),
         }
@@ -73,6 +73,9 @@ impl Endpoint {
 }
 
 impl Agent {
+    pub fn on(socket: WebSocketStream<TcpStream>) -> Self {
+        Self { socket, unread: VecDeque::new(), last_id: 0 }
+    }
     pub async fn send_frame(&mut self, frame: impl Into<Message>) {
         self.socket.send(frame.into()).await.unwrap();
     }

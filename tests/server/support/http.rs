@@ -1,7 +1,7 @@
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
-use super::{PATIENCE, until};
+use super::{TIMEOUT, until};
 
 #[derive(Clone)]
 pub struct Endpoint {
@@ -38,7 +38,7 @@ impl Endpoint {
         Self {
             address,
             authorization: None,
-            client: reqwest::Client::builder().no_proxy().timeout(2 * PATIENCE).build().unwrap(),
+            client: reqwest::Client::builder().no_proxy().timeout(2 * TIMEOUT).build().unwrap(),
         }
     }
 

@@ -6,6 +6,7 @@ pub mod news;
 pub mod operations;
 pub mod process;
 pub mod project;
+pub mod session;
 
 use std::{
     path::Path,
@@ -24,7 +25,7 @@ pub use serde_json::{Value, json};
 use tidings::{App, Host, Resource, ScopedToken};
 
 /// Only a failing test ever waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 pub const KEY: &str = "a signing key of thirty-two bytes";
 pub const MIB: usize = 1024 * 1024;
 
@@ -32,7 +33,7 @@ pub const MIB: usize = 1024 * 1024;
 pub fn soon<T>(what: &str, future: impl Future<Output = T>) -> impl Future<Output = T> {
     let caller = std::panic::Location::caller();
     async move {
-        tokio::time::timeout(PATIENCE, future)
+        tokio::time::timeout(TIMEOUT, future)
             .await
             .unwrap_or_else(|_| panic!("{caller}: waited in vain for {what}"))
     }
@@ -45,6 +46,15 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         }
     })
     .await;
+}
+
+/// `cargo test` has to pass on a machine without git, so a test that needs it asks first.
+pub fn lacks_git() -> bool {
+    let is_missing = std::process::Command::new("git").arg("--version").output().is_err();
+    if is_missing {
+        eprintln!("skipped, because git is not installed");
+    }
+    is_missing
 }
 
 pub fn uri(path: &Path) -> String {

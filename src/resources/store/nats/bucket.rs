@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     resources::{
-        messages::{Event, Record},
+        messages::{Event, Record, Terms},
         store::interface::{Change, Committed, Existed, OpenError, Status, Store, Write, WriteError},
     },
     supervise::{Kind, Supervisor},
@@ -32,49 +32,51 @@ use crate::{
 
 /// NATS counts headers towards `max_payload`.
 const HEADER_BYTES: usize = 80;
-const MOST_RACES: usize = 100;
+const MAX_RACES: usize = 100;
 
 pub struct Nats {
-    connection: Arc<Connection>,
+    pub connection: Arc<Connection>,
     bucket: kv::Store,
-    known: HashMap<Arc<str>, Known>,
+    known: HashMap<Arc<str>, KnownRevision>,
     seen: mpsc::Receiver<Seen>,
 }
 
 #[derive(Clone, Default)]
-struct Known {
+struct KnownRevision {
     revision: u64,
-    state: State,
+    state: BucketState,
 }
 
 #[derive(Clone, Default)]
-enum State {
+enum BucketState {
     #[default]
     Absent,
     Present {
         description: Arc<str>,
         place: u64,
         etag: Option<crate::json::ValueTag>,
+        terms: Terms,
     },
     Unreadable(String),
 }
 
-impl Known {
+impl KnownRevision {
     /// Moves on to a revision, and returns what the registry has to hear of it.
     fn advance(&mut self, Revision { name, number, content }: Revision) -> Option<Event> {
         let (state, event) = match content {
             Content::Record(record) => {
-                let state = State::Present {
+                let state = BucketState::Present {
                     description: record.description.clone(),
                     place: record.place,
                     etag: record.values.last().map(crate::json::Json::etag),
+                    terms: record.terms.clone(),
                 };
                 (state, Some(Event::Stored(record)))
             }
-            Content::Deleted => (State::Absent, Some(Event::Removed(name))),
+            Content::Deleted => (BucketState::Absent, Some(Event::Removed(name))),
             Content::Unreadable(cause) => {
                 tracing::error!(?name, ?cause, "a record in the bucket cannot be read");
-                (State::Unreadable(cause), None)
+                (BucketState::Unreadable(cause), None)
             }
         };
         *self = Self { revision: number, state };
@@ -106,7 +108,8 @@ impl Nats {
                 )));
             }
         }
-        let (connection, (seen_by_connection, seen)) = (Arc::new(connection), mpsc::channel(64));
+        let connection = Arc::new(connection);
+        let (seen_by_connection, seen) = mpsc::channel(64);
         let following = connection.clone();
         // After a panic the watch is gone, which is taken for an outage.
         supervisor.keep_running(Kind::Store, Some(watch), async move |watch| {
@@ -128,11 +131,12 @@ impl Nats {
     }
 
     fn see(&mut self, revision: Revision, is_news: fn(&u64, &u64) -> bool) -> Option<Event> {
-        let (name, number) = (revision.name.clone(), revision.number);
+        let name = revision.name.clone();
+        let number = revision.number;
         let known = self.known.entry(name.clone()).or_default();
         let event = is_news(&number, &known.revision).then(|| known.advance(revision)).flatten();
         // The watch has nothing older left to deliver, so the deletion need not be remembered.
-        if matches!(known.state, State::Absent) && known.revision == number {
+        if matches!(known.state, BucketState::Absent) && known.revision == number {
             self.known.remove(&name);
         }
         event
@@ -141,35 +145,38 @@ impl Nats {
     async fn write(
         &self,
         write: &Write,
-        known: &mut Known,
+        known: &mut KnownRevision,
         events: &mut Vec<Event>,
     ) -> Result<Existed, WriteError> {
-        for race in 0..MOST_RACES {
+        for race in 0..MAX_RACES {
             if !self.connection.is_available() {
                 return Err(WriteError::Unavailable("NATS is away".into()));
             }
             let (existed, kept) = match &known.state {
-                State::Unreadable(cause) => {
+                BucketState::Unreadable(cause) => {
                     return Err(WriteError::Failed(format!("the stored record is unreadable: {cause}")));
                 }
-                State::Present { description, place, .. } => {
+                BucketState::Present { description, place, .. } => {
                     (Existed::Yes, Some((description.clone(), *place)))
                 }
-                State::Absent => (Existed::No, None),
+                BucketState::Absent => (Existed::No, None),
             };
-            let met = write.conditions.check(if let State::Present { etag, .. } = known.state {
+            let met = write.conditions.check(if let BucketState::Present { etag, .. } = known.state {
                 etag
             } else {
                 None
             });
+            let has_expired =
+                matches!(&known.state, BucketState::Present { terms, .. } if terms.has_expired());
             let published = match (&write.change, existed) {
                 // This replica may be behind, so the bucket is asked before a write is refused.
                 _ if met.is_err() && race == 0 => None,
                 _ if met.is_err() => return Ok(met.map(|()| existed)?),
-                (Change::Put { description, values }, _) => {
-                    self.put(write, description, values, kept, known.revision).await?
+                (Change::Put { description, values, terms }, _) => {
+                    self.put(write, description, values, terms, kept, known.revision).await?
                 }
-                (Change::Delete, Existed::Yes) => {
+                (Change::Expire, _) if !has_expired => return Ok(Existed::No),
+                (Change::Delete, Existed::Yes) | (Change::Expire, _) => {
                     let number = self.publish(&write.name, None, known.revision).await?;
                     number.map(|number| (number, Content::Deleted))
                 }
@@ -197,6 +204,7 @@ impl Nats {
         write: &Write,
         description: &Option<Arc<str>>,
         values: &[crate::json::Json],
+        terms: &Terms,
         kept: Option<(Arc<str>, u64)>,
         after: u64,
     ) -> Result<Option<(u64, Content)>, WriteError> {
@@ -204,14 +212,16 @@ impl Nats {
         let place = place.filter(|_| after > 0);
         let description = description.clone().or(kept_description).unwrap_or_default();
         let newest = values.last().ok_or_else(|| WriteError::Failed("there is no value".into()))?;
-        let payload = record::encode(description.clone(), place, newest)
+        let payload = record::encode(description.clone(), place, terms.clone(), newest)
             .map_err(|error| WriteError::Failed(error.to_string()))?;
         if payload.len() + HEADER_BYTES > self.connection.client.max_payload() {
             return Err(WriteError::TooLarge(self.connection.client.max_payload()));
         }
         Ok(self.publish(&write.name, Some(payload), after).await?.map(|number| {
-            let (name, place, values) = (write.name.clone(), place.unwrap_or(number), values.to_vec());
-            (number, Content::Record(Record { name, description, place, values }))
+            let name = write.name.clone();
+            let place = place.unwrap_or(number);
+            let values = values.to_vec();
+            (number, Content::Record(Record { name, description, place, values, terms: terms.clone() }))
         }))
     }
 
@@ -262,23 +272,25 @@ impl Store for Nats {
     /// Writes to one name take turns, and different names go at once.
     async fn commit(&mut self, writes: Vec<Write>) -> Committed {
         let mut by_name = HashMap::<_, Vec<_>>::new();
-        writes
-            .iter()
-            .enumerate()
-            .for_each(|(index, write)| by_name.entry(&write.name).or_default().push(index));
-        let (nats, writes) = (&*self, &writes);
+        for (index, write) in writes.iter().enumerate() {
+            by_name.entry(&write.name).or_default().push(index);
+        }
+        let nats = &*self;
+        let writes = &writes;
         let lanes = by_name.into_iter().map(|(name, indexes)| async move {
-            let (mut known, mut outcomes, mut events) =
-                (nats.known.get(name).cloned().unwrap_or_default(), Vec::new(), Vec::new());
+            let mut known = nats.known.get(name).cloned().unwrap_or_default();
+            let mut outcomes = Vec::new();
+            let mut events = Vec::new();
             for index in indexes {
                 outcomes.push((index, nats.write(&writes[index], &mut known, &mut events).await));
             }
             (name.clone(), known, outcomes, events)
         });
-        let (mut all_outcomes, mut all_events) = (Vec::new(), Vec::new());
+        let mut all_outcomes = Vec::new();
+        let mut all_events = Vec::new();
         for (name, known, outcomes, events) in join_all(lanes).await {
             match (known.revision, &known.state) {
-                (0, State::Absent) => self.known.remove(&name),
+                (0, BucketState::Absent) => self.known.remove(&name),
                 _ => self.known.insert(name, known),
             };
             all_outcomes.extend(outcomes);

@@ -24,7 +24,7 @@ use super::record::{Revision, decode};
 use crate::{failure::BoxError, limits::PUBLISHED_VALUE_BYTES, resources::store::interface::Status};
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
-const START_PATIENCE: Duration = Duration::from_secs(3);
+const START_TIMEOUT: Duration = Duration::from_secs(3);
 const CREATION_RETRIES: usize = 4;
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
@@ -49,14 +49,14 @@ impl Status for Connection {
         self.is_current.load(Ordering::Relaxed) && self.client.connection_state() == State::Connected
     }
 
-    fn most_value_bytes(&self) -> usize {
+    fn max_value_bytes(&self) -> usize {
         self.client.max_payload().min(PUBLISHED_VALUE_BYTES)
     }
 }
 
 /// A NATS that is started together with its replicas needs a moment before it listens.
 async fn reach(options: ConnectOptions, servers: &[ServerAddr]) -> Result<Client, ConnectError> {
-    let deadline = Instant::now() + START_PATIENCE;
+    let deadline = Instant::now() + START_TIMEOUT;
     loop {
         match options.clone().connect(servers).await {
             Err(error)
@@ -114,18 +114,17 @@ impl Connection {
         Ok(Self { client, jetstream, bucket: bucket.into(), is_current: AtomicBool::new(false), interrupted })
     }
 
-    /// Makes the bucket if need be, and reads it whole. The watch goes on from there.
-    pub async fn load(&self) -> Result<(kv::Store, Vec<Revision>, kv::Watch), BoxError> {
+    /// Makes a bucket if need be. `limits` has those of its stream's settings that are the caller's.
+    pub async fn open_bucket(&self, name: &str, limits: stream::Config) -> Result<kv::Store, BoxError> {
         // `create_key_value` asks for what NATS 2.9 does not have, so the stream is made directly.
         let config = stream::Config {
-            name: format!("KV_{}", self.bucket),
-            subjects: vec![format!("$KV.{}.>", self.bucket)],
+            name: format!("KV_{name}"),
+            subjects: vec![format!("$KV.{name}.>")],
             max_messages_per_subject: 1,
-            discard: stream::DiscardPolicy::New,
             allow_rollup: true,
             deny_delete: true,
             num_replicas: 1,
-            ..stream::Config::default()
+            ..limits
         };
         let mut stream = self.jetstream.get_or_create_stream(config.clone()).await;
         // Replicas that start together race to make it, and NATS refuses the one that comes second.
@@ -135,9 +134,17 @@ impl Connection {
                 stream = self.jetstream.get_or_create_stream(config.clone()).await;
             }
         }
-        let mut is_read = stream?.cached_info().state.messages == 0;
-        let bucket = self.jetstream.get_key_value(&self.bucket).await?;
-        let (mut watch, mut revisions) = (bucket.watch_with_history(">").await?, Vec::new());
+        stream?;
+        Ok(self.jetstream.get_key_value(name).await?)
+    }
+
+    /// Reads the bucket of resources whole. The watch goes on from there.
+    pub(super) async fn load(&self) -> Result<(kv::Store, Vec<Revision>, kv::Watch), BoxError> {
+        let limits = stream::Config { discard: stream::DiscardPolicy::New, ..stream::Config::default() };
+        let bucket = self.open_bucket(&self.bucket, limits).await?;
+        let mut is_read = bucket.stream.cached_info().state.messages == 0;
+        let mut watch = bucket.watch_with_history(">").await?;
+        let mut revisions = Vec::new();
         while !is_read {
             let entry = timeout(REQUEST_TIMEOUT * 5, watch.try_next()).await??.ok_or("the watch ended")?;
             is_read = entry.seen_current;
@@ -147,7 +154,11 @@ impl Connection {
     }
 
     /// Runs until the store is dropped.
-    pub async fn follow(&self, mut watch: Option<kv::Watch>, store: &mpsc::Sender<Seen>) -> Option<()> {
+    pub(super) async fn follow(
+        &self,
+        mut watch: Option<kv::Watch>,
+        store: &mpsc::Sender<Seen>,
+    ) -> Option<()> {
         loop {
             let mut entries = Box::pin(stream_of(watch).flatten().take_until(self.interrupted.notified()));
             while let Some(Ok(entry)) = entries.next().await {

@@ -5,3 +5,4 @@ mod connection;
 mod record;
 
 pub use bucket::Nats;
+pub use connection::Connection;

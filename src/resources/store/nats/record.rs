@@ -8,7 +8,11 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{json::Json, resources::messages::Record};
+use crate::{
+    json::Json,
+    report::Timestamp,
+    resources::messages::{Record, Terms},
+};
 
 const FORMAT: u64 = 1;
 
@@ -24,6 +28,11 @@ struct Stored<'a> {
     /// The revision that created the resource. Absent in that revision itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     place: Option<u64>,
+    /// Release 0.2 passes over these two, so replicas of both releases can share a bucket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    holder: Option<Arc<str>>,
     #[serde(borrow)]
     value: &'a RawValue,
 }
@@ -46,8 +55,21 @@ pub fn key(name: &str) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(name)
 }
 
-pub fn encode(description: Arc<str>, place: Option<u64>, value: &Json) -> serde_json::Result<Bytes> {
-    let stored = Stored { format: FORMAT, description, place, value: serde_json::from_slice(value.bytes())? };
+pub fn encode(
+    description: Arc<str>,
+    place: Option<u64>,
+    terms: Terms,
+    value: &Json,
+) -> serde_json::Result<Bytes> {
+    let Terms { expires, holder, .. } = terms;
+    let stored = Stored {
+        format: FORMAT,
+        description,
+        place,
+        expires,
+        holder,
+        value: serde_json::from_slice(value.bytes())?,
+    };
     Ok(serde_json::to_vec(&stored)?.into())
 }
 
@@ -59,9 +81,16 @@ pub fn decode(entry: &Entry) -> Option<Revision> {
         if format != FORMAT {
             return Err(format!("it has format {format}, and this version reads format {FORMAT}").into());
         }
-        let Stored { description, place, value, .. } = serde_json::from_slice(&entry.value)?;
-        let (place, values) = (place.unwrap_or(entry.revision), vec![Json::of(value)?]);
-        Ok(Record { name: name.clone(), description, place, values })
+        let Stored { description, place, expires, holder, value, .. } = serde_json::from_slice(&entry.value)?;
+        let place = place.unwrap_or(entry.revision);
+        let values = vec![Json::of(value)?];
+        Ok(Record {
+            name: name.clone(),
+            description,
+            place,
+            values,
+            terms: Terms { expires, holder, note: None },
+        })
     };
     let content = match entry.operation {
         Operation::Put => read().map_or_else(|cause| Content::Unreadable(cause.to_string()), Content::Record),

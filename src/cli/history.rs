@@ -1,0 +1,166 @@
+//! `history` and `restore`. They only read the project's history, so they need no server and no network.
+
+use std::path::{Component, Path, PathBuf};
+
+use tidings::history::{EntrySummary, FileSummary, History, RestoreOptions, Restored};
+
+use crate::{Outcome, args, output, project::Project};
+
+/// A longer list of an entry's files is cut short, unless diffs are asked for.
+const MAX_LISTED_FILES: usize = 20;
+
+fn open(project: &Project) -> History {
+    History::new(project.history(), project.root.clone())
+}
+
+/// The paths relative to the project. They need not exist, and a link among them is itself meant.
+fn inside(project: &Project, paths: &[PathBuf]) -> Outcome<Vec<PathBuf>> {
+    let here = std::env::current_dir()?;
+    let mut all = Vec::new();
+    for path in paths {
+        let mut absolute = PathBuf::new();
+        for part in here.join(path).components() {
+            absolute = absolute.canonicalize().unwrap_or(absolute);
+            if part == Component::ParentDir {
+                absolute.pop();
+            } else {
+                absolute.push(part);
+            }
+        }
+        let outside = |_| format!("{} is outside the project {}", path.display(), project.root.display());
+        all.push(absolute.strip_prefix(&project.root).map_err(outside)?.into());
+    }
+    Ok(all)
+}
+
+pub fn history(args::History { paths, lost, diff, json }: &args::History) -> Outcome {
+    let project = Project::current()?;
+    let history = open(&project);
+    let paths = inside(&project, paths)?;
+    let mut is_empty = true;
+    for mut entry in history.entries()?.into_iter().rev() {
+        entry.keep_paths(&paths);
+        if *lost {
+            entry.keep_discarded();
+        }
+        if entry.is_empty() {
+            continue;
+        }
+        is_empty = false;
+        let summary = if *diff { history.summary_with_diffs(&entry, usize::MAX) } else { entry.summary() };
+        if *json {
+            output::json(&summary)?;
+        } else {
+            print_entry(&summary, if *diff { usize::MAX } else { MAX_LISTED_FILES });
+        }
+    }
+    if is_empty && !project.history().exists() {
+        output::note(&format!(
+            "{} has no history yet; it begins once `tidings init` is run and an agent starts",
+            project.root.display()
+        ));
+    } else if is_empty {
+        output::note("the history has no such entry");
+    }
+    Ok(())
+}
+
+fn print_entry(entry: &EntrySummary, max_files: usize) {
+    let time = humantime::format_rfc3339_seconds(entry.at.0);
+    let author = match (&entry.by, &entry.call) {
+        (Some(agent), Some(call)) => format!("{agent}: {call}"),
+        (None, Some(call)) => format!("unknown author, during: {call}"),
+        (Some(agent), None) => agent.to_string(),
+        (None, None) => "outside any agent's call".into(),
+    };
+    output::line(&format!("{}  {time}  {author}", entry.id));
+    let mut files = Vec::from_iter(&entry.files);
+    files.sort_by_key(|file| !file.discarded);
+    for file in files.iter().take(max_files) {
+        print_file(file);
+    }
+    if files.len() > max_files {
+        output::line(&format!("    and {} more", files.len() - max_files));
+    }
+}
+
+fn print_file(file: &FileSummary) {
+    let mut line = format!("    {} {}  +{} -{}", file.kind, file.path, file.added, file.removed);
+    if file.discarded {
+        line += "  discarded uncommitted work";
+    }
+    if let Some(why) = &file.not_kept {
+        line += &format!("  (not kept: {why})");
+    } else if let Some(why) = &file.no_diff {
+        line += &format!("  (no diff: {why})");
+    }
+    output::line(&line);
+    output::lines(file.diff.as_deref().unwrap_or_default());
+}
+
+pub fn restore(args::Restore { id, paths, lost, force, dry_run }: &args::Restore) -> Outcome {
+    let project = Project::current()?;
+    let history = open(&project);
+    let entry = history.entries()?.into_iter().find(|entry| entry.id == *id);
+    let unknown =
+        || format!("the history of {} has no entry {id}; see `tidings history`", project.root.display());
+    let mut entry = entry.ok_or_else(unknown)?;
+    if *lost {
+        entry.keep_discarded();
+        if entry.is_empty() {
+            return Err(format!(
+                "entry {id} discarded nobody's work; leave out --lost to put back all that it changed"
+            )
+            .into());
+        }
+    }
+    let wanted = inside(&project, paths)?;
+    for (given, path) in paths.iter().zip(&wanted) {
+        let mut of_path = entry.clone();
+        of_path.keep_paths(std::slice::from_ref(path));
+        if of_path.is_empty() {
+            return Err(format!(
+                "entry {id} has nothing to put back at {}, so nothing was restored",
+                given.display()
+            )
+            .into());
+        }
+    }
+    entry.keep_paths(&wanted);
+    let mut left = 0;
+    for (path, outcome) in history.restore(&entry, RestoreOptions { force: *force, dry_run: *dry_run }) {
+        if matches!(outcome, Restored::Conflict | Restored::OnlyByGit { .. } | Restored::Failed(_)) {
+            left += 1;
+        }
+        output::line(&describe(&path, &outcome, if *dry_run { "would restore" } else { "restored" }));
+    }
+    match left {
+        0 => Ok(()),
+        1 => Err("1 file was not restored".into()),
+        _ => Err(format!("{left} files were not restored").into()),
+    }
+}
+
+fn describe(path: &Path, outcome: &Restored, restored: &str) -> String {
+    let path = path.display();
+    match outcome {
+        Restored::Whole => format!("{restored} {path}"),
+        Restored::Merged => format!("{restored} {path}, with its later changes merged in"),
+        Restored::Already => format!("left {path}: it has that content already"),
+        Restored::Added => format!("left {path}: the entry added it, and a restore deletes nothing"),
+        Restored::Forced(None) => format!("{restored} {path}; what it held is in the history"),
+        Restored::Forced(Some(backup)) => {
+            format!("{restored} {path}; what it held is in {}", backup.display())
+        }
+        Restored::Conflict => {
+            format!("left {path}: its later changes conflict; --force replaces it, and keeps what it holds")
+        }
+        Restored::OnlyByGit { work_tree, path: inside, blob } => format!(
+            "left {path}: it was as committed, and git converts it; run: git -C {} cat-file --filters --path={} {blob} > {}",
+            output::for_shell(work_tree),
+            output::for_shell(inside),
+            output::for_shell(&work_tree.join(inside)),
+        ),
+        Restored::Failed(cause) => format!("left {path}: {cause}"),
+    }
+}

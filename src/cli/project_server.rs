@@ -1,0 +1,62 @@
+//! The project's server itself, which no user runs by hand.
+
+use std::{os::unix::fs::MetadataExt, time::Duration};
+
+use crate::{
+    Outcome,
+    args::ProjectServer,
+    project::{
+        Project,
+        record::{Build, ServerRecord, own_pid_namespace},
+        state::{mark_as_used, remove_orphans, shorten_log},
+    },
+    serve,
+};
+
+const MAX_SESSIONS: usize = 1000;
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub fn serve(ProjectServer { idle_limit, serve: mut options }: ProjectServer) -> Outcome {
+    // So that it outlives the agent's terminal, and whatever ends the hook's process group.
+    let _ = rustix::process::setsid();
+    serve::start_logging(&options);
+    let project = Project::at(options.root.first().ok_or("there is no root")?)?;
+    let build = Build::own()?;
+    let token = format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple());
+    // With an agents' token that nobody gets, nothing is open to other users of the machine.
+    options.token = Some(uuid::Uuid::new_v4().to_string());
+    options.publish_token = Some(token.clone());
+    options.data = Some(project.state.join("data"));
+    options.workers = Some(1);
+    options.max_sessions = MAX_SESSIONS;
+    serve::run(options, async |app, stop| {
+        mark_as_used(&project.state, &project.root);
+        let host = app.project_history(project.history()).listen("127.0.0.1:0").await?;
+        std::thread::spawn(remove_orphans);
+        let address = host.local_addr();
+        let pid = std::process::id();
+        let record = ServerRecord { address, token, pid, pid_namespace: own_pid_namespace(), build };
+        let announcement = record.announce_in(&project.state)?;
+        tracing::info!(root = ?project.root, "listening on http://{address}");
+        let reason_to_end = async {
+            loop {
+                tokio::time::sleep(LOOK_INTERVAL).await;
+                let _ = shorten_log(&project.log());
+                // Another server's record may have taken the name since.
+                let is_announced = announcement.metadata().is_ok_and(|record| record.nlink() > 0);
+                if !project.root.is_dir() || !is_announced {
+                    return "the project, or its state folder, is gone";
+                } else if host.idle_time() > idle_limit {
+                    return "it has been idle";
+                }
+            }
+        };
+        tokio::select! {
+            () = stop => {}
+            reason = reason_to_end => tracing::info!("shutting down, because {reason}"),
+        }
+        drop(announcement);
+        host.shutdown().await;
+        Ok(())
+    })
+}

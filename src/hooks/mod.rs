@@ -1,0 +1,26 @@
+//! Coding agents as readers of news: what they are told at each step, what they have read, and the guard.
+//!
+//! `tidings hook` turns an agent's input into an [`event::Event`], with `agents` and `shell`. The
+//! server answers that with the rest, from news and from what `work` knows. What decides anything does no I/O.
+
+mod activity;
+mod actor;
+#[cfg(feature = "cli")]
+pub mod agents;
+mod block;
+pub mod event;
+mod guard;
+mod messages;
+mod muting;
+mod notices;
+mod own_results;
+mod own_work;
+mod reading;
+mod request;
+mod service;
+#[cfg(feature = "cli")]
+mod shell;
+#[cfg(test)]
+mod testing;
+
+pub(crate) use service::Hooks;

@@ -1,0 +1,87 @@
+//! An HTTP error: a status, and `{"error": "..."}`.
+
+use actix_web::{
+    HttpResponse, ResponseError,
+    http::{StatusCode, header},
+};
+use serde::Serialize;
+
+use crate::{
+    access::{OverShare, TokenError},
+    json::JsonError,
+    resources::store::WriteError,
+};
+
+#[derive(Debug, Serialize, thiserror::Error, schemars::JsonSchema)]
+#[error("{error}")]
+pub struct HttpError {
+    #[serde(skip)]
+    pub status: StatusCode,
+    pub error: String,
+}
+
+impl HttpError {
+    pub fn new(status: StatusCode, error: impl ToString) -> Self {
+        Self { status, error: error.to_string() }
+    }
+
+    pub fn bad_request(error: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, error)
+    }
+
+    pub fn unavailable(error: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
+    }
+
+    pub fn refused_token(cause: &TokenError) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, format!("the token is refused: {cause}"))
+    }
+
+    pub fn shutting_down() -> Self {
+        Self::unavailable("the server is shutting down")
+    }
+}
+
+impl ResponseError for HttpError {
+    fn status_code(&self) -> StatusCode {
+        self.status
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        let mut response = HttpResponse::build(self.status);
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.insert_header((header::WWW_AUTHENTICATE, "Bearer"));
+        }
+        response.json(self)
+    }
+}
+
+impl From<OverShare> for HttpError {
+    fn from(error: OverShare) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, error)
+    }
+}
+
+impl From<JsonError> for HttpError {
+    fn from(error: JsonError) -> Self {
+        Self::bad_request(format!("the value is {error}"))
+    }
+}
+
+impl From<WriteError> for HttpError {
+    fn from(error: WriteError) -> Self {
+        let status = match error {
+            WriteError::Forbidden => StatusCode::FORBIDDEN,
+            WriteError::Unmet(_) => StatusCode::PRECONDITION_FAILED,
+            WriteError::Owned => StatusCode::CONFLICT,
+            WriteError::TooMany | WriteError::LongList | WriteError::LongName => StatusCode::BAD_REQUEST,
+            WriteError::Full(_) | WriteError::OverShare(_) | WriteError::DiskFull(_) => {
+                StatusCode::INSUFFICIENT_STORAGE
+            }
+            WriteError::TooLarge(_) | WriteError::TooLargeForBucket => StatusCode::PAYLOAD_TOO_LARGE,
+            WriteError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            WriteError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error)
+    }
+}

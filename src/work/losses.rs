@@ -1,0 +1,259 @@
+//! Whether lines that have left the disk are lost, or only put away in a commit or a stash, and who has to hear of it.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use super::{
+    analysis::{Decided, Effect, GoneLine},
+    call::{Call, CallEnd, Finding, LostFile, Report},
+    checkouts::version_of,
+    lines::{LineKind, MAX_TEXT_BYTES, missing_from, split_lines, work_lines},
+    record::read_lines,
+    tracker::{RebasedWork, StashedWork, Tracker},
+};
+use crate::{
+    history::{Contents, NotKept, Source, Version},
+    report::Timestamp,
+    roots::RelPath,
+};
+
+const MAX_STASHED_FILES: usize = 1000;
+
+/// The commits and the stashes that were made at the time of a batch, by repository.
+#[derive(Default)]
+pub struct Shelves(HashMap<RelPath, Shelf>);
+
+struct Shelf {
+    commits: Vec<String>,
+    stashes: Vec<String>,
+}
+
+/// How much of a file one call's session has to hear of.
+pub struct Loss {
+    pub call: Arc<Call>,
+    pub is_sure: bool,
+    pub lines: Option<usize>,
+}
+
+/// What a step means for the work that was in its file.
+#[derive(Default)]
+pub struct Verdict {
+    pub is_discarded: bool,
+    pub losses: Vec<Loss>,
+    /// It lacks only its entry's id.
+    pub stashed: Option<StashedWork>,
+}
+
+/// Those of the lost lines that a call has to answer for.
+fn lost_for<'a>(call: &Call, decided: &Decided, effect: &'a Effect) -> Vec<&'a GoneLine> {
+    let session = &call.agent.session;
+    let is_reverted = effect.is_wiped && decided.step.after.is_some();
+    let counts = |gone: &&GoneLine| {
+        !gone.author.is(session)
+            && (is_reverted || !gone.read_by.contains(session))
+            && (effect.is_wiped || gone.line.kind != LineKind::Layout)
+    };
+    effect.lost.iter().filter(counts).collect()
+}
+
+/// `None` for a file that has no lines to go by.
+fn count_lines(lines: &[&GoneLine]) -> Option<usize> {
+    let of_kind = |kind| lines.iter().filter(|gone| gone.line.kind == kind).count();
+    [LineKind::Added, LineKind::Removed].map(of_kind).into_iter().find(|count| *count > 0)
+}
+
+/// Whether the file has at least as much in it as before, as after most saves.
+fn has_not_shrunk(decided: &Decided, effect: &Effect) -> bool {
+    let size = |version: &Option<Version>| match version.as_ref().map(|version| &version.source) {
+        Some(Source::History { size, .. } | Source::Nowhere { size, .. }) => *size,
+        _ => 0,
+    };
+    match (&effect.before_text, &effect.after_text) {
+        _ if effect.is_wiped => false,
+        (Some(before), Some(after)) => split_lines(after).count() >= split_lines(before).count(),
+        _ => size(&decided.step.after) >= size(&decided.step.before),
+    }
+}
+
+impl Tracker {
+    pub fn judge(
+        &self,
+        decided: &Decided,
+        effect: &mut Effect,
+        shelves: &mut Shelves,
+        contents: &mut Contents,
+    ) -> Verdict {
+        let mut verdict = Verdict::default();
+        let is_unread = effect.before_text.is_none() || effect.after_text.is_none();
+        let has_grown = has_not_shrunk(decided, effect);
+        // What nobody could look into, such as a large log, has most likely been appended to.
+        if effect.lost.is_empty()
+            || (is_unread && has_grown)
+            || (decided.calls().next().is_none() && !effect.is_wiped)
+        {
+            return verdict;
+        }
+        verdict.stashed = self.take_out_shelved(decided, effect, shelves, contents);
+        for call in decided.calls() {
+            let is_sure = decided.owner.is_some();
+            let lines = lost_for(call, decided, effect);
+            // A person who rewrites a line of their own during a test run has lost nothing.
+            let is_ordinary_save = !is_sure && has_grown && !call.mentions(&decided.path);
+            if !lines.is_empty() && !is_ordinary_save {
+                verdict.losses.push(Loss { call: call.clone(), is_sure, lines: count_lines(&lines) });
+            }
+        }
+        let was_excused = decided.calls().any(|call| call.excused.contains(&decided.path));
+        let is_wiped_by_nobody = decided.owner.is_none() && effect.is_wiped;
+        verdict.is_discarded =
+            !verdict.losses.is_empty() || (!effect.lost.is_empty() && (was_excused || is_wiped_by_nobody));
+        verdict
+    }
+
+    /// Takes from the lost lines those that a new commit or stash holds, and returns the ones in a stash.
+    fn take_out_shelved(
+        &self,
+        decided: &Decided,
+        effect: &mut Effect,
+        shelves: &mut Shelves,
+        contents: &mut Contents,
+    ) -> Option<StashedWork> {
+        let found = self.checkouts.around(&decided.path)?;
+        let written = decided.step.written;
+        let since = decided.calls().map(|call| call.started).min().unwrap_or(written.first).0;
+        let shelf = shelves.0.entry(found.top.clone()).or_insert_with(|| Shelf {
+            commits: found.checkout.commits_since(since),
+            stashes: found.checkout.stashes_since(since),
+        });
+        let base_text = effect.base_text.clone().unwrap_or_default();
+        let mut take_held = |commit: &str| {
+            let held: HashSet<_> = match contents.read_from_git(
+                found.top,
+                &[commit.as_bytes(), b":", found.path].concat(),
+                MAX_TEXT_BYTES,
+            ) {
+                Ok(text) => work_lines(&base_text, &text).iter().map(|line| line.key).collect(),
+                Err(cause)
+                    if cause.kind() == std::io::ErrorKind::FileTooLarge && effect.base_text.is_some() =>
+                {
+                    effect.lost.iter().map(|gone| gone.line.key).collect()
+                }
+                Err(_) => HashSet::new(),
+            };
+            Vec::from_iter(effect.lost.extract_if(.., |gone| held.contains(&gone.line.key)))
+        };
+        for commit in &shelf.commits {
+            take_held(commit);
+        }
+        for stash in &shelf.stashes {
+            // A stash's third parent has the untracked files.
+            let held = Vec::from_iter(take_held(stash).into_iter().chain(take_held(&format!("{stash}^3"))));
+            if !held.is_empty() {
+                return Some(StashedWork {
+                    path: decided.path.clone(),
+                    repository: found.top.clone(),
+                    stash: stash.clone(),
+                    entry: 0,
+                    base: decided.step.base.clone(),
+                    lines: held.into_iter().map(|gone| (gone.line.key, gone.author)).collect(),
+                    at: Timestamp::now(),
+                });
+            }
+        }
+        None
+    }
+
+    pub fn remember_stashed(&mut self, work: StashedWork) {
+        if self.stashed.len() < MAX_STASHED_FILES {
+            self.stashed.push(work);
+            self.unsaved.stashed = true;
+        }
+    }
+
+    /// Finds the stashes that have been dropped with their work not back on the disk. `call` has just ended.
+    pub fn check_stashes(&mut self, call: Option<&Call>) {
+        let mut stashes = HashMap::new();
+        let dropped = self.stashed.extract_if(.., |work| {
+            let listed = stashes.entry(work.repository.clone()).or_insert_with(|| {
+                self.checkouts
+                    .get(&work.repository)
+                    .map(|checkout| checkout.stashes_since(SystemTime::UNIX_EPOCH))
+            });
+            listed.as_ref().is_some_and(|listed| !listed.contains(&work.stash))
+        });
+        let dropped = Vec::from_iter(dropped);
+        self.unsaved.stashed |= !dropped.is_empty();
+        let mut contents = self.store.history.contents();
+        let mut files = Vec::new();
+        let mut by_entry = HashMap::<u64, Vec<RelPath>>::new();
+        for StashedWork { path, entry, base, mut lines, .. } in dropped {
+            let current = self.records.get(&path).and_then(|record| record.current.clone());
+            let back: HashSet<_> = read_lines(current.as_ref(), base.as_ref(), &mut contents)
+                .iter()
+                .map(|line| line.key)
+                .collect();
+            let stashed_lines = lines.len();
+            lines.retain(|(key, _)| !back.contains(key));
+            if 2 * lines.len() <= stashed_lines {
+                continue;
+            }
+            by_entry.entry(entry).or_default().push(path.clone());
+            let others = lines
+                .iter()
+                .filter(|(_, author)| call.is_some_and(|call| !author.is(&call.agent.session)))
+                .count();
+            if others > 0 {
+                files.push(LostFile {
+                    path,
+                    is_deleted: current.is_none(),
+                    lines: Some(others),
+                    entry: Ok(entry),
+                    is_excused: false,
+                });
+            }
+        }
+        for (entry, paths) in by_entry {
+            if self.store.mark_discarded(entry, &paths).is_err() {
+                for file in files.iter_mut().filter(|file| file.entry == Ok(entry)) {
+                    file.entry = Err(NotKept::Unwritable);
+                }
+            }
+        }
+        if let Some(call) = call.filter(|_| !files.is_empty()) {
+            let finding = Finding::Loss { is_sure: call.text.contains("stash"), files };
+            self.reports.push(Report { to: call.agent.clone(), finding });
+        }
+    }
+
+    /// Tells a call that has committed which of those files others had changed during its session.
+    pub fn check_commit(&mut self, call: &Call, end: &CallEnd, rebased: Vec<RebasedWork>) {
+        if !call.text.contains("commit") {
+            return;
+        }
+        let session = &call.agent.session;
+        let mut contents = self.store.history.contents();
+        let mut paths = Vec::new();
+        for RebasedWork { record, old_base } in rebased {
+            let path = record.path.clone();
+            if !record.others_changed_it_since(session, end.session_started) || paths.contains(&path) {
+                continue;
+            }
+            let new_base = self
+                .checkouts
+                .around(&path)
+                .and_then(|found| Some(version_of(found.top, found.checkout.committed(found.path)?)));
+            let work = read_lines(record.current.as_ref(), old_base.as_ref(), &mut contents);
+            let left = read_lines(record.current.as_ref(), new_base.as_ref(), &mut contents);
+            if missing_from(&work, &left).iter().any(|line| !record.authors.of(line.key).is(session)) {
+                paths.push(path);
+            }
+        }
+        if !paths.is_empty() {
+            paths.sort_unstable();
+            self.reports.push(Report { to: call.agent.clone(), finding: Finding::Committed(paths) });
+        }
+    }
+}

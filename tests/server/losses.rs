@@ -1,0 +1,144 @@
+//! What an agent hears after a call that destroyed work, and whose each change is.
+
+use crate::support::{project::Project, session::AGENTS, *};
+
+const FILES: &str = r#"mkdir src tests; for f in cart price tax stock user; do seq -f "${f}_%g = \"x\"" 40 >src/$f.py; done
+    echo 'import cart' >tests/test_cart.py; mkdir ../backup; cp -r src ../backup"#;
+const FORMATTER: &str = r#"ls src/*.py | xargs sed -i "s/\"/'/g; s/ = /=/""#;
+const WORK: &str = "first = compute(1)\nsecond = compute(2)\n";
+
+/// Runs the command that a notice gives, from a folder below the project's.
+fn follow_advice(project: &Project, told: &str) {
+    let advice = told.lines().find_map(|line| line.strip_prefix("To bring it back: tidings ")).expect(told);
+    let mut restore = project.command(&Vec::from_iter(advice.split(' ')));
+    let output = restore.current_dir(project.root.join("src")).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[test]
+fn whatever_program_destroys_work_the_agent_hears_how_to_bring_it_back() {
+    let ways = [
+        ("echo src/cart.py | xargs truncate -s 0", "src/cart.py", "2 lines"),
+        (r#"f=$(echo src/cart.py); echo x >"$f""#, "src/cart.py", "2 lines"),
+        ("git diff | git apply -R", "src/cart.py", "2 lines"),
+        ("tar -C ../backup -c src | tar -x", "src/cart.py", "2 lines"),
+        ("git stash -q && git stash drop -q", "src/cart.py", "2 lines"),
+        ("find tests -name '*draft*' | xargs rm", "tests/draft.py", "deleted"),
+    ];
+    for (name, (command, victim, loss)) in AGENTS.iter().cycle().zip(ways) {
+        let Some(project) = Project::committed(FILES) else { return };
+        project.sh(&format!("printf '{WORK}' >>{victim}"));
+        let before = project.text_of(victim);
+        let agent = project.session(name, "s");
+        let told = agent.shell(command);
+        let opening =
+            format!("Your call discarded uncommitted work that was not yours: {victim} ({loss}).\n");
+        assert!(told.starts_with(&opening), "{name}, {command}: {told}");
+        assert_eq!(agent.for_person.borrow().contains("tidings restore"), *name != "copilot");
+        follow_advice(&project, &told);
+        assert_eq!(project.text_of(victim), before, "{command}");
+        agent.prompt();
+        assert!(agent.shell(&format!("rm {victim}")).starts_with("BLOCKED"), "restored work is still theirs");
+    }
+}
+
+#[test]
+fn dropping_a_stash_later_is_a_loss() {
+    let Some(project) = Project::committed(FILES) else { return };
+    project.sh(&format!("printf '{WORK}' >>src/cart.py"));
+    let agent = project.session("claude", "s");
+    assert!(!agent.shell("git stash -q").contains("restore"));
+    follow_advice(&project, &agent.shell("git stash drop -q"));
+    assert!(project.text_of("src/cart.py").ends_with(WORK));
+}
+
+#[test]
+fn an_agent_that_harms_nobody_is_left_alone() {
+    // A step that begins with `>` is the person's.
+    let sequences: [&[&str]; 7] = [
+        &["echo mine >>src/cart.py", "git checkout -- src/cart.py", "echo again >src/cart.py"],
+        &[FORMATTER, "echo again >src/cart.py"],
+        &[
+            "echo 1 >src/new.py",
+            "git add -A && git commit -qm mine",
+            "git switch -qc other HEAD~",
+            "rm -r src",
+        ],
+        &[r#">echo 'theirs = "y"' >>src/tax.py"#, FORMATTER],
+        &[">echo theirs >>src/tax.py", "git stash -q && git stash pop -q"],
+        &[">echo theirs >>src/tax.py; git commit -qam theirs", "rm src/tax.py"],
+        &[">echo theirs >tests/draft.py", "git ls-files -o | xargs -I@ mv @ tests/final.py"],
+    ];
+    for steps in sequences {
+        let Some(project) = Project::committed(FILES) else { return };
+        let agent = project.session("claude", "s");
+        agent.read("src/cart.py", None);
+        for step in steps {
+            if let Some(script) = step.strip_prefix('>') {
+                project.sh(script);
+                agent.prompt();
+            } else {
+                let told = agent.shell(step);
+                assert!(
+                    told.is_empty()
+                        || (told.starts_with("Your command changed") && told.lines().count() == 1),
+                    "{step}: {told}"
+                );
+            }
+        }
+        assert_eq!(project.history(&["--lost"]), [] as [Value; 0], "{steps:?}");
+    }
+}
+
+#[test]
+fn its_own_doing_is_one_line_and_others_hear_whose_it_is() {
+    let Some(project) = Project::committed(FILES) else { return };
+    let agent = project.session("claude", "s");
+    let twin = project.session("claude", "t");
+    agent.read("src/tax.py", None);
+    assert_eq!(
+        agent.shell(FORMATTER),
+        "Your command changed 5 files: src/tax.py, src/cart.py, src/price.py and 2 more.\n"
+    );
+    assert_eq!(twin.prompt().matches("(by another claude session)").count(), 5);
+    assert_eq!(agent.shell("git commit -qam formatted"), "");
+}
+
+#[test]
+fn a_save_in_the_middle_of_a_long_command_is_told_and_guarded() {
+    let Some(project) = Project::committed(FILES) else { return };
+    let agent = project.session("claude", "s");
+    agent.read("src/cart.py", None);
+    let told = agent.shell_while("sed -i s/cart_5/five/ src/cart.py", "sed -i s/cart_30/theirs/ src/cart.py");
+    assert!(told.contains("+theirs") && !told.contains("five") && !told.contains("by "), "{told}");
+    assert!(agent.write("src/cart.py", "mine").starts_with("BLOCKED"));
+}
+
+#[test]
+fn a_save_while_permission_is_asked_is_not_lost_in_silence() {
+    let Some(project) = Project::committed(FILES) else { return };
+    let agent = project.session("claude", "s");
+    agent.read("src/cart.py", None);
+    let told = agent.tool(
+        "Write",
+        json!({"file_path": project.root.join("src/cart.py"), "content": "mine\n"}),
+        || {
+            let original = project
+                .sh(&format!("printf '{WORK}' >>src/cart.py; cat src/cart.py; echo mine >src/cart.py"));
+            json!({"type": "update", "originalFile": original})
+        },
+    );
+    let advice = told.lines().find_map(|line| line.strip_prefix("To bring it back: tidings ")).expect(&told);
+    project.tidings(&Vec::from_iter(advice.split(' ').chain(["--force"])));
+    assert!(project.text_of("src/cart.py").ends_with(WORK));
+}
+
+#[test]
+fn a_commit_that_takes_in_anothers_change_says_so() {
+    let Some(project) = Project::committed(FILES) else { return };
+    let agent = project.session("codex", "s");
+    project.sh("echo theirs >>src/tax.py");
+    agent.shell("echo mine >>src/cart.py");
+    let told = agent.shell("git commit -qam all");
+    assert_eq!(told, "Your commit took in changes that someone else made during this session: src/tax.py.\n");
+}

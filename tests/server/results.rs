@@ -1,0 +1,263 @@
+//! `tidings run` and `tidings wait`, and results that know when they are stale.
+
+use std::{
+    io::Read,
+    process::{Command, Stdio},
+};
+
+use rustix::process::{Pid, Signal, test_kill_process};
+
+use crate::{
+    mcp_clients::Session,
+    support::{process::tidings, project::Project, *},
+};
+
+/// A command's script goes on from this line once the test has called `release`.
+const HOLD: &str = "echo held; until rm ../out/go 2>/dev/null; do sleep 0.02; done";
+
+fn running(server: &Server, options: &[&str], script: &str) -> Command {
+    let mut command = tidings(&["run", "t", "--url", &server.url("")]);
+    command.args(options).args(["--", "sh", "-c", script]).current_dir(&server.root).stdin(Stdio::null());
+    command
+}
+
+fn run(server: &Server, options: &[&str], script: &str) -> Option<i32> {
+    running(server, options, script).output().unwrap().status.code()
+}
+
+async fn held(server: &Server, options: &[&str], script: &str) -> Process {
+    let mut process = Process::spawn(&mut running(server, options, script));
+    assert_eq!(process.line().await, "held");
+    process
+}
+
+fn release(server: &Server) {
+    server.sh("touch $OUT/go");
+}
+
+async fn result(server: &Endpoint) -> Value {
+    server.get("/resources/t").await.json()
+}
+
+/// The state, and the changed files if it is stale.
+async fn standing(server: &Endpoint) -> String {
+    let result = result(server).await;
+    let state = result["state"].as_str().unwrap();
+    if result["stale"] == true { format!("{state}, stale by {}", result["changed"]) } else { state.into() }
+}
+
+fn wait(server: &Server, options: &[&str]) -> (i32, String) {
+    let output = tidings(&["wait", "t", "--url", &server.url("")]).args(options).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+}
+
+#[tokio::test]
+async fn a_result_goes_stale_on_a_save_and_fresh_when_that_is_undone() {
+    let server = Server::with_reader(&[], "mkdir src docs; echo 1 >src/a; echo '*.log' >.gitignore").await;
+    assert_eq!(wait(&server, &[]).0, 2);
+    let output =
+        running(&server, &["--exclude", "docs/**"], r"printf '\033[31mred\033[0m\n'; echo no >&2; exit 4")
+            .output()
+            .unwrap();
+    assert_eq!(
+        (output.status.code(), &output.stdout[..], &output.stderr[..]),
+        (Some(4), &b"\x1b[31mred\x1b[0m\n"[..], &b"no\n"[..])
+    );
+    let failed = result(&server).await;
+    assert_eq!(
+        (&failed["exitCode"], &failed["output"], &failed["command"][0]),
+        (&json!(4), &json!("red\nno\n"), &json!("sh"))
+    );
+    let (code, printed) = wait(&server, &[]);
+    assert!(
+        code == 1
+            && printed.starts_with("t failed with exit code 4 in ")
+            && printed.ends_with(" s\nred\nno\n"),
+        "{printed}"
+    );
+
+    let mut follower = server.follower("t").await;
+    server.run("touch src/a; echo 1 >a.log; echo 1 >docs/b");
+    assert_eq!(standing(&server).await, "failed");
+    server.run("echo 2 >src/a");
+    assert_eq!(follower.update().await["changed"], json!(["src/a"]));
+    assert_eq!(wait(&server, &[]).0, 3);
+    server.run("echo 1 >src/a");
+    assert_eq!(follower.update().await["stale"], false);
+    server.run("rm src/a");
+    assert_eq!(standing(&server).await, r#"failed, stale by ["src/a"]"#);
+
+    assert_eq!(run(&server, &[], "true"), Some(0));
+    assert_eq!(wait(&server, &[]).0, 0);
+    server.put("t", "1").await;
+    server.run("echo 3 >src/a");
+    assert_eq!((result(&server).await, wait(&server, &[]).0), (json!(1), 2));
+}
+
+#[tokio::test]
+async fn a_save_during_a_run_makes_it_stale_and_a_wait_lasts_as_long_as_the_run() {
+    let server = Server::start(&[]).await;
+    let mut process = held(&server, &[], HOLD).await;
+    assert_eq!(wait(&server, &["--timeout", "100ms"]), (124, "t is still running\n".into()));
+    server.sh("echo 1 >a");
+    let mcp = Session::open(&server, "*/*").await;
+    let waiting = mcp.call("tools/call", json!({"name": "wait_for_result", "arguments": {"name": "t"}}));
+    let (answer, ()) = tokio::join!(waiting, async { release(&server) });
+    let text = answer["content"][0]["text"].as_str().unwrap();
+    assert!(
+        text.contains("` passed in ") && text.ends_with("it is stale, because a changed since it began"),
+        "{text}"
+    );
+    assert!(process.exit().await.success());
+}
+
+#[tokio::test]
+async fn watching_runs_again_until_the_result_is_fresh_and_learns_the_commands_output() {
+    let server = Server::with_reader(&[], "echo 0 >code").await;
+    let script = "echo run >>../out/runs; cat ../out/runs >report; exit $(cat code)";
+    let _watcher = Process::spawn(&mut running(&server, &["--watch"], script));
+    until("a first run", async || server.names().await == ["t"]).await;
+    let runs = || server.run("wc -l <../out/runs");
+    assert_eq!((wait(&server, &[]).0, runs()), (0, "2\n".into()));
+    server.run("echo 5 >code");
+    assert_eq!((wait(&server, &[]).0, runs()), (1, "3\n".into()));
+    // A change between runs shows that the file is input after all.
+    server.run("echo 0 >code; echo mine >report");
+    assert_eq!((wait(&server, &[]).0, runs()), (0, "5\n".into()));
+}
+
+#[tokio::test]
+async fn watching_pauses_when_tracked_files_change_during_three_runs_in_a_row() {
+    if lacks_git() {
+        return;
+    }
+    let server = Server::with_reader(&[], "git init -q; touch count; git add count").await;
+    let watcher = Process::spawn(&mut running(&server, &["--watch"], "test -e stop || echo run >>count"));
+    watcher.logs("three runs in a row: count").await;
+    assert_eq!((wait(&server, &[]).0, server.run("wc -l <count")), (3, "3\n".into()));
+    server.run("touch stop");
+    assert_eq!(wait(&server, &[]).0, 0);
+}
+
+#[tokio::test]
+async fn of_two_runs_at_once_the_later_one_counts() {
+    let server = Server::start(&[]).await;
+    let mut earlier = held(&server, &[], &format!("{HOLD}; exit 9")).await;
+    assert_eq!(run(&server, &[], "true"), Some(0));
+    release(&server);
+    assert_eq!(earlier.exit().await.code(), Some(9));
+    assert!(earlier.log().contains("nothing was recorded: another run"));
+    assert_eq!(standing(&server).await, "passed");
+}
+
+#[tokio::test]
+async fn a_run_that_is_stopped_or_killed_is_interrupted_and_leaves_no_child() {
+    let server = Server::start(&[]).await;
+    for (signal, code) in [(Signal::TERM, Some(7)), (Signal::KILL, None)] {
+        let script = "trap 'exit 7' TERM; sleep 600 & echo $! >../out/pid; echo held; wait";
+        let mut command = running(&server, &[], script);
+        // As in a job that has no terminal, also when the tests have one.
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        let mut process = Process::spawn(&mut command);
+        process.line().await;
+        process.signal(signal);
+        assert_eq!(process.exit().await.code(), code);
+        assert_eq!(wait(&server, &[]), (1, "t was interrupted\n".into()));
+        let child = server.run("cat ../out/pid").trim().parse().unwrap();
+        let is_zombie =
+            || std::fs::read_to_string(format!("/proc/{child}/stat")).is_ok_and(|stat| stat.contains(") Z "));
+        until("the child's end", async || {
+            test_kill_process(Pid::from_raw(child).unwrap()).is_err() || is_zombie()
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_result_and_a_run_outlast_kill_9_of_the_server() {
+    let data = ["--data", "out/data"];
+    let mut server = Server::with_reader(&data, "echo 1 >a").await;
+    run(&server, &[], "true");
+    server.restart(&data).await;
+    assert_eq!(standing(&server).await, "passed");
+    server.process.signal(Signal::KILL);
+    server.run("echo 2 >a");
+    server.restart(&data).await;
+    assert_eq!(standing(&server).await, r#"passed, stale by ["a"]"#);
+
+    let mut process = held(&server, &[], &format!("{HOLD}; exit 1")).await;
+    // A new reader is stored at once, and the run's baseline with it.
+    server.news(json!({"reader": "another"})).await;
+    server.restart(&data).await;
+    release(&server);
+    process.exit().await;
+    assert_eq!(standing(&server).await, "failed");
+
+    server.run("rm ../out/data/news.redb");
+    server.restart(&data).await;
+    assert_eq!(standing(&server).await, "failed, stale by []");
+}
+
+#[tokio::test]
+async fn a_gigabyte_of_output_that_is_not_text_passes_through_in_little_memory() {
+    let server = Server::start(&[]).await;
+    let script =
+        r"head -c 1000000000 /dev/zero; printf 'caf\351 end'; grep VmHWM /proc/$PPID/status >../out/memory";
+    let mut child = running(&server, &[], script).stdout(Stdio::piped()).spawn().unwrap();
+    let mut stdout = child.stdout.take().unwrap();
+    assert_eq!(
+        std::io::copy(&mut stdout.by_ref().take(1_000_000_000), &mut std::io::sink()).unwrap(),
+        1_000_000_000
+    );
+    let mut end = Vec::new();
+    stdout.read_to_end(&mut end).unwrap();
+    assert!(child.wait().unwrap().success() && end == b"caf\xe9 end");
+    assert_eq!(result(&server).await["output"], "caf\u{fffd} end");
+    assert!(server.run("tr -cd 0-9 <../out/memory").parse::<usize>().unwrap() < 100_000);
+
+    run(&server, &[], "seq 100000");
+    let output = result(&server).await["output"].take();
+    assert!(output.as_str().unwrap().len() == 4000 && output.as_str().unwrap().ends_with("\n100000\n"));
+    let missing = tidings(&["run", "t", "--url", &server.url(""), "--", "no-such-program"]).output().unwrap();
+    assert_eq!((missing.status.code(), standing(&server).await), (Some(127), "failed".into()));
+}
+
+#[tokio::test]
+async fn a_scoped_tokens_run_names_only_what_it_may_read() {
+    let options = ["--signing-key-file", "out/key", "--data", "out/data"];
+    let mut server = Server::start_signed(&options[2..]).await;
+    server.sh("mkdir mine theirs");
+    let granted = token("a", |token| token.read(server.root.join("mine")).publish("t").follow("t"));
+    run(&server, &["--token", &granted], "true");
+    server.restart(&options).await;
+    let caller = server.with_token(&granted);
+    server.sh("echo 1 >theirs/a");
+    assert_eq!(standing(&caller).await, "passed, stale by []");
+    server.sh("echo 1 >mine/a");
+    assert_eq!(standing(&caller).await, r#"passed, stale by ["mine/a"]"#);
+    let other = token("b", |token| token.publish("other"));
+    assert!(
+        running(&server, &["--token", &other], "true").output().unwrap().stderr.ends_with(b"(HTTP 403)\n")
+    );
+    assert_eq!(wait(&server, &["--token", &other]).0, 2);
+}
+
+#[test]
+fn an_agent_is_told_the_end_of_each_run_but_its_own_and_a_new_session_what_stands_failed() {
+    let project = Project::new("echo 1 >a; echo 'echo 1 failed; exit 1' >check");
+    let agent = project.session("claude", "one");
+    let run = format!("'{}' run -p tests -- sh check", process::BINARY);
+    let without_time =
+        |told: String| regex::Regex::new(r"in [\d.]+ s").unwrap().replace(&told, "in T").into_owned();
+    let failure = "result tests: `sh check` failed with exit code 1 in T\n| 1 failed\n";
+    for _ in 0..5 {
+        project.sh(&format!("{run} || :"));
+        assert_eq!(without_time(agent.shell("true")), failure);
+    }
+    assert_eq!(agent.shell(&run), "");
+    assert_eq!(agent.write("b", "2"), "");
+    project.tidings(&["read", "-p", "tests"]);
+    assert_eq!(agent.prompt(), "");
+    let stale = failure.replace("in T", "in T; it is stale, because b changed since it began");
+    assert_eq!(without_time(project.unbegun("codex", "two").start("startup")), stale);
+}

@@ -112,7 +112,9 @@ pub fn check(
 
 fn attribution(state: &NewsState, reader: &Reader, key: &Key, now: &FileSnapshot) -> Option<Attribution> {
     let authorship = state.ledger.authorship(key)?;
-    authorship.attribute(&reader.last_read(&state.ledger, key), &now.observed, reader.agent.as_ref())
+    let by =
+        authorship.attribute(&reader.last_read(&state.ledger, key), &now.observed, reader.agent.as_ref())?;
+    (!by.has_others_work).then_some(by)
 }
 
 /// Whether someone else has changed the file since the agent last read it, and the call would undo that.

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     news::{
-        authors::AgentId,
+        authors::{AgentChange, AgentId},
         content::{Content, Key},
         ledger::Sequence,
         reader::{Knowledge, Reader, ReaderId},
@@ -20,7 +20,7 @@ use crate::{
         state::NewsState,
     },
     roots::{RelPath, path::below},
-    work::{OwnChange, ShownLines, edits},
+    work::{OwnChange, Provenance, ShownLines, edits},
 };
 
 /// A command that has one of these words may have moved HEAD itself.
@@ -102,6 +102,17 @@ impl FileVersion {
     fn without_text(content: Content) -> Self {
         Self { content, text: None }
     }
+
+    /// With the change from `base` to `edited` made in it too, as far as that can be done.
+    fn changed(self, base: &Self, edited: &Self, present: &Self) -> Self {
+        match (&base.text, &edited.text, &self.text) {
+            _ if self.content == base.content || self.content == edited.content => edited.clone(),
+            (Some(base), Some(edited), Some(text)) => {
+                Self::of_text(&edits::carry_over(base, edited, text), present)
+            }
+            _ => self,
+        }
+    }
 }
 
 /// What one agent knows, while one of its calls is taken in.
@@ -159,7 +170,9 @@ impl AgentKnowledge<'_> {
             let before = ledger.at(&Key::Head, began);
             let after = ledger.observed(&Key::Head).content;
             if before != after {
-                ledger.attribute(&Key::Head, before, after, &self.call.agent);
+                let change =
+                    AgentChange { from: before, by: self.call.agent.clone(), has_others_work: false };
+                ledger.attribute(&Key::Head, change, after);
             }
         }
     }
@@ -189,25 +202,35 @@ impl AgentKnowledge<'_> {
             let present = ledger.observed(&key);
             let after =
                 if change.after.is_same_as(&present) { present.content } else { change.after.clone() };
-            ledger.attribute(&key, before.clone(), after.clone(), &self.call.agent);
+            // What a file tool writes, the agent has spelled out itself.
+            let has_others_work = self.call.kind == CallKind::Command && change.provenance != Provenance::Own;
+            let made = AgentChange { from: before.clone(), by: self.call.agent.clone(), has_others_work };
+            ledger.attribute(&key, made, after.clone());
             let before = FileVersion { content: before, text: change.before_text.clone() };
             let after = FileVersion { content: after, text: change.after_text.clone() };
             if before.content.is_nothing() && after.content.hash().is_some_and(|hash| moved.contains(hash)) {
                 self.learn(&key, Knowledge::ReadWhole, after);
             } else if self.call.kind == CallKind::Command {
-                self.take_in_command(&key, &change.path, &before, after);
+                self.take_in_command(&key, change, &before, after);
             }
         }
     }
 
-    fn take_in_command(&mut self, key: &Key, path: &RelPath, before: &FileVersion, after: FileVersion) {
+    fn take_in_command(&mut self, key: &Key, change: &OwnChange, before: &FileVersion, after: FileVersion) {
         let is_known = self.is_followed(key) || self.reader().read.contains_key(key);
         let is_named =
             self.call.files.iter().any(|file| file.key == *key && matches!(file.how, Use::Replace(_)));
         if after.content == Content::Absent {
             let is_news = !self.reader().known(&self.state.ledger, key).eq(&before.content);
-            if is_known || (is_news && self.named_use(path).is_some()) {
+            if is_known || (is_news && self.named_use(&change.path).is_some()) {
                 self.learn(key, Knowledge::Written, after);
+            }
+        } else if change.provenance == Provenance::OthersUnread {
+            // It is no news to the agent, but bringing work back is not reading it.
+            if is_known {
+                let told = self.with_text(self.reader().known(&self.state.ledger, key));
+                let how = if self.is_followed(key) { Knowledge::Followed } else { Knowledge::Told };
+                self.learn(key, how, told.changed(before, &after, &after));
             }
         } else if is_named {
             self.wrote(key, after);
@@ -270,17 +293,11 @@ impl AgentKnowledge<'_> {
 
     /// Adds a change to what the reader knows, so that only what others did is left as a difference.
     fn edited(&mut self, key: &Key, base: &FileVersion, edited: &FileVersion, present: &FileVersion) {
-        let carry_over = |known: FileVersion| match (&base.text, &edited.text, &known.text) {
-            _ if known.content == base.content || known.content == edited.content => edited.clone(),
-            (Some(base), Some(edited), Some(text)) => {
-                FileVersion::of_text(&edits::carry_over(base, edited, text), present)
-            }
-            _ => known,
-        };
         let is_followed = self.is_followed(key);
-        let told = carry_over(self.with_text(self.reader().known(&self.state.ledger, key)));
+        let told =
+            self.with_text(self.reader().known(&self.state.ledger, key)).changed(base, edited, present);
         if let Some(read) = self.reader().read.get(key).cloned() {
-            let read = carry_over(self.with_text(read));
+            let read = self.with_text(read).changed(base, edited, present);
             self.learn(key, if is_followed { Knowledge::ReadWhole } else { Knowledge::Written }, read);
         }
         self.learn(key, if is_followed { Knowledge::Followed } else { Knowledge::Told }, told);

@@ -41,9 +41,18 @@ impl AgentId {
 /// A file's latest changes, as far back as agents made them all.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Authorship {
-    /// Each is what the file held, and who changed it from that. Oldest first.
-    changes: Vec<(Content, AgentId)>,
+    /// Oldest first.
+    changes: Vec<AgentChange>,
     result: Content,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AgentChange {
+    /// What the file held before.
+    pub from: Content,
+    pub by: AgentId,
+    /// The agent brought back others' lines, or moved them here, so the content is not all its own.
+    pub has_others_work: bool,
 }
 
 /// Who made all of a change, as one reader is told it.
@@ -51,6 +60,8 @@ pub struct Authorship {
 pub struct Attribution {
     pub agent: Arc<str>,
     relation: Relation,
+    /// As in `AgentChange`. The agent's name must then stand on no content.
+    pub has_others_work: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,18 +74,21 @@ enum Relation {
 
 impl Authorship {
     /// Adds a change to those before it, if it follows on from them.
-    pub fn extended(earlier: Option<Self>, before: Content, after: Content, by: &AgentId) -> Self {
+    pub fn extended(earlier: Option<Self>, change: AgentChange, result: Content) -> Self {
         let mut changes = earlier
-            .filter(|earlier| earlier.result == before)
+            .filter(|earlier| earlier.result == change.from)
             .map(|earlier| earlier.changes)
             .unwrap_or_default();
-        changes.push((before, by.clone()));
+        changes.push(change);
         if changes.len() > MAX_CHANGES {
             // A version in the middle of one agent's run says the least.
-            let inner = (1..changes.len()).find(|&index| changes[index].1 == changes[index - 1].1);
-            changes.remove(inner.unwrap_or(0));
+            let inner = (1..changes.len()).find(|&index| changes[index].by == changes[index - 1].by);
+            let removed = changes.remove(inner.unwrap_or(0));
+            if let Some(index) = inner {
+                changes[index - 1].has_others_work |= removed.has_others_work;
+            }
         }
-        Self { changes, result: after }
+        Self { changes, result }
     }
 
     /// `None` unless one program made all of the change from `known` to `now`.
@@ -90,21 +104,20 @@ impl Authorship {
         let start = self
             .changes
             .iter()
-            .rposition(|(content, _)| is_known(content))
+            .rposition(|change| is_known(&change.from))
             .filter(|_| self.result.is_same_as(now))?;
-        let authors = || self.changes[start..].iter().map(|(_, author)| author);
-        let agent = &self.changes[start].1.session.agent;
-        match reader {
-            _ if authors().any(|author| author.session.agent != *agent) => None,
-            Some(reader) if authors().all(|author| author == reader) => {
-                Some(Attribution { agent: agent.clone(), relation: Relation::Itself })
-            }
-            Some(reader) if authors().all(|author| author.session == reader.session) => {
-                Some(Attribution { agent: agent.clone(), relation: Relation::OwnSession })
-            }
-            Some(reader) if authors().any(|author| author.session == reader.session) => None,
-            _ => Some(Attribution::of_other_session(agent, reader)),
-        }
+        let changes = &self.changes[start..];
+        let authors = || changes.iter().map(|change| &change.by);
+        let agent = &changes[0].by.session.agent;
+        let relation = match reader {
+            _ if authors().any(|author| author.session.agent != *agent) => return None,
+            Some(reader) if authors().all(|author| author == reader) => Relation::Itself,
+            Some(reader) if authors().all(|author| author.session == reader.session) => Relation::OwnSession,
+            Some(reader) if authors().any(|author| author.session == reader.session) => return None,
+            _ => Attribution::of_other_session(agent, reader).relation,
+        };
+        let has_others_work = changes.iter().any(|change| change.has_others_work);
+        Some(Attribution { agent: agent.clone(), relation, has_others_work })
     }
 }
 
@@ -114,6 +127,7 @@ impl Attribution {
         Self {
             agent: agent.clone(),
             relation: if is_same_program { Relation::SameProgram } else { Relation::Stranger },
+            has_others_work: false,
         }
     }
 
@@ -146,10 +160,14 @@ mod tests {
     fn an_agent_is_named_only_for_a_change_that_is_all_its_own() {
         let version = |number: u8| Content::of_bytes(&[number]);
         let codex = AgentId::main("codex", "s");
-        let mut authorship =
-            Authorship::extended(None, version(1), version(2), &AgentId::main("claude", "s"));
+        let change = |from, by: &AgentId| AgentChange {
+            from: version(from),
+            by: by.clone(),
+            has_others_work: from == 4,
+        };
+        let mut authorship = Authorship::extended(None, change(1, &AgentId::main("claude", "s")), version(2));
         for number in 2..20 {
-            authorship = Authorship::extended(Some(authorship), version(number), version(number + 1), &codex);
+            authorship = Authorship::extended(Some(authorship), change(number, &codex), version(number + 1));
         }
         let told = |known, now, reader: &AgentId| {
             authorship.attribute(&version(known), &version(now).into(), Some(reader))
@@ -159,5 +177,6 @@ mod tests {
         assert_eq!(told(2, 20, &gemini).unwrap().to_string(), "codex");
         assert_eq!(told(2, 20, &AgentId::main("codex", "t")).unwrap().to_string(), "another codex session");
         assert!(told(19, 20, &codex).unwrap().is_itself());
+        assert_eq!([2, 19].map(|known| told(known, 20, &gemini).unwrap().has_others_work), [true, false]);
     }
 }

@@ -152,6 +152,10 @@ impl Draft {
             draft.items.push(item);
         }
         draft.pair_moves();
+        // A move is the agent's, whoever wrote what is in the file.
+        for item in draft.items.iter_mut().filter(|item| item.kind != NewsKind::Moved) {
+            item.by.take_if(|by| by.has_others_work);
+        }
         draft
     }
 

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    authors::{AgentId, Authorship},
+    authors::{AgentChange, Authorship},
     content::{Content, Key, Observed},
 };
 use crate::roots::RelPath;
@@ -215,9 +215,9 @@ impl Ledger {
         true
     }
 
-    pub fn attribute(&mut self, key: &Key, before: Content, after: Content, by: &AgentId) {
+    pub fn attribute(&mut self, key: &Key, change: AgentChange, result: Content) {
         let notes = self.notes.entry(key.clone()).or_default();
-        notes.authorship = Some(Authorship::extended(notes.authorship.take(), before, after, by));
+        notes.authorship = Some(Authorship::extended(notes.authorship.take(), change, result));
         self.note_unsaved(key);
     }
 

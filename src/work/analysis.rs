@@ -10,9 +10,10 @@ use bytes::Bytes;
 
 use super::{
     authors::Author,
-    call::{Call, CallKind},
-    lines::{self, LineKey, LineKind, NewLines, Survival, WorkLine, missing_from},
+    call::{Call, CallKind, Provenance},
+    lines::{self, LineKey, LineKind, WorkLine, missing_from},
     record::{FileRecord, Origin, Step, lines_of, text_of},
+    survival::{Likeness, NewLines, OwnLines, Survival},
 };
 use crate::{
     history::{Contents, Version},
@@ -59,6 +60,7 @@ pub struct Effect {
     pub is_wiped: bool,
     /// The lines that went, and do not live on anywhere.
     pub lost: Vec<GoneLine>,
+    pub provenance: Provenance,
     gone: Vec<WorkLine>,
     came: Vec<WorkLine>,
     present: HashSet<LineKey>,
@@ -76,12 +78,8 @@ pub struct GoneLine {
 struct Heritage {
     author: Author,
     read_by: Vec<SessionId>,
-}
-
-/// Where one file's new lines are among all: those from before a step, and those from it on.
-struct OwnLines {
-    earlier: Range<usize>,
-    later: Range<usize>,
+    /// The same step took the old line out of the same file, as a formatter does.
+    is_in_place: bool,
 }
 
 /// Brings the records' authors up to date. Each file's steps must be in order.
@@ -112,19 +110,17 @@ pub fn analyse(
             if !others.is_empty() {
                 let new_lines =
                     new_lines.get_or_insert_with(|| NewLines::new(came.iter().flatten().collect()));
-                let of_file = &range_of_path[&decided.path];
                 let own_file = OwnLines {
-                    earlier: of_file.start..ranges[index].start,
-                    later: ranges[index].start..of_file.end,
+                    of_file: range_of_path[&decided.path].clone(),
+                    of_step: ranges[index].clone(),
                 };
-                effects[index].lost =
-                    trace(others, new_lines, &own_file, decided, &effects[index], &mut heritage);
+                effects[index].lost = trace(others, new_lines, &own_file, &effects[index], &mut heritage);
             }
         }
         for (index, decided) in of_round() {
             let Some(record) = records.get_mut(&decided.path) else { continue };
             let inherited = ranges[index].clone().map(|line| heritage.remove(&line)).collect();
-            note_came(record, decided, &effects[index], &came[index], inherited);
+            note_came(record, decided, &mut effects[index], &came[index], inherited);
         }
     }
     effects
@@ -195,39 +191,31 @@ fn trace(
     gone: Vec<GoneLine>,
     new_lines: &NewLines<'_>,
     own_file: &OwnLines,
-    decided: &Decided,
     effect: &Effect,
     heritage: &mut HashMap<usize, Heritage>,
 ) -> Vec<GoneLine> {
-    let has_text = |gone: &GoneLine| matches!(gone.line.kind, LineKind::Added | LineKind::Whole);
-    let survivals = Vec::from_iter(
-        gone.iter()
-            .map(|gone| if has_text(gone) { new_lines.find(&gone.line, &own_file.earlier) } else { None }),
-    );
-    let text_lines = gone.iter().filter(|gone| has_text(gone)).count();
-    // A line or two that another file happens to have as well have not moved there.
-    let has_moved = text_lines > 0 && 2 * survivals.iter().flatten().count() >= text_lines;
+    let traces = new_lines.trace(gone.iter().map(|gone| &gone.line), own_file);
     let is_layout_only = match (&effect.before_text, &effect.after_text) {
         (Some(before), Some(after)) => lines::differ_in_layout_at_most(before, after),
         _ => false,
     };
+    // What a file has taken out of its base goes along when all of its work moves.
+    let are_removals_kept = if effect.is_wiped { traces.has_moved } else { is_layout_only };
     let mut lost = Vec::new();
-    for (gone, survival) in gone.into_iter().zip(survivals) {
-        let (mut places, author) = match survival {
-            Some(Survival::Unchanged(places)) => (places, gone.author.clone()),
-            Some(Survival::Reworded(places)) if is_layout_only => (places, gone.author.clone()),
-            Some(Survival::Reworded(places)) => (places, Author::Other),
-            None => (Vec::new(), Author::Other),
-        };
-        places.retain(|place| has_moved || own_file.later.contains(place));
-        let is_moot = !has_text(&gone)
-            && (is_layout_only && !effect.is_wiped || decided.step.after.is_none() && has_moved);
-        if places.is_empty() && !is_moot {
-            lost.push(gone);
-            continue;
+    for (gone, survivals) in gone.into_iter().zip(traces.of_each_line) {
+        for Survival { places, likeness } in &survivals {
+            let is_same_work = *likeness == Likeness::Equal || is_layout_only;
+            let author = if is_same_work { &gone.author } else { &Author::Other };
+            for place in places {
+                let is_in_place = own_file.of_step.contains(place);
+                heritage.insert(
+                    *place,
+                    Heritage { author: author.clone(), read_by: gone.read_by.clone(), is_in_place },
+                );
+            }
         }
-        for place in places {
-            heritage.insert(place, Heritage { author: author.clone(), read_by: gone.read_by.clone() });
+        if survivals.is_empty() && (gone.line.can_move() || !are_removals_kept) {
+            lost.push(gone);
         }
     }
     lost
@@ -236,7 +224,7 @@ fn trace(
 fn note_came(
     record: &mut FileRecord,
     decided: &Decided,
-    effect: &Effect,
+    effect: &mut Effect,
     came: &[WorkLine],
     inherited: Vec<Option<Heritage>>,
 ) {
@@ -258,14 +246,23 @@ fn note_came(
     let mut has_others_lines = false;
     for (line, inherited) in came.iter().zip(inherited) {
         let remembered = record.authors.remembered(line.key).filter(|_| has_come_back).cloned();
-        let Heritage { author: line_author, read_by } = inherited.unwrap_or_else(|| Heritage {
+        let Heritage { author: line_author, read_by, is_in_place } = inherited.unwrap_or_else(|| Heritage {
             author: remembered.unwrap_or(author.clone()),
             read_by: Vec::new(),
+            is_in_place: false,
         });
         has_others_lines |= line_author != author;
         record.authors.set(line.key, &line_author);
         for session in &read_by {
             record.note_read(session, line.key);
+        }
+        if let Author::Session(session) = &author
+            && line_author != author
+            && !is_in_place
+        {
+            let is_read = record.has_read(session, line.key);
+            let provenance = if is_read { Provenance::OthersRead } else { Provenance::OthersUnread };
+            effect.provenance = effect.provenance.max(provenance);
         }
     }
     record.origin = next_origin(record, decided, is_new && !has_others_lines);

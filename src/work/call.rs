@@ -100,6 +100,17 @@ pub struct OwnChange {
     pub after: Content,
     pub before_text: Option<Arc<str>>,
     pub after_text: Option<Arc<str>>,
+    pub provenance: Provenance,
+}
+
+/// Whose the lines are that a change put in a file. A call can bring back others' lines, or move them there.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Provenance {
+    #[default]
+    Own,
+    /// Some are others', and the session has read all of those.
+    OthersRead,
+    OthersUnread,
 }
 
 /// Something that an agent has to hear.

@@ -1,9 +1,6 @@
 //! A file's uncommitted work, as lines that can be recognised after a formatter has been over them. It does no I/O.
 
-use std::{
-    collections::{HashMap, HashSet},
-    ops::Range,
-};
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -12,11 +9,6 @@ use crate::{history::ObjectId, limits::MIB};
 
 /// A larger file is one piece of work, as a binary one is.
 pub const MAX_TEXT_BYTES: u64 = 4 * MIB as u64;
-/// A formatter may spread one line over so many on either side.
-const WINDOW_LINES: usize = 6;
-/// For each word of a line that went, so many new lines that have it are tried.
-const CANDIDATES_PER_WORD: usize = 8;
-const MAX_WORDS_TRIED: usize = 8;
 
 /// Tells a line from the other work in its file, even from an equal line.
 pub type LineKey = u64;
@@ -50,7 +42,12 @@ impl WorkLine {
         Self::whole(xxh3_64(id.0.as_bytes()))
     }
 
-    fn words(&self) -> impl Iterator<Item = &[u8]> {
+    /// Whether it is text, or a whole file, that can turn up elsewhere.
+    pub fn can_move(&self) -> bool {
+        matches!(self.kind, LineKind::Added | LineKind::Whole)
+    }
+
+    pub fn words(&self) -> impl Iterator<Item = &[u8]> {
         self.text.split(|byte| !is_in_word(*byte)).filter(|word| !word.is_empty())
     }
 }
@@ -135,80 +132,6 @@ pub fn count_changes(before: &[u8], after: &[u8]) -> (usize, usize) {
     (total(1), total(-1))
 }
 
-/// New lines, among which old ones are looked for.
-pub struct NewLines<'a> {
-    lines: Vec<&'a WorkLine>,
-    by_fingerprint: HashMap<u64, Vec<usize>>,
-    by_word: HashMap<&'a [u8], Vec<usize>>,
-}
-
-/// Where a line lives on, as indices of the new lines.
-pub enum Survival {
-    Unchanged(Vec<usize>),
-    Reworded(Vec<usize>),
-}
-
-impl<'a> NewLines<'a> {
-    pub fn new(lines: Vec<&'a WorkLine>) -> Self {
-        let mut by_fingerprint = HashMap::<_, Vec<_>>::new();
-        let mut by_word = HashMap::<_, Vec<_>>::new();
-        for (index, line) in lines.iter().enumerate() {
-            if matches!(line.kind, LineKind::Added | LineKind::Whole) {
-                by_fingerprint.entry(line.fingerprint).or_default().push(index);
-                for word in line.words() {
-                    by_word.entry(word).or_default().push(index);
-                }
-            }
-        }
-        Self { lines, by_fingerprint, by_word }
-    }
-
-    /// `None` if the line is lost: under half of its words remain in any one place outside `earlier`.
-    pub fn find(&self, old: &WorkLine, earlier: &Range<usize>) -> Option<Survival> {
-        let first_few = |places: &[usize]| {
-            let start = places.partition_point(|place| *place < earlier.start);
-            let end = places.partition_point(|place| *place < earlier.end);
-            // Those in the file itself come first.
-            Vec::from_iter(places[end..].iter().chain(&places[..start]).copied().take(CANDIDATES_PER_WORD))
-        };
-        let equal =
-            self.by_fingerprint.get(&old.fingerprint).map(|places| first_few(places)).unwrap_or_default();
-        if !equal.is_empty() {
-            return Some(Survival::Unchanged(equal));
-        }
-        let words: HashSet<_> = old.words().collect();
-        let mut places = Vec::from_iter(words.iter().filter_map(|word| self.by_word.get(word)));
-        places.sort_by_key(|places| (places.len(), places[0]));
-        let candidates = places.iter().take(MAX_WORDS_TRIED).flat_map(|places| first_few(places));
-        let pieces = candidates.map(|middle| self.pieces_around(middle, &words, earlier));
-        let (found, pieces) = pieces.max_by_key(|(found, _)| *found)?;
-        (2 * found >= words.len()).then_some(Survival::Reworded(pieces))
-    }
-
-    /// The line at `middle` and those near it that are mostly made of these words, with how many of the words they have.
-    fn pieces_around(
-        &self,
-        middle: usize,
-        words: &HashSet<&[u8]>,
-        earlier: &Range<usize>,
-    ) -> (usize, Vec<usize>) {
-        let mut found = HashSet::new();
-        let mut pieces = Vec::new();
-        for index in middle.saturating_sub(WINDOW_LINES)..self.lines.len().min(middle + WINDOW_LINES + 1) {
-            let line = self.lines[index];
-            let shared = Vec::from_iter(line.words().filter(|word| words.contains(word)));
-            let is_piece = !earlier.contains(&index)
-                && line.kind == LineKind::Added
-                && 2 * shared.len() > line.words().count();
-            if index == middle || is_piece {
-                found.extend(shared);
-                pieces.push(index);
-            }
-        }
-        (found.len(), pieces)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -229,25 +152,5 @@ mod tests {
         assert_eq!(kinds("a + b\n", "a - b\n"), [Added, Removed]);
         assert_eq!(kinds("a = \"x\"\n", "  a='x'\n"), [Layout]);
         assert_eq!(kinds("a\n", "a\0"), [Whole]);
-    }
-
-    #[test]
-    fn a_line_is_lost_if_under_half_of_its_words_remain() {
-        let old = work("", "total = price(item, tax) + shipping\n");
-        for (new, survives) in [
-            ("total=price(item,tax)+shipping\n", true),
-            ("total = cost(item, tax) + shipping\n", true),
-            ("total = (\n  price(\n    item,\n    tax,\n  )\n  + shipping\n)\n", true),
-            ("total = 0\n", false),
-            ("for item in a b c\nlet tax be d e\nset total to f g\n", false),
-            ("", false),
-        ] {
-            let new_lines = work("", new);
-            assert_eq!(
-                NewLines::new(new_lines.iter().collect()).find(&old[0], &(0..0)).is_some(),
-                survives,
-                "{new}"
-            );
-        }
     }
 }

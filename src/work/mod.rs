@@ -20,11 +20,14 @@ mod queue;
 mod record;
 mod risk;
 mod settling;
+mod survival;
 #[cfg(test)]
 mod tests;
 mod tool_writes;
 mod tracker;
 
 pub use actor::{AskNotKept, AskReport, Assess, DropCalls, EndCall, Flush, NoteRead, OpenCall, WorkActor};
-pub use call::{Call, CallEnd, CallKind, Finding, LostFile, OwnChange, Report, ToolWrite, WriteKind};
+pub use call::{
+    Call, CallEnd, CallKind, Finding, LostFile, OwnChange, Provenance, Report, ToolWrite, WriteKind,
+};
 pub use risk::{Assessment, AtRisk, Discard, ShownLines, Target, Threat};

@@ -152,10 +152,10 @@ impl FileRecord {
         }
     }
 
-    /// Forgets the reading of lines that are gone.
+    /// Forgets the reading of lines that are gone, unless they would be recognised on their return.
     pub fn keep_reads_of(&mut self, present: &HashSet<LineKey>) {
         for (_, lines) in &mut self.read {
-            lines.retain(|line| present.contains(line));
+            lines.retain(|line| present.contains(line) || self.authors.remembered(*line).is_some());
         }
         self.read.retain(|(_, lines)| !lines.is_empty());
     }

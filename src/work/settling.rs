@@ -393,5 +393,6 @@ fn own_change(Decided { path, step, round, .. }: &Decided, effect: &Effect) -> O
         after: content_of(step.after.as_ref(), step.stamp),
         before_text: text(&effect.before_text),
         after_text: text(&effect.after_text),
+        provenance: effect.provenance,
     }
 }

@@ -142,3 +142,78 @@ fn a_commit_that_takes_in_anothers_change_says_so() {
     let told = agent.shell("git commit -qam all");
     assert_eq!(told, "Your commit took in changes that someone else made during this session: src/tax.py.\n");
 }
+
+/// Someone's work of each kind: a changed line, a line taken out, a change of spacing, and a new file.
+const MIXED_WORK: &str =
+    "sed -i 's/^cart_5 .*/discount = coupon(order)/' src/cart.py; sed -i /^tax_3/d src/tax.py
+    sed -i 's/^user_1 /user_1   /' src/user.py; echo 'plan for today' >plan.md";
+
+#[test]
+fn work_that_a_command_sets_aside_and_brings_back_is_no_loss() {
+    let Some(project) = Project::committed(FILES) else { return };
+    project.sh(MIXED_WORK);
+    let agent = project.session("claude", "s");
+    let other = project.session("codex", "other");
+    // The second is what pre-commit does around its checks.
+    for (away, back) in [
+        ("git stash -qu", "git stash pop -q"),
+        ("git diff >../patch; git checkout-index -af", "git apply ../patch"),
+    ] {
+        let told = agent.shell_and(away, || {
+            // This makes the server look at the files while the work is away.
+            other.prompt();
+            project.sh(back);
+        });
+        assert!(!told.contains("uncommitted"), "{away}: {told}");
+    }
+    let told = agent.shell("f=src/cart.py; cp $f $f.bak; git show HEAD:$f >$f");
+    assert!(!told.contains("uncommitted"), "{told}");
+    assert_eq!(project.history(&["--lost"]), [] as [Value; 0]);
+    assert!(agent.shell("echo src/cart.py.bak | xargs rm").contains("src/cart.py.bak (deleted)"));
+}
+
+#[test]
+fn a_word_that_another_file_happens_to_get_hides_no_loss() {
+    let Some(project) = Project::committed(FILES) else { return };
+    project.sh("echo 'timeout = 30' >>src/cart.py; echo 'total = price(item) + tax' >tests/draft.py");
+    let agent = project.session("claude", "s");
+    let told = agent.shell(
+        "git checkout-index -af; echo 'connect(host, timeout)' >>src/user.py
+        git ls-files -o | xargs -I@ mv @ tests/final.py; sed -i s/price/cost/ tests/final.py",
+    );
+    let opening = "Your call discarded uncommitted work that was not yours: src/cart.py (1 line).\n";
+    assert!(told.starts_with(opening), "{told}");
+}
+
+#[test]
+fn work_that_an_agent_brings_back_or_moves_is_not_labelled_as_its_own() {
+    let Some(project) = Project::committed(FILES) else { return };
+    let agent = project.session("claude", "s");
+    let early = project.session("codex", "early");
+    project.sh(MIXED_WORK);
+    let late = project.session("codex", "late");
+    agent.prompt();
+    agent.shell("git stash -qu");
+    assert_eq!(agent.shell("git stash pop -q").lines().count(), 1);
+    agent.shell("mv plan.md today.md");
+    let told = early.prompt();
+    assert!(told.contains("src/cart.py") && told.contains("today.md") && !told.contains("by "), "{told}");
+    assert_eq!(late.prompt(), "moved plan.md to today.md (by claude)\n");
+}
+
+#[test]
+fn bringing_work_back_or_moving_it_is_not_reading_it() {
+    let Some(project) = Project::committed(FILES) else { return };
+    let agent = project.session("claude", "s");
+    agent.read("src/cart.py", None);
+    project.sh(MIXED_WORK);
+    agent.prompt();
+    agent.read("src/tax.py", None);
+    for command in ["git stash -qu", "git stash pop -q", "mv plan.md today.md"] {
+        agent.shell(command);
+    }
+    for (name, is_stopped) in [("src/cart.py", true), ("today.md", true), ("src/tax.py", false)] {
+        let told = agent.write(name, "mine");
+        assert_eq!(told.starts_with("BLOCKED"), is_stopped, "{name}: {told}");
+    }
+}

@@ -8,6 +8,7 @@ use std::{
 };
 
 use gix_hash::ObjectId;
+use gix_index::entry::Stage;
 use rustix::fs::Stat;
 
 use super::{dependencies::Dependencies, program::output_of, repository::Location};
@@ -131,6 +132,13 @@ impl Checkout {
         Some(Blob { id: entry.id, mode: entry.mode.bits() })
     }
 
+    /// Whether a merge, a rebase or the like has left the file for someone to resolve.
+    pub fn has_conflict_in(&self, path: &[u8]) -> bool {
+        let Some(index) = &self.index else { return false };
+        let Some(range) = index.entry_range(path.into()) else { return false };
+        index.entries()[range].iter().any(|entry| entry.stage() != Stage::Unconflicted)
+    }
+
     pub fn tracks_any_in(&self, folder: &[u8]) -> bool {
         let prefix = [folder, b"/"].concat();
         self.index.as_ref().is_some_and(|index| index.prefixed_entries(prefix.as_slice().into()).is_some())
@@ -158,12 +166,22 @@ impl Checkout {
         }
     }
 
-    /// The commits that HEAD has been at since then, the present one among them.
+    /// The commits that HEAD has been at since then, the present one among them. Those that only the reflog
+    /// still has are left out.
     pub fn commits_since(&self, time: SystemTime) -> Vec<String> {
         let log =
             self.text_of(&["log", "-g", MAX_RECENT_COMMITS, "--date=unix", "--format=%H %gd", "HEAD", "--"]);
-        let recent = log.lines().filter_map(parse_reflog_row).filter(|(_, at)| is_since(*at, time));
-        self.head.clone().into_iter().chain(recent.map(|(commit, _)| commit)).collect()
+        let mut commits = Vec::from_iter(self.head.clone());
+        for (commit, at) in log.lines().filter_map(parse_reflog_row) {
+            if is_since(at, time) && !commits.contains(&commit) && self.is_reachable(&commit) {
+                commits.push(commit);
+            }
+        }
+        commits
+    }
+
+    fn is_reachable(&self, commit: &str) -> bool {
+        self.text_of(&["rev-list", "--max-count=1", commit, "--not", "--all", "--"]).is_empty()
     }
 
     /// The stashes that were made since then, and have not been dropped.

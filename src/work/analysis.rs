@@ -235,10 +235,7 @@ fn note_came(
         record.origin = Origin::Ordinary;
         return;
     }
-    let added = Vec::from_iter(came.iter().filter(|line| line.kind != LineKind::Removed));
-    let telling = if added.is_empty() { came.iter().collect() } else { added };
-    let known = telling.iter().filter(|line| record.authors.remembered(line.key).is_some()).count();
-    let has_come_back = 2 * known > telling.len();
+    let has_come_back = is_mostly_known(came, record);
     let is_new = step.before.is_none() && step.base.is_none();
     if is_new || (step.was_clean && effect.after_text.is_none()) {
         record.authors.default = author.clone();
@@ -271,6 +268,16 @@ fn note_came(
     if !has_come_back {
         record.note_change(&author, step.written.last);
     }
+}
+
+/// Whether the file has had most of these lines before. Removals count only where nothing was added.
+fn is_mostly_known(came: &[WorkLine], record: &FileRecord) -> bool {
+    let mut telling = Vec::from_iter(came.iter().filter(|line| !line.is_conflict_marker()));
+    if telling.iter().any(|line| line.kind != LineKind::Removed) {
+        telling.retain(|line| line.kind != LineKind::Removed);
+    }
+    let known = telling.iter().filter(|line| record.authors.remembered(line.key).is_some()).count();
+    2 * known > telling.len()
 }
 
 fn next_origin(record: &FileRecord, decided: &Decided, is_fresh: bool) -> Origin {

@@ -73,6 +73,10 @@ impl Checkouts {
         self.around(path).is_some_and(|found| found.checkout.committed(found.path).is_some())
     }
 
+    pub fn has_conflict_in(&self, path: &[u8]) -> bool {
+        self.around(path).is_some_and(|found| found.checkout.has_conflict_in(found.path))
+    }
+
     /// Looks for repositories on the way to a file.
     pub fn discover_above(&mut self, path: &[u8]) {
         if self.is_committed(path) {

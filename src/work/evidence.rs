@@ -39,6 +39,8 @@ pub enum Claim {
 #[derive(Clone, Copy, Default)]
 pub struct Signs {
     pub is_in_burst: bool,
+    /// It was written along with a file that git left in conflict.
+    pub is_of_merge: bool,
     pub is_layout_only: bool,
     pub is_new_file: bool,
     /// Only this session's commands have ever touched the file.
@@ -59,13 +61,14 @@ pub fn claim_of_ended(call: &Call, ended: Timestamp, path: &[u8], written: Write
     }
     let is_short = ended.since(call.started) < SHORT_CALL;
     let is_at_start = written.last.since(call.started) < EDGE;
+    let is_by_program = signs.is_in_burst || signs.is_of_merge || signs.is_layout_only || signs.is_own_output;
     if !is_within {
         Claim::Possible
     } else if is_named && (is_short || is_at_start || is_at_end || signs.is_new_file) {
         Claim::Named
     } else if is_short {
         Claim::Short
-    } else if is_at_end || signs.is_in_burst || signs.is_layout_only || signs.is_own_output {
+    } else if is_at_end || is_by_program {
         Claim::Likely
     } else {
         Claim::Possible
@@ -94,7 +97,7 @@ pub fn carries(claim: Claim, best_rival: Claim) -> bool {
     }
 }
 
-/// The times at which files were written, for finding bursts.
+/// The times at which files were written, for finding those that were written together.
 pub struct WriteTimes(Vec<Timestamp>);
 
 impl WriteTimes {
@@ -104,9 +107,17 @@ impl WriteTimes {
     }
 
     pub fn has_burst_at(&self, time: Timestamp) -> bool {
+        self.count_near(time) > BURST_FILES
+    }
+
+    pub fn has_any_near(&self, written: WriteSpan) -> bool {
+        self.count_near(written.first) > 0 && self.count_near(written.last) > 0
+    }
+
+    fn count_near(&self, time: Timestamp) -> usize {
         let start = self.0.partition_point(|other| time.since(*other) > BURST_TIME);
         let end = self.0.partition_point(|other| other.since(time) <= BURST_TIME);
-        end - start > BURST_FILES
+        end - start
     }
 }
 

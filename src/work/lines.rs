@@ -47,6 +47,10 @@ impl WorkLine {
         matches!(self.kind, LineKind::Added | LineKind::Whole)
     }
 
+    pub fn is_conflict_marker(&self) -> bool {
+        [b"<<<<<<< ", b"||||||| ", b">>>>>>> "].iter().any(|marker| self.text.starts_with(*marker))
+    }
+
     pub fn words(&self) -> impl Iterator<Item = &[u8]> {
         self.text.split(|byte| !is_in_word(*byte)).filter(|word| !word.is_empty())
     }

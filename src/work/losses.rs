@@ -150,7 +150,12 @@ impl Tracker {
         }
         for stash in &shelf.stashes {
             // A stash's third parent has the untracked files.
-            let held = Vec::from_iter(take_held(stash).into_iter().chain(take_held(&format!("{stash}^3"))));
+            let mut held = take_held(stash);
+            held.extend(take_held(&format!("{stash}^3")));
+            // Any later change of the same line removes it too, so a removal does not show that work is back.
+            if held.iter().any(|gone| gone.line.can_move()) {
+                held.retain(|gone| gone.line.can_move());
+            }
             if !held.is_empty() {
                 return Some(StashedWork {
                     path: decided.path.clone(),
@@ -167,7 +172,9 @@ impl Tracker {
     }
 
     pub fn remember_stashed(&mut self, work: StashedWork) {
-        if self.stashed.len() < MAX_STASHED_FILES {
+        // Work can go a second time, after its stash was applied.
+        let is_known = self.stashed.iter().any(|known| known.stash == work.stash && known.path == work.path);
+        if !is_known && self.stashed.len() < MAX_STASHED_FILES {
             self.stashed.push(work);
             self.unsaved.stashed = true;
         }

@@ -28,6 +28,7 @@ struct Ended<'a> {
     call: &'a Arc<Call>,
     end: &'a CallEnd,
     write_times: WriteTimes,
+    conflict_times: WriteTimes,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +76,9 @@ impl Tracker {
         let first_writes =
             records.filter_map(|record| record.steps.iter().find(|step| step.written.last >= call.started));
         let write_times = WriteTimes::new(first_writes.map(|step| step.written.first).collect());
-        let decided = self.take_decided(Some(&Ended { call: &call, end, write_times }), |_| false);
+        let conflict_times = self.conflict_times(&call);
+        let ended = Ended { call: &call, end, write_times, conflict_times };
+        let decided = self.take_decided(Some(&ended), |_| false);
         let effects = self.write_down(&decided);
         if call.kind == CallKind::Command {
             self.check_stashes(Some(&call));
@@ -83,6 +86,22 @@ impl Tracker {
         }
         let own = decided.iter().zip(&effects).filter(|(decided, _)| decided.owner.is_some());
         own.map(|(decided, effect)| own_change(decided, effect)).collect()
+    }
+
+    /// When a command that runs git wrote the files that are now in conflict.
+    fn conflict_times(&mut self, call: &Call) -> WriteTimes {
+        let mut times = Vec::new();
+        if call.text.contains("git") && !self.undecided.is_empty() {
+            self.checkouts.follow_indexes();
+            for record in self.undecided.iter().filter_map(|path| self.records.get(path)) {
+                // Git merges only into a clean file. A change of any other is someone resolving the conflict.
+                let merged = record.steps.iter().rfind(|step| step.was_clean);
+                if let Some(step) = merged.filter(|_| self.checkouts.has_conflict_in(&record.path)) {
+                    times.push(step.written.last);
+                }
+            }
+        }
+        WriteTimes::new(times)
     }
 
     fn take_decided(
@@ -359,7 +378,7 @@ fn identity(version: &Version) -> Option<u64> {
 }
 
 fn claim_of(
-    Ended { call, end, write_times }: &Ended<'_>,
+    Ended { call, end, write_times, conflict_times }: &Ended<'_>,
     record: &FileRecord,
     step: &Step,
     contents: &mut Contents,
@@ -367,6 +386,7 @@ fn claim_of(
     let mut signs = Signs {
         is_in_burst: write_times.has_burst_at(step.written.first)
             && write_times.has_burst_at(step.written.last),
+        is_of_merge: step.was_clean && conflict_times.has_any_near(step.written),
         is_layout_only: false,
         is_new_file: record.base.is_none() && (step.before.is_none() || record.origin != Origin::Ordinary),
         is_own_output: matches!(&record.origin, Origin::Commands { of, .. } if of.is(&call.agent.session)),

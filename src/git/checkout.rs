@@ -184,11 +184,15 @@ impl Checkout {
         self.text_of(&["rev-list", "--max-count=1", commit, "--not", "--all", "--"]).is_empty()
     }
 
-    /// The stashes that were made since then, and have not been dropped.
+    /// The stashes that were made since then and have not been dropped, and that of an unfinished merge or rebase.
     pub fn stashes_since(&self, time: SystemTime) -> Vec<String> {
         let log = self.text_of(&["log", "-g", "--date=unix", "--format=%H %gd", "refs/stash", "--"]);
         let recent = log.lines().filter_map(parse_reflog_row).filter(|(_, at)| is_since(*at, time));
-        recent.map(|(commit, _)| commit).collect()
+        let mut stashes = Vec::from_iter(recent.map(|(commit, _)| commit));
+        let autostash_of_merge = self.text_of(&["rev-parse", "--quiet", "--verify", "MERGE_AUTOSTASH"]);
+        stashes.extend(autostash_of_merge.lines().map(String::from));
+        stashes.extend(self.location.autostash_of_rebase());
+        stashes
     }
 
     /// It is empty if git fails, as it does for a reference that does not exist.

@@ -55,6 +55,13 @@ impl Location {
         self.git_dir.join("index")
     }
 
+    /// The stash in which a rebase that has not finished holds the uncommitted work.
+    pub fn autostash_of_rebase(&self) -> Option<String> {
+        let files = ["rebase-merge/autostash", "rebase-apply/autostash"];
+        let text = files.iter().find_map(|name| fs::read_to_string(self.git_dir.join(name)).ok())?;
+        Some(text.trim().parse::<gix_hash::ObjectId>().ok()?.to_string())
+    }
+
     pub fn head(&self, hash: gix_hash::Kind) -> Option<GitHead> {
         let references = match &self.common_dir {
             Some(common_dir) => Store::for_linked_worktree(self.git_dir.clone(), common_dir.clone(), hash),

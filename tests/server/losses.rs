@@ -70,12 +70,36 @@ fn work_that_comes_back_from_a_stash_in_conflict_is_still_theirs() {
     assert!(told.starts_with(opening), "{told}");
 }
 
+/// Makes the branch `side`, which changes two files and conflicts in one of them.
+const CONFLICTING_BRANCH: &str =
+    "git checkout -qb side; sed -i 's/^cart_5 .*/left = 1/' src/cart.py; echo more >>src/tax.py
+    git commit -qam side; git checkout -q -; sed -i 's/^cart_5 .*/right = 2/' src/cart.py; git commit -qam main";
+
+#[test]
+fn work_in_the_autostash_of_a_merge_or_rebase_is_lost_only_with_that_stash() {
+    for (start, end, is_lost) in [
+        ("git merge --autostash side", "git merge --abort", false),
+        ("git rebase --autostash --apply side", "git rebase --skip", false),
+        ("git rebase --autostash side", "git rebase --quit", false),
+        ("git rebase --autostash side", "rm -r .git/rebase-merge", true),
+    ] {
+        let Some(project) = Project::committed(FILES) else { return };
+        project.sh(CONFLICTING_BRANCH);
+        project.sh(&format!("printf '{WORK}' >>src/user.py"));
+        let agent = project.session("claude", "s");
+        let told = agent.shell(start);
+        assert!(!project.text_of("src/user.py").contains(WORK));
+        assert!(!told.contains("uncommitted"), "{start}: {told}");
+        let told = agent.shell(end);
+        assert_eq!(told.contains(": src/user.py (2 lines)"), is_lost, "{end}: {told}");
+        assert_eq!(project.history(&["--lost"]).len(), usize::from(is_lost), "{end}");
+    }
+}
+
 #[test]
 fn a_merge_that_stops_early_in_a_long_command_is_that_commands_own() {
     let Some(project) = Project::committed(FILES) else { return };
-    project.sh("git checkout -qb side; sed -i 's/^cart_5 .*/left = 1/' src/cart.py; echo more >>src/tax.py
-        git commit -qam side; git checkout -q -
-        sed -i 's/^cart_5 .*/right = 2/' src/cart.py; git commit -qam main");
+    project.sh(CONFLICTING_BRANCH);
     let agent = project.session("claude", "s");
     agent.shell_while("git merge side", "echo theirs >>src/user.py");
     assert!(project.text_of("src/cart.py").contains("<<<<<<<"));

@@ -2,16 +2,19 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    io,
     sync::Arc,
     time::SystemTime,
 };
 
+use bytes::Bytes;
+
 use super::{
     analysis::{Decided, Effect, GoneLine},
     call::{Call, CallEnd, Finding, LostFile, Report},
-    checkouts::version_of,
-    lines::{LineKind, MAX_TEXT_BYTES, missing_from, split_lines, work_lines},
-    record::read_lines,
+    checkouts::{InRepository, version_of},
+    lines::{LineKey, LineKind, MAX_TEXT_BYTES, missing_from, split_lines, work_lines},
+    record::{read_lines, text_of},
     tracker::{RebasedWork, StashedWork, Tracker},
 };
 use crate::{
@@ -29,6 +32,27 @@ pub struct Shelves(HashMap<RelPath, Shelf>);
 struct Shelf {
     commits: Vec<String>,
     stashes: Vec<String>,
+}
+
+impl Shelves {
+    fn of(&mut self, found: &InRepository<'_>, since: Timestamp) -> &Shelf {
+        self.0.entry(found.top.clone()).or_insert_with(|| Shelf {
+            commits: found.checkout.commits_since(since.0),
+            stashes: found.checkout.stashes_since(since.0),
+        })
+    }
+}
+
+/// The lines of work that a commit has in the file.
+fn lines_in_commit(
+    commit: &str,
+    found: &InRepository<'_>,
+    base_text: &Bytes,
+    contents: &mut Contents,
+) -> io::Result<HashSet<LineKey>> {
+    let name = [commit.as_bytes(), b":", found.path].concat();
+    let text = contents.read_from_git(found.top, &name, MAX_TEXT_BYTES)?;
+    Ok(work_lines(base_text, &text).iter().map(|line| line.key).collect())
 }
 
 /// How much of a file one call's session has to hear of.
@@ -123,22 +147,13 @@ impl Tracker {
     ) -> Option<StashedWork> {
         let found = self.checkouts.around(&decided.path)?;
         let written = decided.step.written;
-        let since = decided.calls().map(|call| call.started).min().unwrap_or(written.first).0;
-        let shelf = shelves.0.entry(found.top.clone()).or_insert_with(|| Shelf {
-            commits: found.checkout.commits_since(since),
-            stashes: found.checkout.stashes_since(since),
-        });
+        let since = decided.calls().map(|call| call.started).min().unwrap_or(written.first);
+        let shelf = shelves.of(&found, since);
         let base_text = effect.base_text.clone().unwrap_or_default();
         let mut take_held = |commit: &str| {
-            let held: HashSet<_> = match contents.read_from_git(
-                found.top,
-                &[commit.as_bytes(), b":", found.path].concat(),
-                MAX_TEXT_BYTES,
-            ) {
-                Ok(text) => work_lines(&base_text, &text).iter().map(|line| line.key).collect(),
-                Err(cause)
-                    if cause.kind() == std::io::ErrorKind::FileTooLarge && effect.base_text.is_some() =>
-                {
+            let held = match lines_in_commit(commit, &found, &base_text, contents) {
+                Ok(held) => held,
+                Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge && effect.base_text.is_some() => {
                     effect.lost.iter().map(|gone| gone.line.key).collect()
                 }
                 Err(_) => HashSet::new(),
@@ -180,7 +195,8 @@ impl Tracker {
         }
     }
 
-    /// Finds the stashes that have been dropped with their work not back on the disk. `call` has just ended.
+    /// Finds the stashes that have been dropped with their work neither back on the disk nor in a commit of
+    /// `call`, which has just ended.
     pub fn check_stashes(&mut self, call: Option<&Call>) {
         let mut stashes = HashMap::new();
         let dropped = self.stashed.extract_if(.., |work| {
@@ -196,6 +212,7 @@ impl Tracker {
         let mut contents = self.store.history.contents();
         let mut files = Vec::new();
         let mut by_entry = HashMap::<u64, Vec<RelPath>>::new();
+        let mut shelves = Shelves::default();
         for StashedWork { path, entry, base, mut lines, .. } in dropped {
             let current = self.records.get(&path).and_then(|record| record.current.clone());
             let back: HashSet<_> = read_lines(current.as_ref(), base.as_ref(), &mut contents)
@@ -204,6 +221,16 @@ impl Tracker {
                 .collect();
             let stashed_lines = lines.len();
             lines.retain(|(key, _)| !back.contains(key));
+            if !lines.is_empty()
+                && let Some(call) = call
+                && let Some(found) = self.checkouts.around(&path)
+            {
+                let base_text = text_of(base.as_ref(), &mut contents).unwrap_or_default();
+                for commit in &shelves.of(&found, call.started).commits {
+                    let held = lines_in_commit(commit, &found, &base_text, &mut contents).unwrap_or_default();
+                    lines.retain(|(key, _)| !held.contains(key));
+                }
+            }
             if 2 * lines.len() <= stashed_lines {
                 continue;
             }

@@ -54,6 +54,18 @@ fn dropping_a_stash_later_is_a_loss() {
 }
 
 #[test]
+fn a_stash_that_is_committed_on_another_branch_is_no_loss() {
+    let Some(project) = Project::committed(FILES) else { return };
+    project.sh(&format!("printf '{WORK}' >>src/cart.py"));
+    let agent = project.session("claude", "s");
+    agent.shell("git stash -q");
+    let told = agent.shell("git switch -qc wip; git stash pop -q; git commit -qam wip; git switch -q -");
+    assert!(project.sh("git show wip:src/cart.py").ends_with(WORK));
+    assert!(!told.contains("uncommitted"), "{told}");
+    assert_eq!(project.history(&["--lost"]), [] as [Value; 0]);
+}
+
+#[test]
 fn work_that_comes_back_from_a_stash_in_conflict_is_still_theirs() {
     let Some(project) = Project::committed(FILES) else { return };
     project.sh("sed -i 's/^cart_5 .*/discount = coupon(order)/' src/cart.py");

@@ -331,12 +331,13 @@ impl Indexer {
         let gone =
             Vec::from_iter(bases.iter().filter(|base| !base.is_empty() && !present.contains(base)).cloned());
         let folders = if bases[0].is_empty() { bases.clone() } else { found.folders };
-        let mut choice = self.actor.send(ChooseFolders { root, folders }).await?;
+        let mut choice = self.actor.send(ChooseFolders { root, folders, entered: Vec::new() }).await?;
         choice.leave.extend(gone);
         while !choice.enter.is_empty() || !choice.leave.is_empty() {
+            let entered = choice.enter.clone();
             let level = watch.choose_folders(choice).await?;
             files.extend(level.files);
-            choice = self.actor.send(ChooseFolders { root, folders: level.folders }).await?;
+            choice = self.actor.send(ChooseFolders { root, folders: level.folders, entered }).await?;
         }
         let mut differences = self.actor.send(CompareListing { root, bases, files, cause }).await?;
         // A file that has only just been made is dirty already.

@@ -60,6 +60,23 @@ async fn ignored_files_are_left_out_and_cost_no_kernel_watch() {
 }
 
 #[tokio::test]
+async fn a_rule_file_that_comes_just_before_its_folder_is_watched_holds() {
+    const FOLDERS: usize = 600;
+    let server = Server::with_reader(&[], "true").await;
+    let folder = |number: usize| server.root.join(format!("cache{number}"));
+    for number in 0..FOLDERS {
+        std::fs::create_dir(folder(number)).unwrap();
+    }
+    // The server reads the new folders' rules and then watches them, while these files go on coming.
+    for number in 0..FOLDERS {
+        let name = [".gitignore", "CACHEDIR.TAG"][number % 2];
+        std::fs::write(folder(number).join(name), "*\n").unwrap();
+        std::thread::sleep(std::time::Duration::from_micros(200));
+    }
+    assert_eq!(server.told_after("touch last").await, ["added last"]);
+}
+
+#[tokio::test]
 async fn a_seen_file_comes_as_a_diff_unless_it_is_ignored() {
     let server =
         Server::with_reader(&["--data", "data"], "seq 9 >a; echo .env >.gitignore; echo KEY=hush1 >.env")

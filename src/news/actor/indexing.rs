@@ -86,6 +86,8 @@ impl Handler<TakeOutdated> for NewsActor {
 pub struct ChooseFolders {
     pub root: usize,
     pub folders: Vec<RelPath>,
+    /// The folders of the level above, which the tree has just begun to watch.
+    pub entered: Vec<RelPath>,
 }
 
 impl Handler<ChooseFolders> for NewsActor {
@@ -93,9 +95,13 @@ impl Handler<ChooseFolders> for NewsActor {
 
     fn handle(
         &mut self,
-        ChooseFolders { root, folders }: ChooseFolders,
+        ChooseFolders { root, folders, entered }: ChooseFolders,
         _: &mut Context<Self>,
     ) -> Self::Result {
+        // Their rules were read before the watch began, and no event tells of a change in between.
+        for folder in &entered {
+            self.rules[root].notice(folder);
+        }
         let (enter, leave) = folders.into_iter().partition(|folder| self.rules[root].enters(folder));
         MessageResult(FolderChoice { enter, leave, look_at: Vec::new() })
     }

@@ -15,6 +15,9 @@ use crate::{
 /// Many links are followed less often, to stay under a tenth of a core.
 const REST_FACTOR: u32 = 10;
 const FREE_TIME: Duration = Duration::from_millis(1);
+/// So few never cause a rest. On a busy machine even one can seem slow, and a link that is swapped
+/// during a rest is reported as deleted first.
+const FEW_LINKS: usize = 32;
 
 /// A watched path as its creator gave it.
 pub struct LinkedPath {
@@ -51,7 +54,7 @@ impl Links {
     /// The watchers whose path leads somewhere new, each with that place.
     pub fn moved(&mut self) -> Vec<(WatcherId, Option<RelPath>)> {
         let started = Instant::now();
-        if self.by_watcher.is_empty() || self.rested_at > Some(started) {
+        if self.by_watcher.len() > FEW_LINKS && self.rested_at > Some(started) {
             return Vec::new();
         }
         let mut moved = Vec::new();

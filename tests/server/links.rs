@@ -80,7 +80,12 @@ async fn a_file_behind_a_config_maps_link_is_updated_by_each_swap() {
     server.sh("echo more >>..2/conf");
     assert_eq!(mirror.batch().await, [('U', "conf".into())]);
     server.sh("ln -sfn $OUT ..data; touch $OUT/conf");
-    assert_eq!(mirror.batch().await, [('D', "conf".into())]);
+    let mut batch = mirror.batch().await;
+    // On a busy machine, the close of the appended file comes in a batch of its own.
+    if batch == [('U', "conf".into())] {
+        batch = mirror.batch().await;
+    }
+    assert_eq!(batch, [('D', "conf".into())]);
 }
 
 #[tokio::test]

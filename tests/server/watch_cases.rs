@@ -49,7 +49,10 @@ async fn a_file_made_at_once_in_a_new_folder_is_added_once() {
     for number in 0..50 {
         fs::create_dir(server.root.join(number.to_string())).unwrap();
         fs::write(server.root.join(format!("{number}/f")), "x").unwrap();
-        assert_eq!(mirror.changes().await, [format!("A {number}"), format!("A {number}/f")]);
+        let mut changes = mirror.changes().await;
+        // A process that another test starts inherits the open file for a moment, and may close it late.
+        changes.retain(|change| !(0..number).any(|earlier| *change == format!("U {earlier}/f")));
+        assert_eq!(changes, [format!("A {number}"), format!("A {number}/f")]);
     }
 }
 

@@ -77,15 +77,12 @@ async fn a_file_behind_a_config_maps_link_is_updated_by_each_swap() {
         ));
         assert_eq!(mirror.batch().await, [('U', "conf".into())]);
     }
-    server.sh("echo more >>..2/conf");
+    // It stays open, since on a busy machine its close would be an update in a batch of its own.
+    let mut file = std::fs::File::options().append(true).open(server.root.join("..2/conf")).unwrap();
+    std::io::Write::write_all(&mut file, b"more\n").unwrap();
     assert_eq!(mirror.batch().await, [('U', "conf".into())]);
     server.sh("ln -sfn $OUT ..data; touch $OUT/conf");
-    let mut batch = mirror.batch().await;
-    // On a busy machine, the close of the appended file comes in a batch of its own.
-    if batch == [('U', "conf".into())] {
-        batch = mirror.batch().await;
-    }
-    assert_eq!(batch, [('D', "conf".into())]);
+    assert_eq!(mirror.batch().await, [('D', "conf".into())]);
 }
 
 #[tokio::test]

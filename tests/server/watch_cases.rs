@@ -46,13 +46,14 @@ async fn folders_made_in_one_go_come_parents_first_and_are_watched() {
 #[tokio::test]
 async fn a_file_made_at_once_in_a_new_folder_is_added_once() {
     let (server, mut mirror) = watching(":", json!({})).await;
+    // They stay open. A process that another test starts inherits them for a moment, so a close could come late.
+    let mut files = Vec::new();
     for number in 0..50 {
         fs::create_dir(server.root.join(number.to_string())).unwrap();
-        fs::write(server.root.join(format!("{number}/f")), "x").unwrap();
-        let mut changes = mirror.changes().await;
-        // A process that another test starts inherits the open file for a moment, and may close it late.
-        changes.retain(|change| !(0..number).any(|earlier| *change == format!("U {earlier}/f")));
-        assert_eq!(changes, [format!("A {number}"), format!("A {number}/f")]);
+        let mut file = fs::File::create(server.root.join(format!("{number}/f"))).unwrap();
+        std::io::Write::write_all(&mut file, b"x").unwrap();
+        files.push(file);
+        assert_eq!(mirror.changes().await, [format!("A {number}"), format!("A {number}/f")]);
     }
 }
 
@@ -369,7 +370,8 @@ async fn any_legal_name_is_reported_with_a_uri_that_can_be_read() {
     for name in
         [&b"a b#c?d%41"[..], b"new\nline\\\"", b"\xff\xfe", "é😀".as_bytes(), b"...", longest.as_bytes()]
     {
-        fs::write(server.outside.join("t"), "text").unwrap();
+        // A shell writes it, since a process that another test starts could inherit it here and close it late.
+        server.sh("printf text >$OUT/t");
         fs::rename(server.outside.join("t"), server.root.join(OsStr::from_bytes(name))).unwrap();
         let action = mirror.agent.notification("action").await;
         assert_eq!(mirror.apply(&action), [('A', OsStr::from_bytes(name).into())]);

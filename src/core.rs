@@ -9,7 +9,7 @@ use crate::{
     journal::Journal,
     listeners::Listeners,
     report::{Broadcast, Timestamp},
-    resources::Resources,
+    resources::{Resources, store::Publisher},
     roots::Roots,
     supervise::Supervisor,
     watch::Watches,
@@ -22,6 +22,7 @@ pub struct Core {
     pub files: Arc<Files>,
     pub watches: Arc<Watches>,
     pub resources: Arc<Resources>,
+    pub publisher: Arc<Publisher>,
     pub actions: Arc<Actions>,
     pub journal: Arc<Journal>,
     #[cfg(feature = "news")]

@@ -80,4 +80,9 @@ pub mod code {
     pub const UNKNOWN_NAME: i32 = -32003;
     pub const INVALID_INPUT: i32 = -32004;
     pub const HANDLER_ERROR: i32 = -32005;
+    pub const FORBIDDEN: i32 = -32009;
+    /// A write's condition does not hold.
+    pub const CONFLICT: i32 = -32011;
+    /// The store cannot be reached just now.
+    pub const UNAVAILABLE: i32 = -32013;
 }

@@ -95,7 +95,7 @@ pub fn decode_text(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
 }
 
 /// It depends on the value alone, so it is the same on every replica.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct ValueTag(u128);
 
 impl std::fmt::Display for ValueTag {

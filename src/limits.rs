@@ -1,6 +1,6 @@
 //! The limits that a peer can run into. Each refusal names its limit, and the manual lists them.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
@@ -56,7 +56,7 @@ pub const UNSENT_REPLY_BYTES: usize = 32 * MIB;
 pub const STORED_BYTES: usize = 512 * MIB;
 /// Each is tried for each change that a caller may be told.
 pub const TOKEN_GRANTS: usize = 256;
-pub const MAX_TTL: Duration = Duration::from_secs(365 * 24 * 3600);
+pub const TTLS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 3600);
 pub const APPS: usize = 256;
 /// An app's resources, and its actions.
 pub const APP_NAMES: usize = 1000;

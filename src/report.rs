@@ -201,6 +201,8 @@ pub struct ResultReport {
 #[rtype("()")]
 pub enum Broadcast {
     Shutdown,
+    /// This replica hears nothing from NATS, so it cannot keep published values current.
+    CutOff,
     /// Each is to send its report.
     Report(ReportSender),
 }

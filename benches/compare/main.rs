@@ -18,6 +18,7 @@ mod floor;
 mod hooks;
 mod news;
 mod report;
+mod revisions;
 mod stores;
 mod watchers;
 mod watching;
@@ -63,7 +64,10 @@ async fn main() {
         hooks::alone,
         hooks::runs,
         download::download,
-        stores::stores
+        stores::stores,
+        revisions::socket_writes,
+        revisions::compare_and_set,
+        revisions::current_reads
     );
     report.finish(std::env::args().find_map(|argument| Some(argument.strip_prefix("--chart=")?.to_owned())));
 }

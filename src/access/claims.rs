@@ -5,10 +5,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{error::TokenError, keys::SigningKey};
 use crate::limits::{NAME_BYTES, TOKEN_GRANTS};
+
+/// Issuers set `nbf` to their own present, and their clock may be this far ahead.
+const CLOCK_SKEW: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Claims {
@@ -21,7 +24,7 @@ pub(super) struct Claims {
     aud: Option<Audience>,
     #[serde(skip_serializing_if = "Option::is_none")]
     iss: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_empty")]
     pub tidings: Granted,
 }
 
@@ -35,13 +38,23 @@ enum Audience {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Granted {
+    #[serde(deserialize_with = "null_as_empty")]
     pub read: Vec<PathBuf>,
+    #[serde(deserialize_with = "null_as_empty")]
     pub write: Vec<PathBuf>,
+    #[serde(deserialize_with = "null_as_empty")]
     pub follow: Vec<String>,
+    #[serde(deserialize_with = "null_as_empty")]
     pub publish: Vec<String>,
+    #[serde(deserialize_with = "null_as_empty")]
     pub invoke: Vec<String>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "std::ops::Not::not")]
     pub metrics: bool,
+}
+
+/// Go, among others, writes an empty list as null.
+fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
 fn time_of(seconds: &serde_json::Number) -> SystemTime {
@@ -65,7 +78,7 @@ impl Claims {
         };
         if now >= self.expiry() {
             Err(TokenError::Expired)
-        } else if self.nbf.as_ref().is_some_and(|start| now < time_of(start)) {
+        } else if self.nbf.as_ref().is_some_and(|start| now + CLOCK_SKEW < time_of(start)) {
             Err(TokenError::NotYetValid)
         } else if !is_addressed {
             Err(TokenError::Audience)

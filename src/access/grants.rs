@@ -69,6 +69,11 @@ fn names_below<'a>(path: &'a [u8], base: &[u8]) -> Option<impl Iterator<Item = &
 }
 
 impl Grants {
+    #[cfg(feature = "mcp")]
+    pub fn may_publish_some_name(&self) -> bool {
+        !self.publish.0.is_empty()
+    }
+
     pub(super) fn new(claims: Claims, places_of: impl Fn(&Path) -> Vec<Place>) -> Self {
         let expiry = claims.expiry();
         let granted = claims.tidings;

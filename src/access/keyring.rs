@@ -89,8 +89,13 @@ impl Keyring {
 
     fn log(&self, RefusedToken { cause, subject }: RefusedToken) -> TokenError {
         if let Some(not_logged) = self.refusals.allow() {
-            let sub = subject.map(|subject| tracing::field::debug(format!("{subject:.200}")));
-            tracing::info!(sub, cause = ?format!("{:.300}", cause.to_string()), not_logged, "a token is refused");
+            let sub = subject.map(|subject| format!("{subject:.200}"));
+            tracing::info!(
+                sub,
+                cause = format!("{:.300}", cause.to_string()),
+                not_logged,
+                "a token is refused"
+            );
         }
         cause
     }

@@ -1,11 +1,14 @@
 //! The keys that tokens are signed with, and checking a signature.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use super::error::{KeyError, TokenError};
+use crate::failure::BoxError;
 
 const MIN_SECRET_BYTES: usize = 32;
 /// 2048 bits, in base64.
@@ -77,7 +80,10 @@ struct KeyFacts {
     r#use: Option<String>,
     /// An RSA key's modulus.
     n: Option<String>,
-    /// The private part of a pair.
+}
+
+#[derive(Deserialize)]
+struct PrivatePart {
     d: Option<IgnoredAny>,
 }
 
@@ -95,18 +101,30 @@ impl KeyFacts {
     }
 }
 
-/// Keys of other kinds are passed over, as RFC 7517 has it. An empty set takes no token.
+/// `None` for a key of another kind.
+fn read_key(written: &str) -> Result<Option<VerifyingKey>, BoxError> {
+    let facts: KeyFacts = serde_json::from_str(written)?;
+    let Some(algorithm) = facts.algorithm() else { return Ok(None) };
+    // The facts have settled the algorithm, which the library may know only by another name.
+    let mut members: BTreeMap<String, Box<RawValue>> = serde_json::from_str(written)?;
+    members.remove("alg");
+    let key = DecodingKey::from_jwk(&serde_json::from_str(&serde_json::to_string(&members)?)?)?;
+    Ok(Some(VerifyingKey { algorithm, id: facts.kid, key }))
+}
+
+/// Keys that cannot be used are passed over, as RFC 7517 has it. An empty set takes no token.
 pub fn read_jwks(text: &str) -> Result<Vec<VerifyingKey>, KeyError> {
     let KeySet { keys } = serde_json::from_str(text)?;
     let mut usable = Vec::new();
-    for written in &keys {
-        let facts: KeyFacts = serde_json::from_str(written.get())?;
-        if facts.d.is_some() {
+    for (index, written) in keys.iter().enumerate() {
+        if let Ok(PrivatePart { d: Some(_) }) = serde_json::from_str(written.get()) {
             return Err(KeyError::Private);
         }
-        if let Some(algorithm) = facts.algorithm() {
-            let key = DecodingKey::from_jwk(&serde_json::from_str(written.get())?)?;
-            usable.push(VerifyingKey { algorithm, id: facts.kid, key });
+        match read_key(written.get()) {
+            Ok(key) => usable.extend(key),
+            Err(cause) => {
+                tracing::warn!(index, %cause, "a key of the JWKS cannot be used, and is passed over")
+            }
         }
     }
     if usable.is_empty() && !keys.is_empty() { Err(KeyError::NoneUsable) } else { Ok(usable) }
@@ -126,26 +144,30 @@ fn header_of(token: &str) -> Option<TokenHeader> {
 }
 
 /// The claims, if one of the keys signed the token. They are not checked here.
-pub fn verify(token: &str, keys: &[VerifyingKey]) -> Result<Box<RawValue>, TokenError> {
+pub fn verify(token: &str, keys: &[VerifyingKey]) -> Result<Vec<u8>, TokenError> {
     let TokenHeader { alg, kid, crit } = header_of(token).ok_or(TokenError::Unknown)?;
     if crit.is_some() {
         return Err(TokenError::Critical);
     }
-    let algorithm: Algorithm = alg.parse().map_err(|_| TokenError::Algorithm)?;
+    let algorithm = match &*alg {
+        // RFC 9864 gives it this name.
+        "Ed25519" => Algorithm::EdDSA,
+        other => other.parse().map_err(|_| TokenError::Algorithm)?,
+    };
     let is_named = |key: &&VerifyingKey| kid.is_some() && key.id == kid;
     let has_named_key = keys.iter().any(|key| is_named(&key));
     let candidates = keys.iter().filter(|key| !has_named_key || is_named(key));
 
-    let mut signature_only = Validation::new(algorithm);
-    signature_only.required_spec_claims.clear();
-    signature_only.validate_exp = false;
-    signature_only.validate_aud = false;
+    let (signed, signature) = token.rsplit_once('.').ok_or(TokenError::Unknown)?;
+    let (_, claims) = signed.split_once('.').ok_or(TokenError::Signature)?;
     let mut refusal = if keys.is_empty() { TokenError::Signature } else { TokenError::Algorithm };
     for candidate in candidates.filter(|key| key.algorithm == algorithm) {
-        match jsonwebtoken::decode(token, &candidate.key, &signature_only) {
-            Ok(verified) => return Ok(verified.claims),
-            Err(_) => refusal = TokenError::Signature,
+        if let Ok(true) =
+            jsonwebtoken::crypto::verify(signature, signed.as_bytes(), &candidate.key, algorithm)
+        {
+            return BASE64_URL_SAFE_NO_PAD.decode(claims).map_err(|_| TokenError::Signature);
         }
+        refusal = TokenError::Signature;
     }
     Err(refusal)
 }

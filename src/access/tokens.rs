@@ -32,22 +32,26 @@ pub(super) struct RefusedToken {
     pub subject: Option<String>,
 }
 
+fn is_among(token: &Option<String>, presented: &[Vec<u8>]) -> bool {
+    token.as_ref().is_some_and(|token| presented.iter().any(|one| one.ct_eq(token.as_bytes()).into()))
+}
+
 impl Tokens {
     /// Whether anyone who can connect may read.
     pub fn are_optional(&self) -> bool {
         self.agents.is_none() && self.keys.is_none()
     }
 
+    pub fn has_publishers_token(&self, presented: &[Vec<u8>]) -> bool {
+        is_among(&self.publishers, presented)
+    }
+
     /// A caller can present one token in a header and another in the URL.
     pub(super) fn identify(&self, presented: &[Vec<u8>]) -> Result<Identity, RefusedToken> {
-        let has = |token: &Option<String>| {
-            let is_token = |token: &String| presented.iter().any(|one| one.ct_eq(token.as_bytes()).into());
-            token.as_ref().is_some_and(is_token)
-        };
-        if has(&self.publishers) || (self.are_optional() && self.publishers.is_none()) {
+        if self.has_publishers_token(presented) || (self.are_optional() && self.publishers.is_none()) {
             return Ok(Identity::Publisher);
         }
-        if has(&self.agents) || self.are_optional() {
+        if is_among(&self.agents, presented) || self.are_optional() {
             return Ok(Identity::Agent);
         }
         let Some(keys) = &self.keys else { return Ok(Identity::Stranger) };
@@ -65,7 +69,7 @@ impl Tokens {
     fn claims_of(&self, token: &str, keys: &[VerifyingKey]) -> Result<Claims, RefusedToken> {
         let of_nobody = |cause| RefusedToken { cause, subject: None };
         let signed = verify(token, keys).map_err(of_nobody)?;
-        let claims: Claims = serde_json::from_str(signed.get()).map_err(|cause| of_nobody(cause.into()))?;
+        let claims: Claims = serde_json::from_slice(&signed).map_err(|cause| of_nobody(cause.into()))?;
         match claims.check_for(self.audience.as_deref(), self.issuer.as_deref()) {
             Ok(()) => Ok(claims),
             Err(cause) => Err(RefusedToken { cause, subject: Some(claims.sub) }),

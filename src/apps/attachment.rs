@@ -142,7 +142,7 @@ impl Protocol for Attachment {
     fn end(self, close: &Close) {
         let cause = if close.reason.is_empty() { "it closed the connection" } else { &close.reason };
         if let Some(app) = self.app_id {
-            tracing::info!(app, ?cause, "an app has gone");
+            tracing::info!(app, cause, "an app has gone");
         }
         if let Some(ended) = self.setup.ended {
             let _ = ended.send(cause.into());
@@ -256,7 +256,7 @@ impl Attachment {
                 let cause = error.message;
                 tracing::warn!(
                     app = self.app_id,
-                    ?cause,
+                    cause,
                     "an app's message is not used; further ones are not logged"
                 );
             }

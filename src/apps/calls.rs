@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::link::{AppLink, AppOutcome, AppRequest, CallId, Remark, ToApp};
 use crate::{
     failure::ActionError,
-    json::Json,
+    json::{Json, ValueTag},
     jsonrpc,
     limits::{APP_CALLS, APP_UNSENT_BYTES},
     resources::Inbox,
@@ -28,9 +28,10 @@ const AT_ONCE: Duration = Duration::from_millis(250);
 /// Who waits for an answer.
 enum Waiter {
     Caller(oneshot::Sender<AppOutcome>),
+    Reader(oneshot::Sender<AppOutcome>, Arc<str>),
     Invoker(oneshot::Sender<AppOutcome>, mpsc::Sender<Remark>),
-    /// A value that may have been missed is pushed in its place among the updates.
-    Resource(Arc<Inbox>),
+    /// The subscription of this id has been renewed, and may have missed a value.
+    Renewal(Arc<str>),
 }
 
 struct AppSubscription {
@@ -38,6 +39,16 @@ struct AppSubscription {
     inbox: Arc<Inbox>,
     /// Present until its first update.
     began: Option<Instant>,
+    is_renewed: bool,
+    /// What the first read since subscribing gave. Until there is an update, that is what followers have.
+    first_read: Option<ValueTag>,
+}
+
+impl AppSubscription {
+    /// `None` if no agent has been given a value since the subscription began.
+    fn known_value(&self) -> Option<ValueTag> {
+        self.inbox.latest().map(|value| value.etag()).or(self.first_read)
+    }
 }
 
 pub struct AppCalls {
@@ -97,13 +108,15 @@ impl AppCalls {
     fn call(&mut self, id: CallId, request: AppRequest, answer: oneshot::Sender<AppOutcome>) {
         let waiter = match request {
             AppRequest::Read { name } => {
-                self.request(id, "resources/read", &ReadResource { name });
-                Waiter::Caller(answer)
+                self.request(id, "resources/read", &ReadResource::plain(name.clone()));
+                Waiter::Reader(answer, name)
             }
             AppRequest::Subscribe { name, inbox } => {
                 self.subscribe(id, name.clone(), text_of(id));
-                self.subscriptions
-                    .insert(text_of(id), AppSubscription { name, inbox, began: Some(Instant::now()) });
+                let began = Some(Instant::now());
+                let subscription =
+                    AppSubscription { name, inbox, began, is_renewed: false, first_read: None };
+                self.subscriptions.insert(text_of(id), subscription);
                 Waiter::Caller(answer)
             }
             AppRequest::Invoke { name, input, remarks } => {
@@ -132,28 +145,38 @@ impl AppCalls {
 
     /// Subscribes again where the app may have ended a subscription, and reads what was missed.
     pub fn renew(&mut self, may_have_ended: impl Fn(&str) -> bool) {
-        for (subscription_id, AppSubscription { name, inbox, .. }) in &self.subscriptions {
-            if !may_have_ended(subscription_id) {
-                continue;
+        let mut renewed = Vec::new();
+        for (subscription_id, subscription) in &mut self.subscriptions {
+            if may_have_ended(subscription_id) {
+                subscription.is_renewed = true;
+                subscription.began = Some(Instant::now());
+                renewed.push((subscription_id.clone(), subscription.name.clone()));
             }
+        }
+        for (subscription_id, name) in renewed {
             self.unsubscribe(subscription_id.clone());
             self.subscribe(self.link.next_id(), name.clone(), subscription_id.clone());
             if !self.is_overloaded() {
                 let id = self.link.next_id();
-                self.request(id, "resources/read", &ReadResource { name: name.clone() });
-                self.waiters.insert(id, Waiter::Resource(inbox.clone()));
+                self.request(id, "resources/read", &ReadResource::plain(name));
+                self.waiters.insert(id, Waiter::Renewal(subscription_id));
             }
         }
     }
 
     /// Passes an update on. Returns the inbox that has it, unless its subscription has ended.
     pub fn push(&mut self, subscription_id: &str, value: Json) -> Option<&Arc<Inbox>> {
-        let AppSubscription { inbox, began, .. } = self.subscriptions.get_mut(subscription_id)?;
-        if began.take().is_some_and(|began| began.elapsed() < AT_ONCE) {
-            inbox.note_initial_value();
+        let subscription = self.subscriptions.get_mut(subscription_id)?;
+        let is_at_once = subscription.began.take().is_some_and(|began| began.elapsed() < AT_ONCE);
+        if is_at_once && !subscription.is_renewed {
+            subscription.inbox.note_initial_value();
         }
-        inbox.push([value]);
-        Some(inbox)
+        // An app that greets each subscriber with its value does so after a renewal too.
+        let is_greeting = is_at_once && subscription.is_renewed && subscription.inbox.has_initial_value();
+        if !is_greeting || subscription.known_value() != Some(value.etag()) {
+            subscription.inbox.push([value]);
+        }
+        Some(&subscription.inbox)
     }
 
     /// False if nobody takes it, because the invocation is over or its agent is far behind.
@@ -170,11 +193,22 @@ impl AppCalls {
             Some(Waiter::Caller(caller) | Waiter::Invoker(caller, _)) => {
                 let _ = caller.send(outcome);
             }
-            Some(Waiter::Resource(inbox)) => {
-                if let Ok(value) = outcome
-                    && inbox.latest().as_ref() != Some(&value)
-                {
-                    inbox.push([value]);
+            Some(Waiter::Reader(caller, name)) => {
+                let subscription = self.subscriptions.values_mut().find(|known| known.name == name);
+                if let (Some(subscription), Ok(value)) = (subscription, &outcome) {
+                    subscription.first_read.get_or_insert_with(|| value.etag());
+                }
+                let _ = caller.send(outcome);
+            }
+            Some(Waiter::Renewal(subscription_id)) => {
+                let (Some(subscription), Ok(value)) = (self.subscriptions.get_mut(&subscription_id), outcome)
+                else {
+                    return;
+                };
+                match subscription.known_value() {
+                    Some(known) if known != value.etag() => subscription.inbox.push([value]),
+                    Some(_) => {}
+                    None => subscription.first_read = Some(value.etag()),
                 }
             }
             None => {}

@@ -11,10 +11,10 @@ use super::{
 };
 use crate::{
     access::{Held, Principal},
-    failure::ActionError,
+    failure::{ActionError, code},
     limits::APPS,
     report::Timestamp,
-    wire::tesseron::{AppHello, FORBIDDEN, VERSION, WRONG_VERSION, is_same_major_version, is_valid_app_id},
+    wire::tesseron::{AppHello, VERSION, WRONG_VERSION, is_same_major_version, is_valid_app_id},
 };
 
 /// How an app came to be attached.
@@ -55,7 +55,7 @@ fn check_hello(apps: &Apps, principal: &Principal, hello: &AppHello) -> Result<(
         )));
     }
     if !principal.may_publish(&format!("{id}__*")) {
-        return Err(ActionError::coded(FORBIDDEN, format!("This token may not publish {id}__*")));
+        return Err(ActionError::coded(code::FORBIDDEN, format!("This token may not publish {id}__*")));
     }
     if *id == apps.own_identity.id && hello.app.origin.as_ref() == Some(&apps.own_identity.origin) {
         return Err(ActionError::invalid_params("a server cannot be attached to itself"));

@@ -142,11 +142,13 @@ fn pause_after(status: StatusCode, endpoint: &AppEndpoint) -> Option<(Duration, 
 async fn attach(apps: &Arc<Apps>, address: &AppAddress, refusals: &mut Refusals) -> String {
     let endpoints = match address.clone() {
         AppAddress::Url(url) => vec![blocking(move || manifests::at(url)).await],
-        AppAddress::Named(name) => blocking(move || manifests::named(&name)).await,
+        AppAddress::Named(name) => match blocking(move || manifests::named(&name)).await {
+            Ok(endpoints) => endpoints,
+            Err(cause) => return cause,
+        },
     };
     refusals.retain(|_, (until, _)| Instant::now() < *until);
-    let mut cause =
-        "no running app in ~/.tesseron/instances has that name, and a WebSocket on loopback".to_owned();
+    let mut cause = String::new();
     for endpoint in endpoints {
         if let Some((_, earlier)) = refusals.get(&endpoint) {
             cause = earlier.clone();
@@ -210,12 +212,14 @@ pub fn keep_attached(apps: Arc<Apps>, address: AppAddress) {
         let mut logged = String::new();
         let mut refusals = Refusals::new();
         let stopping = &apps.sessions.stopping;
-        while let Some(outcome) = stopping.run_until_cancelled(attach_unless_another_does(apps, address, &mut refusals)).await {
+        while let Some(outcome) =
+            stopping.run_until_cancelled(attach_unless_another_does(apps, address, &mut refusals)).await
+        {
             apps.awaited.lock().remove(&address.shown());
             if let Some(cause) = outcome {
                 apps.awaited.lock().insert(address.shown(), cause.clone());
                 if cause != logged {
-                    tracing::warn!(app = ?address.shown(), ?cause, "an app is not attached, and is waited for");
+                    tracing::warn!(app = address.shown(), cause, "an app is not attached, and is waited for");
                     logged = cause;
                 }
             }

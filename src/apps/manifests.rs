@@ -1,6 +1,6 @@
 //! The manifests that running Tesseron apps leave in `~/.tesseron/instances`. It blocks on the disk.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use rustix::process::{Pid, test_kill_process};
 use serde::Deserialize;
@@ -9,6 +9,7 @@ use url::{Host, Url};
 use crate::{json::decode_text, limits::KIB};
 
 const MANIFEST_BYTES: u64 = 64 * KIB as u64;
+const LISTED_NAMES: usize = 20;
 
 /// Where an app listens, with the claim code that it asks for, if it mints its own.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -78,12 +79,27 @@ fn running_apps() -> Vec<(String, AppEndpoint)> {
     apps
 }
 
-pub fn named(name: &str) -> Vec<AppEndpoint> {
-    running_apps()
-        .into_iter()
-        .filter(|(app_name, _)| app_name == name)
-        .map(|(_, endpoint)| endpoint)
-        .collect()
+/// If there is none, the error tells which names there are. An SDK may take the name from its program.
+pub fn named(name: &str) -> Result<Vec<AppEndpoint>, String> {
+    let mut endpoints = Vec::new();
+    let mut other_names = BTreeSet::new();
+    for (app_name, endpoint) in running_apps() {
+        if app_name == name {
+            endpoints.push(endpoint);
+        } else {
+            other_names.insert(format!("{:?}", format!("{app_name:.100}")));
+        }
+    }
+    if !endpoints.is_empty() {
+        return Ok(endpoints);
+    }
+    let found = match Vec::from_iter(other_names.into_iter().take(LISTED_NAMES)).join(", ") {
+        names if names.is_empty() => "none was found".to_owned(),
+        names => format!("those that were found are named {names}"),
+    };
+    Err(format!(
+        "no running app in ~/.tesseron/instances has that name, and a WebSocket on loopback; {found}"
+    ))
 }
 
 pub fn at(url: Url) -> AppEndpoint {

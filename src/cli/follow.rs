@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::value::RawValue;
-use tidings::wire::tesseron::{Empty, Removed, ResourceList, SubscribeToResource, Updated};
+use tidings::wire::tesseron::{Empty, ListResources, Removed, ResourceList, SubscribeToResource, Updated};
 
 use crate::{
     Outcome,
@@ -32,7 +32,7 @@ pub fn follow(Follow { resource: Named { name, remote }, pattern }: &Follow) -> 
             subscribe.pattern = Some(name.as_str().into());
         } else {
             // At the start an unknown name is more likely misspelt than early.
-            if !has_begun && !is_listed(&socket.call("resources/list", &Empty {})?, name) {
+            if !has_begun && !exists(socket, name)? {
                 return Err(Failure::Denied(format!("Resource not subscribable: {name} (-32003)")));
             }
             subscribe.name = Some(name.as_str().into());
@@ -51,6 +51,16 @@ pub fn follow(Follow { resource: Named { name, remote }, pattern }: &Follow) -> 
         has_begun = true;
         print_updates(socket, remote, *pattern, &mut shown)
     })
+}
+
+/// The last known list is asked first, so that a file's resource can be followed on a replica that is cut off.
+fn exists(socket: &mut Socket, name: &str) -> Result<bool, Failure> {
+    for stale in [true, false] {
+        if is_listed(&socket.call("resources/list", &ListResources { stale: Some(stale) })?, name) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn is_listed(list: &ResourceList, name: &str) -> bool {

@@ -53,6 +53,12 @@ pub fn is_passing(failure: &tidings::BoxError) -> bool {
     failure.is::<PassingFailure>()
 }
 
+pub struct Answer {
+    pub text: String,
+    /// That of a published value.
+    pub revision: Option<u64>,
+}
+
 pub struct Server {
     address: Address,
     agent: Agent,
@@ -81,6 +87,10 @@ impl Server {
     }
 
     pub fn send(&self, method: Method, route: &str, body: &str) -> Outcome<String> {
+        self.exchange(method, route, body).map(|answer| answer.text)
+    }
+
+    pub fn exchange(&self, method: Method, route: &str, body: &str) -> Outcome<Answer> {
         let mut request = Request::builder().method(method).uri(format!("{}{route}", self.address.base));
         if let Some(authorization) = &self.address.authorization {
             request = request.header("authorization", authorization);
@@ -90,8 +100,10 @@ impl Server {
             .run(request.body(body)?)
             .map_err(|cause| PassingFailure(self.address.unreachable(cause)))?;
         let answer = response.body_mut().with_config().read_to_string()?;
+        let revision =
+            response.headers().get("tidings-revision").and_then(|text| text.to_str().ok()?.parse().ok());
         match response.status() {
-            status if status.is_success() => Ok(answer),
+            status if status.is_success() => Ok(Answer { text: answer, revision }),
             status if (502..=504).contains(&status.as_u16()) => {
                 Err(PassingFailure(refusal(status.as_u16(), answer.as_bytes())).into())
             }

@@ -37,7 +37,7 @@ pub fn serve(ProjectServer { idle_limit, serve: mut options }: ProjectServer) ->
         let pid = std::process::id();
         let record = ServerRecord { address, token, pid, pid_namespace: own_pid_namespace(), build };
         let announcement = record.announce_in(&project.state)?;
-        tracing::info!(root = ?project.root, "listening on http://{address}");
+        tracing::info!(root = &*project.root.to_string_lossy(), "listening on http://{address}");
         let reason_to_end = async {
             loop {
                 tokio::time::sleep(LOOK_INTERVAL).await;

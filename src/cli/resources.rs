@@ -8,8 +8,8 @@ use ureq::http::Method;
 
 use crate::{
     Outcome,
-    args::{Named, Publish, Remote},
-    http::{Server, encode},
+    args::{List, Named, Publish, Read, Remove},
+    http::{Answer, Server, encode},
     output,
 };
 
@@ -20,8 +20,17 @@ fn route(resource: &Named) -> String {
     format!("/resources/{}", encode(&resource.name))
 }
 
-pub fn list(remote: &Remote) -> Outcome {
-    let ResourceList { resources } = serde_json::from_str(&Server::new(remote)?.get("/resources")?)?;
+fn stale_query(is_stale: bool) -> &'static str {
+    if is_stale { "?stale=true" } else { "" }
+}
+
+fn condition(if_revision: Option<u64>) -> Option<String> {
+    if_revision.map(|revision| format!("ifRevision={revision}"))
+}
+
+pub fn list(List { remote, stale }: &List) -> Outcome {
+    let listed = Server::new(remote)?.get(&format!("/resources{}", stale_query(*stale)))?;
+    let ResourceList { resources } = serde_json::from_str(&listed)?;
     let width = resources.iter().map(|resource| resource.name.chars().count()).max().unwrap_or(0);
     for resource in resources {
         if remote.json {
@@ -33,22 +42,39 @@ pub fn list(remote: &Remote) -> Outcome {
     Ok(())
 }
 
-pub fn read(resource: &Named) -> Outcome {
-    Server::new(&resource.remote)?.get(&route(resource)).map(|value| output::line(&value))
+pub fn read(Read { resource, revision: wants_revision, stale }: &Read) -> Outcome {
+    #[derive(serde::Serialize)]
+    struct Reading {
+        value: Box<RawValue>,
+        revision: Option<u64>,
+    }
+    let route = route(resource) + stale_query(*stale);
+    let Answer { text, revision } = Server::new(&resource.remote)?.exchange(Method::GET, &route, "")?;
+    if *wants_revision {
+        output::json(&Reading { value: RawValue::from_string(text)?, revision })?;
+    } else {
+        output::line(&text);
+    }
+    Ok(())
 }
 
-pub fn remove(resource: &Named) -> Outcome {
-    Server::new(&resource.remote)?.send(Method::DELETE, &route(resource), "").map(drop)
+pub fn remove(Remove { resource, if_revision }: &Remove) -> Outcome {
+    let route = format!("{}?{}", route(resource), condition(*if_revision).unwrap_or_default());
+    Server::new(&resource.remote)?.send(Method::DELETE, &route, "").map(drop)
 }
 
-pub fn publish(Publish { resource, value, description, ttl }: &Publish) -> Outcome {
+pub fn publish(Publish { resource, value, description, ttl, if_revision }: &Publish) -> Outcome {
     let description = description.as_ref().map(|text| format!("description={}", encode(text)));
     let ttl = ttl.map(|ttl| format!("ttl={}ms", ttl.as_millis()));
-    let query = Vec::from_iter(description.into_iter().chain(ttl)).join("&");
+    let query = Vec::from_iter(description.into_iter().chain(ttl).chain(condition(*if_revision))).join("&");
     let server = Server::new(&resource.remote)?;
     let route = format!("{}?{query}", route(resource));
     if let Some(value) = value {
-        return server.send(Method::PUT, &route, value).map(drop);
+        let answer = server.exchange(Method::PUT, &route, value)?;
+        if let (Some(_), Some(revision)) = (if_revision, answer.revision) {
+            output::line(&revision.to_string());
+        }
+        return Ok(());
     }
     let (sender, values) = mpsc::sync_channel(VALUES_PER_REQUEST);
     let reading = std::thread::spawn(move || read_values(&sender));

@@ -64,6 +64,9 @@ pub fn mcp(mut options: Serve) -> Outcome {
 type Stop = std::pin::Pin<Box<dyn Future<Output = ()>>>;
 
 pub fn run(options: Serve, serve: impl AsyncFnOnce(App, Stop) -> Outcome) -> Outcome {
+    if let Some(mask) = options.umask {
+        rustix::process::umask(mask);
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         // Before the first line is printed, which a supervisor may answer with a signal at once.
@@ -96,7 +99,7 @@ pub fn start_logging(options: &Serve) {
     tracing_subscriber::registry()
         .with(layer.with_filter(Targets::new().with_target("tidings", options.log_level)))
         .init();
-    std::panic::set_hook(Box::new(|panic| tracing::error!(panic = ?panic.to_string(), "a thread panicked")));
+    std::panic::set_hook(Box::new(|panic| tracing::error!(panic = panic.to_string(), "a thread panicked")));
 }
 
 fn app(options: Serve) -> App {

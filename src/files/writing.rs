@@ -136,8 +136,14 @@ impl Files {
 
     pub(super) fn log_change(&self, change: &str, principal: &Principal, place: &Located) {
         if let Some(not_logged) = self.logged_changes.allow() {
-            let sub = principal.subject().map(tracing::field::debug);
-            tracing::info!(sub, change, path = ?place.root.absolute(&place.path), not_logged, "a file is changed");
+            let sub = principal.subject().map(|subject| &**subject);
+            tracing::info!(
+                sub,
+                change,
+                path = &*place.root.absolute(&place.path).to_string_lossy(),
+                not_logged,
+                "a file is changed"
+            );
         }
     }
 

@@ -157,9 +157,13 @@ impl Repository {
         } else {
             Ok(Tracked::default())
         };
-        let read = read.inspect_err(
-            |cause| tracing::warn!(?index, cause = ?cause.to_string(), "git's index cannot be read"),
-        );
+        let read = read.inspect_err(|cause| {
+            tracing::warn!(
+                index = &*index.to_string_lossy(),
+                cause = cause.to_string(),
+                "git's index cannot be read"
+            )
+        });
         Some(std::mem::replace(&mut self.tracked, read.ok()?))
     }
 }
@@ -192,7 +196,7 @@ fn read_settings(location: Option<&Location>, prefix: &[u8]) -> (Settings, Depen
     let options =
         init::Options { includes: includes::Options::follow(paths, conditions), ..Default::default() };
     let config = gix_config::File::from_paths_metadata(files, options).unwrap_or_else(|cause| {
-        tracing::warn!(cause = ?cause.to_string(), "git's configuration cannot be read, so its defaults hold");
+        tracing::warn!(cause = cause.to_string(), "git's configuration cannot be read, so its defaults hold");
         None
     });
     let config = config.unwrap_or_default();

@@ -9,7 +9,7 @@ use crate::{
     Action, ChangesPage, ChangesRequest, Clients, Resource, ResourceHandle, WatchRequest,
     access::Principal,
     core::Core,
-    resources::store::{Change, Existed},
+    resources::store::{Change, Write, Written},
 };
 
 /// The application may do all that a client can.
@@ -58,17 +58,18 @@ impl Host {
     }
 
     /// Removes a resource, and ends its subscriptions. False if there was none of that name, or if
-    /// it was published over HTTP and its store could not remove it, which is logged.
+    /// it was published, and its store could not remove it, which is logged.
     pub async fn remove_resource(&self, name: &str) -> bool {
         let parts = &self.running.parts;
         let name = std::sync::Arc::<str>::from(name);
         let resources = &parts.core.resources;
         let was_owned = resources.is_owned(&name) && resources.remove(name.clone()).await.unwrap_or(false);
         // A published resource may also lie hidden behind an owned one.
-        let deleted = parts.publisher.write(OWN, &name, Change::Delete, Default::default(), None).await;
-        let deleted = deleted
-            .inspect_err(|cause| tracing::warn!(?name, %cause, "the store could not remove a resource"));
-        was_owned || matches!(deleted, Ok(Existed::Yes))
+        let deleted = parts.core.publisher.write(OWN, Write::new(name.clone(), Change::Delete), None).await;
+        let deleted = deleted.inspect_err(
+            |cause| tracing::warn!(name = &*name, %cause, "the store could not remove a resource"),
+        );
+        was_owned || matches!(deleted, Ok(Written::Removed))
     }
 
     /// Registers an action, or replaces the one of that name. A replacement keeps its place in the

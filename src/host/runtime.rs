@@ -68,7 +68,6 @@ pub struct Running {
 pub struct Parts {
     pub core: Arc<Core>,
     pub clients: KnownClients,
-    pub publisher: Arc<Publisher>,
     pub connections: Arc<http::Connections>,
     pub reload_keys: Arc<Notify>,
     /// The core's thread.
@@ -194,7 +193,7 @@ impl Plan {
         }
     }
 
-    async fn start_core(&mut self, shares: Arc<Shares>) -> Result<(Arc<Core>, Arc<Publisher>), Error> {
+    async fn start_core(&mut self, shares: Arc<Shares>) -> Result<Arc<Core>, Error> {
         let supervisor = Supervisor::default();
         let resources = Resources::start(self.application.clone(), supervisor.clone());
         for (_, resource) in self.options.resources.drain(..) {
@@ -260,6 +259,7 @@ impl Plan {
             ),
             watches,
             resources,
+            publisher,
             actions,
             #[cfg(feature = "news")]
             hooks,
@@ -269,7 +269,7 @@ impl Plan {
             started: Timestamp::now(),
             supervisor,
         };
-        Ok((Arc::new(core), publisher))
+        Ok(Arc::new(core))
     }
 
     async fn assemble(mut self) -> Result<(Parts, Option<ServerHandle>), Error> {
@@ -279,7 +279,7 @@ impl Plan {
         };
         let shares =
             Shares::new(self.options.max_share, max_sessions, max_connections, self.options.max_stored);
-        let (core, publisher) = self.start_core(shares).await?;
+        let core = self.start_core(shares).await?;
         let Self { options, access, secrets, listener, origin, apps: addresses, stopping, .. } = self;
         let reload_keys = Arc::new(Notify::new());
         let reloading = (secrets, core.keyring.clone(), reload_keys.clone());
@@ -295,7 +295,7 @@ impl Plan {
         };
         let apps = Arc::new(Apps::new(core.clone(), identity.clone(), sessions.clone()));
         #[cfg(feature = "nats")]
-        if let Some(nats) = publisher.nats.clone() {
+        if let Some(nats) = core.publisher.nats.clone() {
             crate::replicas::join(nats, &apps)
                 .await
                 .map_err(|cause| Error::new(ErrorKind::Store, &cause).caused_by(cause))?;
@@ -312,7 +312,6 @@ impl Plan {
             reload_keys,
             core: core.clone(),
             clients: KnownClients::new(options.reconnect_grace, core.supervisor.clone()),
-            publisher: publisher.clone(),
             connections: http::Connections::new(max_connections, core.supervisor.clone()),
             arbiter: Arbiter::current(),
             #[cfg(feature = "mcp")]
@@ -332,7 +331,6 @@ impl Plan {
             core: core.clone(),
             protocols: Arc::new(protocols),
             sessions,
-            publisher,
             passes: http::Passes::new(core.keyring.clone()),
             access,
             apps,

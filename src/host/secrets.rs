@@ -90,7 +90,7 @@ impl SecretSource {
             && key.trim_ascii() != key
         {
             tracing::warn!(
-                ?file,
+                file = &*file.to_string_lossy(),
                 "the signing key begins or ends with a space or a blank line, which is part of the key"
             );
         }
@@ -170,7 +170,10 @@ impl Secrets {
         let before = std::mem::replace(&mut self.sources[index].content, content);
         let tokens = self.tokens().inspect_err(|_| self.sources[index].content = before)?;
         keyring.replace(tokens);
-        tracing::info!(file = ?self.sources[index].file.as_deref().unwrap_or(Path::new("")), "the {noun} is read again");
+        tracing::info!(
+            file = self.sources[index].file.as_deref().and_then(Path::to_str),
+            "the {noun} is read again"
+        );
         self.sources[index].warn_of_white_space();
         Ok(())
     }
@@ -192,7 +195,7 @@ impl Secrets {
                 if let Some(cause) = complaint.as_ref().filter(|_| complaint != self.sources[index].complaint)
                 {
                     tracing::error!(
-                        ?cause,
+                        cause,
                         "a file of keys cannot be used, so what it held before still holds"
                     );
                 }

@@ -12,7 +12,7 @@ use actix_web::{
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use super::HttpError;
+use super::{HttpError, connections::Connection, local_user::LocalUser};
 use crate::access::{Caller, Keyring, Principal, TokenError};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,22 +60,45 @@ fn host_url(head: &RequestHead, scheme: &str) -> Option<Url> {
     Url::parse(&format!("{scheme}://{host}")).ok()
 }
 
+fn forbidden<T>(cause: &str) -> Result<T, HttpError> {
+    Err(HttpError::new(StatusCode::FORBIDDEN, cause))
+}
+
 impl Access {
-    pub fn check(&self, head: &RequestHead, need: Need) -> Result<Caller, HttpError> {
-        let are_tokens_optional = self.keyring.tokens().are_optional();
-        let forbidden = |cause| Err(HttpError::new(StatusCode::FORBIDDEN, cause));
+    /// What even a route that needs no token checks.
+    pub fn check_origin(&self, head: &RequestHead) -> Result<(), HttpError> {
         if !head.headers.get_all(header::ORIGIN).all(|origin| self.admits(origin, head)) {
             return forbidden("this Origin is not allowed; start the server with --allow-origin");
         }
         // Otherwise a web page could point a name of its own at this machine, and be same-origin.
-        if are_tokens_optional && !host_url(head, "http").is_some_and(|host| is_loopback(&host)) {
+        if self.keyring.tokens().are_optional()
+            && !host_url(head, "http").is_some_and(|host| is_loopback(&host))
+        {
             return forbidden("without --token, the Host must be a loopback name");
         }
+        Ok(())
+    }
+
+    pub fn check(
+        &self,
+        head: &RequestHead,
+        connection: &Connection,
+        need: Need,
+    ) -> Result<Caller, HttpError> {
+        self.check_origin(head)?;
         let stranger = Caller { principal: Principal::Stranger, credential: None };
         if need == Need::Nothing {
             return Ok(stranger);
         }
-        let caller = match self.keyring.identify(presented_tokens(head)) {
+        let tokens = self.keyring.tokens();
+        let are_tokens_optional = tokens.are_optional();
+        let presented = presented_tokens(head);
+        if let Some(refusal) = connection.local_user.as_ref().and_then(LocalUser::refusal)
+            && !tokens.has_publishers_token(&presented)
+        {
+            return forbidden(&refusal);
+        }
+        let caller = match self.keyring.identify(presented) {
             Ok(caller) => caller,
             Err(TokenError::Unknown) => stranger,
             Err(cause) => return Err(HttpError::refused_token(&cause)),

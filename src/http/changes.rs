@@ -19,8 +19,10 @@ pub struct ChangesQuery {
     /// Another name for `since`.
     cursor: Option<String>,
     /// How long to wait for a first change, up to 60,000.
+    #[schemars(range(max = 60_000))]
     wait_ms: Option<u64>,
     /// The most changes and names in a page. The default is 1,000.
+    #[schemars(range(min = 1))]
     limit: Option<u64>,
     /// Gives only what matches these globs, and no resources.
     #[serde(default)]

@@ -13,6 +13,7 @@ use std::{
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
+use super::local_user::LocalUser;
 use crate::{
     metrics::{Counted, Slots, TakenSlot},
     supervise::Supervisor,
@@ -50,6 +51,8 @@ struct Dismissal {
 
 /// One connection, until it closes or becomes a session.
 pub struct Connection {
+    /// Only a server that has no token for reading looks it up.
+    pub local_user: Option<LocalUser>,
     connections: Arc<Connections>,
     dismissal: Arc<Dismissal>,
     /// Its key among the idle ones.
@@ -77,7 +80,7 @@ impl Connections {
     }
 
     /// Makes room by closing the connection that has been idle longest. `None` if none is idle.
-    pub fn admit(self: &Arc<Self>) -> Option<Arc<Connection>> {
+    pub fn admit(self: &Arc<Self>, local_user: Option<LocalUser>) -> Option<Arc<Connection>> {
         if self.sessions.in_use() + self.open.in_use() >= self.limit + SPARE_CONNECTIONS {
             self.warn();
             let (_, oldest) = self.idle.lock().by_turn.pop_first()?;
@@ -85,6 +88,7 @@ impl Connections {
             oldest.reader.wake();
         }
         let connection = Connection {
+            local_user,
             connections: self.clone(),
             dismissal: Arc::default(),
             turn: None.into(),

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{
     access::{OverShare, TokenError},
     json::JsonError,
-    resources::store::WriteError,
+    resources::{NotCurrent, Revision, store::WriteError},
 };
 
 #[derive(Debug, Serialize, thiserror::Error, schemars::JsonSchema)]
@@ -18,11 +18,14 @@ pub struct HttpError {
     #[serde(skip)]
     pub status: StatusCode,
     pub error: String,
+    /// After a failed `ifRevision`, the current revision, or 0 if the resource does not exist.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
 }
 
 impl HttpError {
     pub fn new(status: StatusCode, error: impl ToString) -> Self {
-        Self { status, error: error.to_string() }
+        Self { status, error: error.to_string(), revision: None }
     }
 
     pub fn bad_request(error: impl ToString) -> Self {
@@ -62,6 +65,12 @@ impl From<OverShare> for HttpError {
     }
 }
 
+impl From<NotCurrent> for HttpError {
+    fn from(error: NotCurrent) -> Self {
+        Self::unavailable(error)
+    }
+}
+
 impl From<JsonError> for HttpError {
     fn from(error: JsonError) -> Self {
         Self::bad_request(format!("the value is {error}"))
@@ -72,9 +81,11 @@ impl From<WriteError> for HttpError {
     fn from(error: WriteError) -> Self {
         let status = match error {
             WriteError::Forbidden => StatusCode::FORBIDDEN,
-            WriteError::Unmet(_) => StatusCode::PRECONDITION_FAILED,
+            WriteError::Unmet(_) | WriteError::WrongRevision(_) => StatusCode::PRECONDITION_FAILED,
             WriteError::Owned => StatusCode::CONFLICT,
-            WriteError::TooMany | WriteError::LongList | WriteError::LongName => StatusCode::BAD_REQUEST,
+            WriteError::TooMany | WriteError::LongList | WriteError::LongName | WriteError::UnusableName => {
+                StatusCode::BAD_REQUEST
+            }
             WriteError::Full(_) | WriteError::OverShare(_) | WriteError::DiskFull(_) => {
                 StatusCode::INSUFFICIENT_STORAGE
             }
@@ -82,6 +93,7 @@ impl From<WriteError> for HttpError {
             WriteError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             WriteError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self::new(status, error)
+        let revision = if let WriteError::WrongRevision(current) = error { Some(current) } else { None };
+        Self { revision, ..Self::new(status, error) }
     }
 }

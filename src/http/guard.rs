@@ -43,11 +43,13 @@ fn admit(state: &HttpState, request: &ServiceRequest, is_probe: bool) -> Result<
     let pass = request.headers().get(header::AUTHORIZATION).filter(|_| is_shown);
     let (principal, lapse) = match pass.and_then(|pass| state.passes.time_left(pass.as_bytes())) {
         Some(time_left) => {
-            state.access.check(request.head(), Need::Nothing)?;
+            state.access.check_origin(request.head())?;
             (Principal::Agent, Some(tokio::time::sleep(time_left).map(|()| TokenError::Expired).boxed()))
         }
         None => {
-            let Caller { principal, credential } = state.access.check(request.head(), need(request))?;
+            let connection = request.conn_data::<Arc<Connection>>().ok_or_else(HttpError::shutting_down)?;
+            let Caller { principal, credential } =
+                state.access.check(request.head(), connection, need(request))?;
             (principal, credential.map(|credential| credential.lapse().boxed()))
         }
     };
@@ -80,7 +82,7 @@ pub async fn guard(
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse<Metered>> {
     let began = Instant::now();
-    let is_admitted_origin = |_: &HeaderValue| state.access.check(request.head(), Need::Nothing).is_ok();
+    let is_admitted_origin = |_: &HeaderValue| state.access.check_origin(request.head()).is_ok();
     let origin = request.headers().get(header::ORIGIN).cloned().filter(is_admitted_origin);
     let asked_headers = request.headers().get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
     let call = request.conn_data::<Arc<Connection>>().map(Connection::begin_call);
@@ -107,7 +109,7 @@ pub async fn guard(
         // The query is left out, because it may hold a token.
         let request = response.request();
         let status = response.status().as_u16();
-        tracing::debug!(method = %request.method(), path = ?request.path(), status, "HTTP request");
+        tracing::debug!(method = %request.method(), path = request.path(), status, "HTTP request");
         let metrics = state.core.supervisor.metrics();
         metrics.requests.inc();
         metrics.refusals.inc_by(u64::from(status >= 400));
@@ -129,7 +131,9 @@ fn allow_origin(headers: &mut HeaderMap, origin: HeaderValue, asked_headers: Opt
     headers.insert(header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, PUT, POST, DELETE"));
     headers.insert(
         header::ACCESS_CONTROL_EXPOSE_HEADERS,
-        HeaderValue::from_static("mcp-session-id, etag, tidings-cursor, content-range, accept-ranges"),
+        HeaderValue::from_static(
+            "mcp-session-id, etag, tidings-cursor, tidings-revision, content-range, accept-ranges",
+        ),
     );
     headers.insert(header::VARY, HeaderValue::from_static("origin"));
     if let Some(asked) = asked_headers {

@@ -27,7 +27,7 @@ pub async fn post(
     payload: Payload,
 ) -> Result<HttpResponse, HttpError> {
     let event: Event = parse(&state, &request, payload).await?;
-    let span = tracing::debug_span!("hook", client = ?format!("{:.32}:{:.200}", event.agent, event.session));
+    let span = tracing::debug_span!("hook", client = format!("{:.32}:{:.200}", event.agent, event.session));
     let answering = state.hooks()?.handle(&state.core.news, &principal, event);
     let (verdict, receipt) = state.unless_stopping(answering).await??;
     if verdict == Verdict::Silence {

@@ -30,6 +30,7 @@ pub struct ExplainQuery {
     /// The file or folder.
     // It is read from the raw query, since a file's name need not be UTF-8.
     #[serde(rename = "path")]
+    #[schemars(required)]
     _path: Option<String>,
     #[serde(default)]
     format: Format,
@@ -53,7 +54,7 @@ pub async fn status(state: Data<HttpState>, Query(query): Query<StatusQuery>) ->
         Limit::new("sessions and calls together", state.connections.in_use(), state.connections.limit),
         Limit::new("unsent bytes (--max-unsent)", unsent, max_unsent),
     ];
-    answer(query.format, inspect::status(&state.core, &state.publisher, &state.apps, limits).await)
+    answer(query.format, inspect::status(&state.core, &state.apps, limits).await)
 }
 
 pub async fn explain(
@@ -77,6 +78,7 @@ pub async fn explain(
 pub struct PathsQuery {
     /// An absolute path; up to 100 times.
     #[serde(default)]
+    #[schemars(length(max = 100))]
     path: Vec<std::path::PathBuf>,
 }
 

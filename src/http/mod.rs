@@ -17,6 +17,7 @@ mod history;
 mod hooks;
 mod inspection;
 mod lines;
+mod local_user;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 #[cfg(feature = "news")]

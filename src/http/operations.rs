@@ -18,7 +18,7 @@ pub async fn readiness(state: Data<HttpState>, _: Query<NoParameters>) -> Result
     if let Some(kind) = state.core.supervisor.failing() {
         return Err(HttpError::unavailable(format!("a {kind} actor keeps failing; see the log")));
     }
-    if !state.publisher.is_available() {
+    if !state.core.publisher.is_available() {
         return Err(HttpError::unavailable("the store is unavailable; see the log"));
     }
     Ok("ready\n")

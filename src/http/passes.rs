@@ -72,7 +72,7 @@ impl Passes {
     pub fn time_left(&self, authorization: &[u8]) -> Option<Duration> {
         let token = str::from_utf8(authorization).ok()?.strip_prefix("Bearer ")?.strip_prefix(PREFIX)?;
         let PassClaims { exp } =
-            serde_json::from_str(verify(token, &[self.key()?.verifying]).ok()?.get()).ok()?;
+            serde_json::from_slice(&verify(token, &[self.key()?.verifying]).ok()?).ok()?;
         Duration::from_secs(exp).checked_sub(UNIX_EPOCH.elapsed().ok()?)
     }
 }

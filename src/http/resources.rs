@@ -1,9 +1,6 @@
 //! `/resources`: reading and publishing from any language.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{sync::Arc, time::Duration};
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -16,32 +13,60 @@ use super::{
     HttpError, HttpState, body,
     etags::{conditions, etag_header},
     lines::Lines,
-    query::{NoParameters, Query, name_in_path},
+    query::{Query, name_in_path},
 };
 use crate::{
     access::Principal,
-    conditions::{Conditions, Unmet},
+    conditions::Unmet,
     failure::{ActionError, code},
     json::Json,
-    limits::{KIB, MAX_TTL},
-    report::Timestamp,
-    resources::store::{Change, Existed, Terms, WriteError},
+    limits::{KIB, TTLS},
+    resources::{
+        Consistency, Reading, Revision,
+        store::{Change, Terms, Write, WriteError, Written},
+    },
     wire::tesseron::ResourceList,
 };
 
 /// A stream's lines are published together as far as they have arrived, up to this much.
 const GROUP_BYTES: usize = 256 * KIB;
 
+const REVISION_HEADER: &str = "tidings-revision";
+
 type Answer = Result<HttpResponse, HttpError>;
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub struct ReadQuery {
+    /// Has a replica answer at once with its last known state, which may be outdated.
+    stale: Option<bool>,
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RemoveQuery {
+    /// Removes the resource only if it has this revision.
+    #[serde(default, deserialize_with = "revision_in_query")]
+    if_revision: Option<Revision>,
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PublishQuery {
     /// What the resource holds. A different one replaces the resource.
     description: Option<Arc<str>>,
     /// Removes the resource unless it is published again within this time, such as 30s.
     #[schemars(with = "Option<String>")]
     ttl: Option<Ttl>,
+    /// Publishes only if the resource has this revision, or with 0, only if it does not exist. Not for POST.
+    #[serde(default, deserialize_with = "revision_in_query")]
+    if_revision: Option<Revision>,
+}
+
+/// An empty parameter would otherwise count as none, and a script's unset variable would drop the condition.
+fn revision_in_query<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Revision>, D::Error> {
+    let text: String = serde::Deserialize::deserialize(from)?;
+    text.parse().map(Some).map_err(|_| serde::de::Error::custom("write a revision, or 0"))
 }
 
 #[derive(Clone, Copy, serde::Deserialize)]
@@ -52,54 +77,58 @@ impl TryFrom<String> for Ttl {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let ttl = humantime::parse_duration(&text)
-            .ok()
-            .filter(|ttl| (Duration::from_millis(1)..=MAX_TTL).contains(ttl));
+        let ttl = humantime::parse_duration(&text).ok().filter(|ttl| TTLS.contains(ttl));
         ttl.map(Self).ok_or("write a time from 1ms to 365d, such as 30s")
     }
 }
 
 fn terms(principal: &Principal, ttl: Option<Ttl>) -> Terms {
-    Terms {
-        expires: ttl.map(|Ttl(ttl)| Timestamp(SystemTime::now() + ttl)),
-        holder: principal.subject().cloned(),
-        note: None,
-    }
+    Terms::new(principal, ttl.map(|Ttl(ttl)| ttl))
 }
 
 fn unknown(name: &str) -> HttpError {
     HttpError::new(StatusCode::NOT_FOUND, format!("Resource not found: {name}"))
 }
 
-pub async fn list(state: Data<HttpState>, principal: Principal, _: Query<NoParameters>) -> HttpResponse {
-    HttpResponse::Ok().json(ResourceList { resources: state.core.resources.descriptors(&principal) })
+pub async fn list(state: Data<HttpState>, principal: Principal, Query(query): Query<ReadQuery>) -> Answer {
+    let resources = state.core.resources.list(&principal, Consistency::stale_if(query.stale)).await?;
+    Ok(HttpResponse::Ok().json(ResourceList { resources }))
 }
 
 pub async fn get(
     state: Data<HttpState>,
     principal: Principal,
-    _: Query<NoParameters>,
+    Query(ReadQuery { stale }): Query<ReadQuery>,
     request: HttpRequest,
 ) -> Answer {
     let name = name_in_path(&request)?;
     let refusal = |error: ActionError| match error.code {
         code::UNKNOWN_NAME => unknown(&name),
+        code::UNAVAILABLE => HttpError::unavailable(error),
         code::TIMEOUT => HttpError::new(StatusCode::GATEWAY_TIMEOUT, error),
         _ => HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, error),
     };
-    let value = loop {
-        let value = state.core.resources.read(&principal, &name).await.map_err(refusal)?;
+    let Reading { value, revision } = loop {
+        let reading = state
+            .core
+            .resources
+            .read(&principal, &name, Consistency::stale_if(stale))
+            .await
+            .map_err(refusal)?;
         let budget = &state.sessions.reply_budget;
-        let bytes = value.len();
+        let bytes = reading.value.len();
         if budget.has_room(bytes) {
-            break value;
+            break reading;
         }
-        drop(value);
+        drop(reading);
         budget.room(bytes).await;
     };
     let etag = value.etag();
     let mut response = HttpResponse::Ok();
     response.insert_header(etag_header(etag));
+    if let Some(Revision(revision)) = revision {
+        response.insert_header((REVISION_HEADER, revision));
+    }
     match conditions(&request).check(Some(etag)) {
         Ok(()) => Ok(response.content_type(ContentType::json()).body(value.bytes().clone())),
         Err(Unmet::Exists) => Ok(response.status(StatusCode::NOT_MODIFIED).finish()),
@@ -109,15 +138,15 @@ pub async fn get(
 
 pub async fn put(
     state: Data<HttpState>,
-    Query(PublishQuery { description, ttl }): Query<PublishQuery>,
+    Query(PublishQuery { description, ttl, if_revision }): Query<PublishQuery>,
     principal: Principal,
     request: HttpRequest,
     mut payload: Payload,
 ) -> Answer {
     let name = name_in_path(&request)?;
-    let most = state.publisher.max_value_bytes();
+    let most = state.core.publisher.max_value_bytes();
     let mut body = Vec::new();
-    let mut upload = state.publisher.begin(&principal, &name)?;
+    let mut upload = state.core.publisher.begin(&principal, &name)?;
     while let Some(chunk) = body::next_chunk(&mut payload, state.sessions.stall_timeout).await? {
         if body.len() + chunk.len() > most {
             return Err(WriteError::TooLarge(most).into());
@@ -129,25 +158,31 @@ pub async fn put(
     drop(body);
     let etag = etag_header(value.etag());
     let change = Change::Put { description, values: vec![value], terms: terms(&principal, ttl) };
-    Ok(match state.publisher.write(&principal, &name, change, conditions(&request), Some(upload)).await? {
-        Existed::No => HttpResponse::Created().insert_header(etag).finish(),
-        Existed::Yes => HttpResponse::NoContent().insert_header(etag).finish(),
-    })
+    let write = Write { name, change, conditions: conditions(&request), if_revision };
+    let written = state.core.publisher.write(&principal, write, Some(upload)).await?;
+    let status = if let Written::Created(_) = written { StatusCode::CREATED } else { StatusCode::NO_CONTENT };
+    Ok(HttpResponse::build(status)
+        .insert_header(etag)
+        .insert_header((REVISION_HEADER, written.revision().0))
+        .finish())
 }
 
 pub async fn post(
     state: Data<HttpState>,
-    Query(PublishQuery { mut description, ttl }): Query<PublishQuery>,
+    Query(PublishQuery { mut description, ttl, if_revision }): Query<PublishQuery>,
     principal: Principal,
     request: HttpRequest,
     mut payload: Payload,
 ) -> Answer {
     let name = name_in_path(&request)?;
-    let mut upload = state.publisher.begin(&principal, &name)?;
-    if ["if-match", "if-none-match"].iter().any(|name| request.headers().contains_key(*name)) {
-        return Err(HttpError::bad_request("a stream of values takes no If-Match or If-None-Match; use PUT"));
+    let mut upload = state.core.publisher.begin(&principal, &name)?;
+    let has_etags = ["if-match", "if-none-match"].iter().any(|name| request.headers().contains_key(*name));
+    if has_etags || if_revision.is_some() {
+        return Err(HttpError::bad_request(
+            "a stream of values takes no ifRevision, If-Match or If-None-Match; use PUT",
+        ));
     }
-    let mut lines = Lines::new(state.publisher.max_value_bytes());
+    let mut lines = Lines::new(state.core.publisher.max_value_bytes());
     loop {
         let mut chunk = Some(payload.next().await);
         let mut bytes = 0;
@@ -172,8 +207,9 @@ pub async fn post(
             let change =
                 Change::Put { description: description.take(), values, terms: terms(&principal, ttl) };
             state
+                .core
                 .publisher
-                .write(&principal, &name, change, Conditions::default(), Some(upload.take()))
+                .write(&principal, Write::new(name.clone(), change), Some(upload.take()))
                 .await?;
         }
         if let Some(ending) = ending {
@@ -185,14 +221,14 @@ pub async fn post(
 pub async fn delete(
     state: Data<HttpState>,
     principal: Principal,
-    _: Query<NoParameters>,
+    Query(RemoveQuery { if_revision }): Query<RemoveQuery>,
     request: HttpRequest,
 ) -> Answer {
     let name = name_in_path(&request)?;
-    let upload = state.publisher.begin(&principal, &name)?;
-    match state.publisher.write(&principal, &name, Change::Delete, conditions(&request), Some(upload)).await?
-    {
-        Existed::Yes => Ok(HttpResponse::NoContent().finish()),
-        Existed::No => Err(unknown(&name)),
+    let write =
+        Write { name: name.clone(), change: Change::Delete, conditions: conditions(&request), if_revision };
+    match state.core.publisher.write(&principal, write, None).await? {
+        Written::NotFound => Err(unknown(&name)),
+        _ => Ok(HttpResponse::NoContent().finish()),
     }
 }

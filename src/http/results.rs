@@ -28,6 +28,7 @@ type Answer<T> = Result<Json<T>, HttpError>;
 pub struct WaitQuery {
     /// How long to wait for a run that is going on or due, up to 60,000.
     #[serde(default)]
+    #[schemars(range(max = 60_000))]
     wait_ms: u64,
 }
 

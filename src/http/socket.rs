@@ -15,7 +15,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{HttpState, connections::Connection};
+use super::{HttpState, connections::Connection, local_user::LocalUser};
 use crate::{
     limits::KIB,
     session::{ReplyBudget, STALL_TIMEOUT_WHEN_FULL, limit_kernel_backlog},
@@ -38,7 +38,8 @@ pub struct Socket {
 
 impl Socket {
     pub fn accept(stream: TcpStream, state: &HttpState) -> io::Result<Self> {
-        let Some(connection) = state.connections.admit() else {
+        let local_user = state.access.keyring.tokens().are_optional().then(|| LocalUser::of(&stream));
+        let Some(connection) = state.connections.admit(local_user) else {
             let body = format!(r#"{{"error":"{}"}}"#, state.connections.refusal());
             let head =
                 "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-type: application/json";

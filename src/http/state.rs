@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use super::{access::Access, connections::Connections, error::HttpError, passes::Passes};
-use crate::{core::Core, protocol::ProtocolState, resources::store::Publisher, session::SessionSettings};
+use crate::{core::Core, protocol::ProtocolState, session::SessionSettings};
 
 pub struct HttpState {
     pub core: Arc<Core>,
     pub protocols: Arc<ProtocolState>,
     pub sessions: SessionSettings,
-    pub publisher: Arc<Publisher>,
     pub access: Access,
     pub passes: Passes,
     pub apps: Arc<crate::apps::Apps>,

@@ -20,7 +20,10 @@ use actix_web::{
 };
 use futures_util::SinkExt;
 
-use super::{access::Need, error::HttpError, query::parse_query, socket::Socket, state::HttpState};
+use super::{
+    access::Need, connections::Connection, error::HttpError, query::parse_query, socket::Socket,
+    state::HttpState,
+};
 use crate::{
     access::{Caller, Held},
     apps::{Attachment, AttachmentSetup, Origin},
@@ -56,7 +59,7 @@ pub async fn upgrade(
 ) -> std::io::Result<()> {
     let supervisor = &state.core.supervisor;
     supervisor.metrics().requests.inc();
-    match admit(&state, request.head()) {
+    match admit(&state, request.head(), &connection.io_ref().connection) {
         Ok((response, Admitted { dialect, caller, slot, shares })) => {
             let tracked = supervisor.track(&supervisor.metrics().sessions);
             connection.send(Message::Item((response, BodySize::None))).await?;
@@ -97,9 +100,14 @@ pub async fn upgrade(
     }
 }
 
-fn admit(state: &HttpState, head: &RequestHead) -> Result<(Response<()>, Admitted), HttpError> {
+fn admit(
+    state: &HttpState,
+    head: &RequestHead,
+    connection: &Connection,
+) -> Result<(Response<()>, Admitted), HttpError> {
     let is_app = head.uri.path() == APPS_PATH;
-    let caller = state.access.check(head, if is_app { Need::Publish } else { Need::Admission })?;
+    let caller =
+        state.access.check(head, connection, if is_app { Need::Publish } else { Need::Admission })?;
     if head.uri.path() != "/" && !is_app {
         return Err(HttpError::new(StatusCode::NOT_FOUND, "the WebSocket endpoint is /"));
     }

@@ -13,7 +13,7 @@ use crate::{
         AppReport, Broadcast, HistoryReport, ReaderReport, ResultReport, RootReport, Sample, SessionReport,
         Timestamp,
     },
-    resources::store::{Publisher, StoreReport},
+    resources::store::StoreReport,
 };
 
 /// A part that is stuck must not keep the status from saying so.
@@ -114,10 +114,10 @@ async fn of_news(_: &Core) -> OfNews {
 }
 
 /// `limits` are those that only the HTTP server knows.
-pub async fn status(core: &Core, publisher: &Publisher, apps: &Apps, mut limits: Vec<Limit>) -> Status {
+pub async fn status(core: &Core, apps: &Apps, mut limits: Vec<Limit>) -> Status {
     let (roots, sessions, news) = tokio::join!(core.watches.report(TIMEOUT), sessions(core), of_news(core));
     let OfNews { readers, is_hashing, history, troubles, results, is_of_project } = news;
-    let store = publisher.report();
+    let store = core.publisher.report();
     let apps = apps.report();
     let (resources, list_bytes) = core.resources.size();
     limits.extend([

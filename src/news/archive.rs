@@ -86,7 +86,10 @@ impl Storage {
     /// Logs the first of a run of failures.
     pub fn note_failure(&mut self, cause: &dyn std::fmt::Display) {
         if self.failure.replace(cause.to_string()).is_none() {
-            tracing::error!(cause = ?cause.to_string(), "readers cannot be stored just now, so after a restart they would start fresh");
+            tracing::error!(
+                cause = cause.to_string(),
+                "readers cannot be stored just now, so after a restart they would start fresh"
+            );
         }
         self.failed_at = self.log.number();
         let _ = File::create(self.folder.join(INCOMPLETE));
@@ -122,9 +125,9 @@ impl Archive {
             let aside = file.with_extension("redb.unusable");
             let cause = cause.to_string();
             tracing::warn!(
-                ?file,
-                ?cause,
-                ?aside,
+                file = &*file.to_string_lossy(),
+                cause,
+                aside = &*aside.to_string_lossy(),
                 "the news file cannot be used and is put aside, so all readers start fresh"
             );
             fs::rename(&file, aside)?;
@@ -133,7 +136,11 @@ impl Archive {
         });
         if let Err(cause) = &opened {
             let cause = cause.to_string();
-            tracing::warn!(?file, ?cause, "readers cannot be stored, and last only until the server stops");
+            tracing::warn!(
+                file = &*file.to_string_lossy(),
+                cause,
+                "readers cannot be stored, and last only until the server stops"
+            );
         }
         opened
     }

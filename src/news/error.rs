@@ -35,6 +35,8 @@ pub enum Unavailable {
     ReaderForgotten,
     #[error("it is not known which replica the reader last spoke to: {0}")]
     NoReplicas(Arc<str>),
+    #[error("this replica cannot reach NATS, so it may not have the newest values; ask again")]
+    NotCurrent,
 }
 
 impl From<WatchError> for Unavailable {

@@ -28,6 +28,7 @@ use super::{
 };
 use crate::{
     access::Principal,
+    resources::Consistency,
     roots::{AccessError, Follow, Roots, open::file_type, uri},
     run_result::RunResult,
     supervise::blocking,
@@ -96,6 +97,7 @@ impl ReaderRequest {
     /// Waits for the reader's earlier calls to end, and then for the ledger to catch up.
     pub async fn take_turn(&self) -> Result<Turn, Unavailable> {
         let turn = Turn::take(&self.news.actor, &self.reader).await?;
+        self.news.resources.catch_up().await.map_err(|_| Unavailable::NotCurrent)?;
         self.news.catch_up(&self.principal).await?;
         self.recheck_seen_files().await?;
         Ok(turn)
@@ -227,9 +229,9 @@ impl ReaderRequest {
             if let Key::Resource(name) = &candidate.key
                 && let Some(Value::Result { ended, .. }) = &candidate.value
                 && filter(candidate)
-                && let reading = self.news.resources.read(&self.principal, name)
+                && let reading = self.news.resources.read(&self.principal, name, Consistency::Stale)
                 && let Ok(Ok(now)) = tokio::time::timeout_at(deadline, reading).await
-                && let Some(now) = RunResult::of(&now)
+                && let Some(now) = RunResult::of(&now.value)
             {
                 let is_running_again = now.started_at != ended.started_at || now.state != ended.state;
                 let ended = if is_running_again { ended.clone() } else { Arc::new(now) };

@@ -19,14 +19,17 @@ pub struct NewsRequest {
     /// Whose news. An unknown one is made, with now as its baseline.
     pub(crate) reader: Option<String>,
     /// Files whose present content the reader knows. Their changes then come as diffs.
+    #[schemars(length(max = SEEN_FILES))]
     pub(crate) seen: Option<Vec<PathBuf>>,
     /// Tells only what matches these globs. The rest stays news.
     pub(crate) include: Option<Vec<String>>,
     /// Leaves out what matches these globs. It stays news.
     pub(crate) exclude: Option<Vec<String>>,
     /// How long to wait for a first item, up to 50,000.
+    #[schemars(range(max = MAX_WAIT_MS))]
     pub(crate) wait_ms: Option<u64>,
     /// The size of the text, from 200 to 100,000.
+    #[schemars(range(min = *TEXT_BYTES.start(), max = *TEXT_BYTES.end()))]
     pub(crate) max_bytes: Option<usize>,
     /// Tells the same again next time.
     pub(crate) peek: Option<bool>,

@@ -17,7 +17,7 @@ use super::actor::{
 };
 use crate::{
     access::Principal,
-    resources::{Interest, Resources, TouchedNames},
+    resources::{Consistency, Interest, Resources, TouchedNames},
 };
 
 pub const READ_TIMEOUT: Duration = Duration::from_millis(500);
@@ -121,13 +121,14 @@ impl ResourceFollower {
     }
 
     fn start_read(&mut self, name: Arc<str>, actor: Addr<NewsActor>, activity: watch::Sender<()>) {
-        let reading = tokio::time::timeout(READ_TIMEOUT, self.resources.read(SERVER, &name));
+        let resources = self.resources.clone();
         let being_read = self.being_read.clone();
         being_read.send_if_modified(|names| names.insert(name.clone()));
         let key = name.clone();
         let read = tokio::spawn(async move {
-            let value = match reading.await {
-                Ok(Ok(value)) => ResourceValue::Present(value),
+            let reading = resources.read(SERVER, &name, Consistency::Stale);
+            let value = match tokio::time::timeout(READ_TIMEOUT, reading).await {
+                Ok(Ok(reading)) => ResourceValue::Present(reading.value),
                 _ => ResourceValue::Unreadable,
             };
             actor.do_send(RecordResource(name.clone(), value));

@@ -13,6 +13,7 @@ use super::{
     log,
     method_group::{Handled, MethodGroup, RpcCall},
     peer::Peer,
+    publishing::PublishMethods,
     resources::ResourceMethods,
     session_sink::SubscriptionEvent,
     tesseron::{TesseronSession, TesseronState},
@@ -70,6 +71,8 @@ pub struct RpcDispatcher {
     address: Addr<Session<Self>>,
     opening: Opening,
     resources: ResourceMethods,
+    /// Made with the first write.
+    publishing: Option<Box<PublishMethods>>,
     actions: ActionMethods,
     /// Requests that came while the session was busy.
     queue: VecDeque<Bytes>,
@@ -106,6 +109,7 @@ impl Protocol for RpcDispatcher {
         }
         let mut dispatcher = Self {
             resources: ResourceMethods::new(&state.core.resources, &peer, address.clone().recipient()),
+            publishing: None,
             actions: ActionMethods::new(&state.core.actions, &peer),
             state,
             peer,
@@ -146,6 +150,9 @@ impl Protocol for RpcDispatcher {
         self.announce_lists();
         loop {
             self.resources.finish_calls(wake);
+            if let Some(publishing) = &mut self.publishing {
+                publishing.finish_calls(wake);
+            }
             self.actions.finish_calls(wake);
             match &mut self.opening {
                 Opening::Tesseron(session) => session.finish_calls(wake),
@@ -236,7 +243,10 @@ impl RpcDispatcher {
             return handled;
         }
         // A stock AHP client would not know what to make of the lists, so they start with their first use.
-        let handled = if call.method.starts_with("resources/") {
+        let handled = if PublishMethods::serves(call.method) {
+            let start = || PublishMethods::new(&self.state.core.publisher, &self.peer);
+            self.publishing.get_or_insert_with(start).call(call)
+        } else if call.method.starts_with("resources/") {
             if !self.resources.list.is_following() && ResourceMethods::asks_for_lists(call) {
                 self.follow_resource_list();
             }
@@ -340,6 +350,7 @@ impl ProtocolHandler<Broadcast> for RpcDispatcher {
     fn handle(&mut self, broadcast: Broadcast) {
         match broadcast {
             Broadcast::Shutdown => self.peer.outbox.close(Close::SHUTDOWN),
+            Broadcast::CutOff => self.resources.close_if_following_replicated(),
             Broadcast::Report(reports) => {
                 let _ = reports.send(self.report());
             }

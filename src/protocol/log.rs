@@ -12,7 +12,7 @@ pub fn session_span() -> Span {
 
 /// `target` is the resource, action or path that it names.
 pub fn request(span: &Span, method: &str, target: impl FnOnce() -> Option<String>) {
-    let short = |text: &str| field::debug(format!("{text:.200}"));
+    let short = |text: &str| format!("{text:.200}");
     tracing::debug!(parent: span, method = short(method), name = target().as_deref().map(short), "request");
 }
 

@@ -9,6 +9,7 @@ mod log;
 pub mod mcp;
 mod method_group;
 mod peer;
+mod publishing;
 mod resources;
 mod session_sink;
 pub mod tesseron;

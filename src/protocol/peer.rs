@@ -70,7 +70,7 @@ impl Peer {
     pub fn introduce(&self, client_id: &str) {
         let client_id = Arc::from(format!("{client_id:.200}"));
         if self.client_id.replace(Some(Arc::clone(&client_id))).is_none() {
-            self.span.record("client", tracing::field::debug(&client_id));
+            self.span.record("client", &*client_id);
         }
     }
 
@@ -134,6 +134,20 @@ impl Peer {
     }
 }
 
+/// A result in which a value stands that may be too large to copy.
+pub struct ReadResult {
+    pub before: &'static str,
+    pub value: Json,
+    pub after: String,
+}
+
+impl ReadResult {
+    /// The value is the whole result.
+    pub fn whole(value: Json) -> Self {
+        Self { before: "", value, after: String::new() }
+    }
+}
+
 /// The one answer that a request is owed. Until it is given, the request counts as in flight.
 pub struct Reply {
     peer: Rc<Peer>,
@@ -159,20 +173,19 @@ impl Reply {
         self.peer.refuse(self.id.as_ref(), error);
     }
 
-    /// Answers with what `read` gives, as the result or as its only `field`. If there is no room for
-    /// that, it is not held, but read again once there is.
-    pub async fn read<F>(self, field: Option<&str>, mut read: impl FnMut() -> F)
+    /// Answers with what `read` gives. If there is no room for that, it is not held, but read again once there is.
+    pub async fn read<F>(self, mut read: impl FnMut() -> F)
     where
-        F: Future<Output = Result<Json, ActionError>>,
+        F: Future<Output = Result<ReadResult, ActionError>>,
     {
         let peer = self.peer.clone();
         let mut turn = None;
         loop {
             let outcome = read().await;
-            let bytes = outcome.as_ref().map_or(0, Json::len);
+            let bytes = outcome.as_ref().map_or(0, |result| result.value.len());
             if bytes > OUTBOUND_MESSAGE_BYTES || peer.outbox.has_room_for_reply(bytes) {
                 return match outcome {
-                    Ok(value) => self.ok_without_a_copy(field, &value),
+                    Ok(result) => self.ok_without_a_copy(result),
                     Err(error) => self.refuse(&error),
                 };
             }
@@ -184,13 +197,10 @@ impl Reply {
         }
     }
 
-    fn ok_without_a_copy(self, field: Option<&str>, value: &Json) {
+    fn ok_without_a_copy(self, ReadResult { before, value, after }: ReadResult) {
         let Some(id) = &self.id else { return };
         let start = jsonrpc::result_start(id);
-        self.send(match field {
-            Some(field) => SplicedText::around(format!(r#"{start}{{"{field}":"#), value, "}}"),
-            None => SplicedText::around(start, value, "}"),
-        });
+        self.send(SplicedText::around(start + before, &value, after + "}"));
     }
 
     fn send(self, text: SplicedText) {

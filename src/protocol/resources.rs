@@ -1,4 +1,4 @@
-//! The `resources/*` methods.
+//! The `resources/*` methods that read and follow.
 //!
 //! Requests on one subscription id take turns: the next starts once the subscription before it has
 //! stopped, so nothing of the old one can follow the new one's acknowledgement.
@@ -7,6 +7,7 @@ use std::{
     collections::{HashMap, VecDeque},
     rc::Rc,
     sync::Arc,
+    time::Duration,
 };
 
 use actix::Recipient;
@@ -15,7 +16,7 @@ use bytes::Bytes;
 use super::{
     lists::ListFollower,
     method_group::{Handled, InFlight, Method, MethodGroup, RpcCall, check_length},
-    peer::{Peer, Reply},
+    peer::{Peer, ReadResult, Reply},
     session_sink::{Extras, SessionSink, SubscriptionEvent, TOO_MANY_MATCHES},
 };
 use crate::{
@@ -25,13 +26,19 @@ use crate::{
     limits::{SESSION_MATCHED_NAMES, SESSION_PATTERNS},
     metrics::{Slots, TakenSlot},
     report::Sample,
-    resources::{Ending, Pattern, ResourceDescriptor, ResourceSubscription, Resources, not_subscribable},
+    resources::{
+        Consistency, Ending, Pattern, Reading, ResourceDescriptor, ResourceSubscription, Resources,
+        not_subscribable,
+    },
     send_window::Room,
-    wire::tesseron::{ReadResource, SubscribeToResource, Unsubscribe},
+    session::Close,
+    wire::tesseron::{ListResources, ReadResource, ResourceList, SubscribeToResource, Unsubscribe},
 };
 
 /// What follows the value in an update.
 const UPDATE_END: &str = "}}";
+const CUT_OFF: Close = Close::new(1013, "this replica cannot reach NATS; connect again");
+const CATCH_UP_RETRY: Duration = Duration::from_millis(250);
 
 pub struct ResourceMethods {
     resources: Arc<Resources>,
@@ -55,12 +62,13 @@ struct PatternCounts {
 
 struct ResourceSlot {
     name: Arc<str>,
-    /// `None` while it is stopping.
+    /// `None` while a replica catches up for it, and while it is stopping.
     subscription: Option<ResourceSubscription>,
     /// Present until the subscription is acknowledged or refused.
     reply: Option<Reply>,
     waiting: VecDeque<(SlotRequest, Reply)>,
-    _pattern: Option<TakenSlot>,
+    /// Present if the name is a pattern.
+    pattern: Option<TakenSlot>,
 }
 
 enum SlotRequest {
@@ -106,20 +114,37 @@ impl ResourceMethods {
     }
 
     fn read(&mut self, call: &RpcCall<'_>) -> Handled {
-        let ReadResource { name } = call.params()?;
+        let ReadResource { name, revision: wants_revision, stale } = call.params()?;
         let resources = self.resources.clone();
         let peer = self.peer.clone();
-        self.in_flight
-            .run(call.reply().read(Some("value"), move || resources.read(&peer.principal(), &name)));
+        let reply = call.reply();
+        self.in_flight.run(async move {
+            let read = async || {
+                let Reading { value, revision } =
+                    resources.read(&peer.principal(), &name, Consistency::stale_if(stale)).await?;
+                let after = match wants_revision {
+                    Some(true) => format!(r#","revision":{}}}"#, Json::of_message(&revision).text()),
+                    _ => "}".into(),
+                };
+                Ok(ReadResult { before: r#"{"value":"#, value, after })
+            };
+            reply.read(|| read()).await;
+        });
         Ok(())
     }
 
     fn list(&mut self, call: &RpcCall<'_>) -> Handled {
+        let ListResources { stale } = call.params()?;
         let resources = self.resources.clone();
         let peer = self.peer.clone();
-        let list =
-            move || std::future::ready(Ok(Json::of_message(&resources.descriptors(&peer.principal()))));
-        self.in_flight.run(call.reply().read(Some("resources"), list));
+        let reply = call.reply();
+        self.in_flight.run(async move {
+            let list = async || {
+                let resources = resources.list(&peer.principal(), Consistency::stale_if(stale)).await?;
+                Ok(ReadResult::whole(Json::of_message(&ResourceList { resources })))
+            };
+            reply.read(|| list()).await;
+        });
         Ok(())
     }
 
@@ -191,37 +216,76 @@ impl ResourceMethods {
             self.peer.count_subscriptions(isize::from(slot.is_wanted()) - isize::from(was_wanted));
             return;
         }
+        let (name, pattern) = match &request {
+            SlotRequest::Subscribe(name, _) | SlotRequest::Follow(name, _) => (name.clone(), None),
+            SlotRequest::FollowPattern(pattern, ..) => {
+                (pattern.text.clone(), Some(self.patterns.get_or_insert_default().patterns.take()))
+            }
+            SlotRequest::Unsubscribe => return reply.ok(&()),
+        };
+        let slot =
+            ResourceSlot { name, subscription: None, reply: Some(reply), waiting: VecDeque::new(), pattern };
+        let must_catch_up = self.is_replicated(&slot);
+        self.slots.insert(subscription_id.clone(), Box::new(slot));
+        self.peer.count_subscriptions(1);
+        if !must_catch_up {
+            return self.start(subscription_id, request);
+        }
+        // A client would give up on a refusal. If the replica stays cut off, the session is closed instead.
+        let resources = self.resources.clone();
+        let catching_up = async move {
+            while resources.catch_up().await.is_err() {
+                tokio::time::sleep(CATCH_UP_RETRY).await;
+            }
+        };
+        self.in_flight.after(catching_up, |methods, ()| methods.start(subscription_id, request));
+    }
+
+    fn start(&mut self, subscription_id: Arc<str>, request: SlotRequest) {
         let principal = self.peer.principal();
         let sink = |name, extras| {
             SessionSink::new(&self.session, &self.peer.outbox.window, &subscription_id, name, extras)
         };
-        let (subscription, name, pattern) = match &request {
+        let subscription = match &request {
             SlotRequest::Subscribe(name, extras) => {
-                (self.resources.subscribe(&principal, name.clone(), sink(name, *extras)), name.clone(), None)
+                self.resources.subscribe(&principal, name.clone(), sink(name, *extras))
             }
             SlotRequest::Follow(name, extras) => {
-                (self.resources.follow(&principal, name.clone(), sink(name, *extras)), name.clone(), None)
+                self.resources.follow(&principal, name.clone(), sink(name, *extras))
             }
             SlotRequest::FollowPattern(pattern, extras, _) => {
-                let counts = self.patterns.get_or_insert_default();
-                let subscription = self.resources.follow_pattern(
-                    pattern.clone(),
-                    sink(&pattern.text, *extras),
-                    counts.matched_names.clone(),
-                );
-                (subscription, pattern.text.clone(), Some(counts.patterns.take()))
+                let matched_names = self.patterns.get_or_insert_default().matched_names.clone();
+                self.resources.follow_pattern(pattern.clone(), sink(&pattern.text, *extras), matched_names)
             }
-            SlotRequest::Unsubscribe => return reply.ok(&()),
+            SlotRequest::Unsubscribe => return,
         };
-        let slot = ResourceSlot {
-            name,
-            subscription: Some(subscription),
-            reply: Some(reply),
-            waiting: VecDeque::new(),
-            _pattern: pattern,
-        };
-        self.slots.insert(subscription_id, Box::new(slot));
-        self.peer.count_subscriptions(1);
+        // If further requests on this id have come meanwhile, the subscription is dropped, which stops it.
+        if let Some(slot) = self.slots.get_mut(&subscription_id)
+            && slot.waiting.is_empty()
+        {
+            slot.subscription = Some(subscription);
+        }
+    }
+
+    /// Whether the slot's values can come from another replica.
+    fn is_replicated(&self, slot: &ResourceSlot) -> bool {
+        match slot.pattern {
+            Some(_) => self.resources.is_replica(),
+            None => self.resources.is_replicated(&self.peer.principal(), &slot.name),
+        }
+    }
+
+    /// Lets a subscriber to published values move to another replica.
+    pub fn close_if_following_replicated(&mut self) {
+        if !self.slots.values().any(|slot| self.is_replicated(slot)) {
+            return;
+        }
+        for slot in self.slots.values_mut() {
+            if let Some(reply) = slot.reply.take() {
+                reply.ok(&());
+            }
+        }
+        self.peer.outbox.close(CUT_OFF);
     }
 
     pub fn followed(&self) -> Sample<Arc<str>> {

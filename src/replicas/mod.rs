@@ -13,14 +13,16 @@ mod leases;
 mod readers;
 mod subjects;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use crate::{apps::Apps, failure::BoxError, resources::store::NatsConnection};
+use crate::{
+    apps::Apps, failure::BoxError, report::Broadcast, resources::store::NatsConnection, supervise::Kind,
+};
+
+const CUT_OFF_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "cannot open the NATS buckets that replicas share: {0}; let this user make and use buckets whose names begin with that of --nats-bucket"
-)]
+#[error("cannot open the helper buckets in NATS, whose names begin with that of --nats-bucket: {0}")]
 pub struct JoinError(#[from] BoxError);
 
 /// Must come before any app is attached.
@@ -30,6 +32,15 @@ pub async fn join(nats: Arc<NatsConnection>, apps: &Arc<Apps>) -> Result<(), Joi
     let _ = apps.replicas.set(Box::new(leases));
     #[cfg(feature = "news")]
     apps.core.news.share_readers(Arc::new(readers::SharedReaders::open(replica.clone()).await?));
+    apps.core.supervisor.keep_running(Kind::Task, apps.core.clone(), async |core| {
+        loop {
+            tokio::time::sleep(CUT_OFF_CHECK_INTERVAL).await;
+            // It is repeated, for the sessions that begin to follow meanwhile.
+            if core.resources.is_cut_off() {
+                core.sessions.tell(|| Broadcast::CutOff);
+            }
+        }
+    });
     let apps = apps.clone();
     actix::Arbiter::new().spawn_fn(move || gossip::start(replica, apps));
     Ok(())

@@ -66,19 +66,23 @@ pub struct SideBucket {
 impl SideBucket {
     pub async fn open(replica: &Replica, suffix: &str, limits: stream::Config) -> Result<Self, BoxError> {
         let nats = replica.nats.clone();
-        let store = nats.open_bucket(&format!("{}_{suffix}", nats.bucket), limits.clone()).await?;
+        let store = nats.open_helper_bucket(&format!("{}_{suffix}", nats.bucket), limits.clone()).await;
+        let store = store.map_err(|cause| nats.explain(&cause))?;
         Ok(Self { store, limits, nats })
     }
 
     pub async fn entry(&self, key: &str) -> Result<Option<kv::Entry>, BoxError> {
-        if self.nats.client.connection_state() != async_nats::connection::State::Connected {
-            return Err("NATS is away".into());
+        if !self.nats.is_connected() {
+            return Err("NATS cannot be reached".into());
         }
         match self.store.entry(key).await {
             Ok(entry) => Ok(entry),
-            Err(_) => {
-                Ok(self.nats.open_bucket(&self.store.name, self.limits.clone()).await?.entry(key).await?)
-            }
+            Err(_) => Ok(self
+                .nats
+                .open_helper_bucket(&self.store.name, self.limits.clone())
+                .await?
+                .entry(key)
+                .await?),
         }
     }
 }

@@ -119,7 +119,7 @@ fn run(application: &Application, jobs: mpsc::Receiver<(SubscriptionId, Job, Tak
                     cleanups.insert(id, cleanup);
                     let _ = succeeded.send(());
                 }
-                Err(cause) => tracing::error!(cause = ?cause.to_string(), "a subscribe callback failed"),
+                Err(cause) => tracing::error!(cause = cause.to_string(), "a subscribe callback failed"),
             },
             Job::CleanUp { .. } => {
                 let Some(cleanup) = cleanups.remove(&id) else { continue };
@@ -128,7 +128,7 @@ fn run(application: &Application, jobs: mpsc::Receiver<(SubscriptionId, Job, Tak
                     Ok(())
                 });
                 if let Err(cause) = outcome {
-                    tracing::error!(cause = ?cause.to_string(), "a subscriber's cleanup panicked");
+                    tracing::error!(cause = cause.to_string(), "a subscriber's cleanup panicked");
                 }
             }
         }

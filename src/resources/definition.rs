@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use futures_util::{FutureExt, future::BoxFuture};
 use serde::Serialize;
 
-use super::{Inbox, demand::Demand};
+use super::{Inbox, Reading, demand::Demand};
 use crate::{
     failure::BoxError,
     json::{Json, JsonError, escaped_length},
@@ -71,10 +71,10 @@ impl Resource {
     pub fn value(name: impl Into<String>, value: &(impl Serialize + ?Sized)) -> Result<Self, ValueError> {
         let descriptor =
             ResourceDescriptor { name: name.into().into(), description: "".into(), subscribable: true };
-        Ok(Self::of_value(descriptor, serialise(value)?))
+        Ok(Self::of_value(descriptor, Reading { value: serialise(value)?, revision: None }))
     }
 
-    pub(super) fn of_value(descriptor: ResourceDescriptor, value: Json) -> Self {
+    pub(super) fn of_value(descriptor: ResourceDescriptor, value: Reading) -> Self {
         Self {
             descriptor,
             source: Source::Latest,

@@ -184,7 +184,10 @@ impl FollowedFile {
                 }
                 if let (Err(cause), Urgency::Timer) = (unusable, urgency) {
                     self.pushed = None;
-                    tracing::warn!(file = ?self.path, "a change is not pushed: the file {cause}");
+                    tracing::warn!(
+                        file = &*self.path.to_string_lossy(),
+                        "a change is not pushed: the file {cause}"
+                    );
                 }
             }
         }

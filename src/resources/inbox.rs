@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::patch::Patches;
+use super::{Revision, patch::Patches};
 use crate::{
     json::{Json, JsonSlice},
     limits::{KIB, LAG_BYTES},
@@ -45,6 +45,14 @@ impl Batch {
     }
 }
 
+/// What a read gives.
+#[derive(serde::Serialize)]
+pub struct Reading {
+    pub value: Json,
+    /// Only a published value has one.
+    pub revision: Option<Revision>,
+}
+
 #[derive(Default)]
 pub struct Inbox {
     state: Mutex<InboxState>,
@@ -59,6 +67,8 @@ struct InboxState {
     values: Vec<Json>,
     weight: usize,
     latest: Option<Json>,
+    /// That of `latest`.
+    revision: Option<Revision>,
     next: u64,
     /// Its supplier gives each subscriber the present value at once.
     has_initial_value: bool,
@@ -68,17 +78,31 @@ struct InboxState {
 
 impl Inbox {
     /// With a value that is there to be read, and is sent to nobody.
-    pub fn holding(latest: Json) -> Self {
-        Self { state: InboxState { latest: Some(latest), ..InboxState::default() }.into(), ..Self::default() }
+    pub fn holding(Reading { value, revision }: Reading) -> Self {
+        let state = InboxState { latest: Some(value), revision, ..InboxState::default() };
+        Self { state: state.into(), ..Self::default() }
     }
 
     pub fn latest(&self) -> Option<Json> {
         self.state.lock().latest.clone()
     }
 
+    pub fn read(&self) -> Option<Reading> {
+        let state = self.state.lock();
+        Some(Reading { value: state.latest.clone()?, revision: state.revision })
+    }
+
     /// Never waits. When the pile itself is over the limit, every subscriber is that far behind,
     /// and the pile is skipped.
     pub fn push(&self, values: impl IntoIterator<Item = Json>) {
+        self.push_with_revision(values, None);
+    }
+
+    pub(super) fn push_with_revision(
+        &self,
+        values: impl IntoIterator<Item = Json>,
+        revision: Option<Revision>,
+    ) {
         let mut state = self.state.lock();
         if state.closed {
             return;
@@ -94,6 +118,7 @@ impl Inbox {
         }
         if let Some(newest) = state.values.last() {
             state.latest = Some(newest.clone());
+            state.revision = revision;
         }
         state.touched_at = Some(Instant::now());
         drop(state);

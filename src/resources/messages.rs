@@ -1,17 +1,23 @@
 //! What the registry, the resources, the relays and the subscriptions send each other.
 
-use std::{sync::Arc, thread::ThreadId};
+use std::{
+    sync::Arc,
+    thread::ThreadId,
+    time::{Duration, SystemTime},
+};
 
 use actix::{Message, Recipient};
 use indexmap::IndexMap;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     definition::{OnSubscribe, Reader, Resource},
     demand::Interest,
     inbox::{Batch, Inbox},
+    revision::Revision,
 };
-use crate::{ids::SubscriptionId, json::Json, report::Timestamp};
+use crate::{access::Principal, ids::SubscriptionId, json::Json, report::Timestamp};
 
 /// To a subscription.
 #[derive(Clone, Message)]
@@ -42,6 +48,17 @@ pub struct Join {
     pub answer: oneshot::Sender<Option<Box<Admission>>>,
     /// Present if it would rather wait for the name than be refused, and hears when it has to.
     pub parked: Option<oneshot::Sender<()>>,
+    /// Present if the subscription was waiting when the resource came.
+    pub handover: Option<Arc<Handover>>,
+}
+
+/// Held by every subscription that a change to the list concerns, until it has stopped or has joined the new
+/// resource. Only then is the change announced, and the name's next write applied. So a follower that was
+/// waiting misses no value.
+pub struct Handover {
+    /// The values that a published resource begins with, oldest first.
+    pub first_batch: Option<Batch>,
+    pub _done: DropGuard,
 }
 
 pub struct Admission {
@@ -59,6 +76,8 @@ pub struct Admission {
 
 pub enum Present {
     Known(Json),
+    /// The resource is so new that a follower gets all the values that it began with.
+    FirstBatch(Batch),
     /// Only a read can tell.
     ToBeRead(Reader),
 }
@@ -75,16 +94,15 @@ pub struct Retire {
     pub change: u64,
     /// Otherwise a subscribable resource takes its place.
     pub is_removal: bool,
-    pub _stopped: oneshot::Sender<()>,
+    pub _handover: Arc<Handover>,
 }
 
-/// To the patterns: a name that can be followed has come. That is announced once they have all dropped
-/// this, so that none misses the value which its publisher sends next.
+/// To the patterns: a name that can be followed has come.
 #[derive(Clone, Message)]
 #[rtype("()")]
 pub struct Added {
     pub name: Arc<str>,
-    pub _followed: Arc<oneshot::Sender<()>>,
+    pub handover: Arc<Handover>,
 }
 
 /// To the registry, which passes it on to the resource of that name.
@@ -122,9 +140,17 @@ pub struct Replacement {
 #[rtype("Changed")]
 pub struct Remove(pub Arc<str>);
 
+/// A change to the list that has been made, and is yet to be announced.
+#[derive(Clone)]
+pub struct MadeChange {
+    pub number: u64,
+    /// Cancelled when the change's [`Handover`] has been dropped by all.
+    pub handed_over: CancellationToken,
+}
+
 /// Something that a store has made durable.
 #[derive(Clone, Message)]
-#[rtype("Changed")]
+#[rtype("Option<MadeChange>")]
 pub enum Event {
     Stored(Record),
     Removed(Arc<str>),
@@ -136,6 +162,7 @@ pub struct Record {
     pub description: Arc<str>,
     /// Rises with each resource that is created, and stays with it.
     pub place: u64,
+    pub revision: Revision,
     /// Oldest first.
     pub values: Vec<Json>,
     pub terms: Terms,
@@ -155,8 +182,13 @@ pub struct Terms {
 }
 
 impl Terms {
-    pub fn has_expired(&self) -> bool {
-        self.expires.is_some_and(|time| time <= Timestamp::now())
+    /// Those of a value that this principal publishes now.
+    pub fn new(principal: &Principal, ttl: Option<Duration>) -> Self {
+        Self {
+            expires: ttl.map(|ttl| Timestamp(SystemTime::now() + ttl)),
+            holder: principal.subject().cloned(),
+            note: None,
+        }
     }
 }
 

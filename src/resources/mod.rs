@@ -10,6 +10,7 @@ mod definition;
 mod demand;
 pub mod file;
 mod following;
+mod freshness;
 mod inbox;
 mod messages;
 mod own_source;
@@ -18,6 +19,7 @@ mod pattern;
 mod registry;
 mod relay;
 mod resource;
+mod revision;
 mod service;
 mod sink;
 pub mod store;
@@ -28,12 +30,14 @@ pub use definition::{Emitter, Resource, ResourceDescriptor, ResourceHandle, Valu
 #[cfg(feature = "news")]
 pub use demand::Interest;
 pub use demand::{Demand, Supplier};
-pub use inbox::Inbox;
+pub use freshness::NotCurrent;
+pub use inbox::{Inbox, Reading};
 pub use messages::Replacement;
 pub use pattern::Pattern;
+pub use revision::Revision;
 #[cfg(feature = "news")]
 pub use service::Refresher;
-pub use service::{Resources, not_subscribable};
+pub use service::{Consistency, Resources, not_subscribable};
 pub use sink::{Ending, PatternSink, ValueSink, Values};
 pub use subscription::ResourceSubscription;
 pub use touched::TouchedNames;

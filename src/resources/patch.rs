@@ -1,14 +1,19 @@
 //! JSON Patches between values, each made once for all the subscribers that want it.
 //!
-//! The library is given one level at a time, with each member as its text. So numbers keep their
-//! digits, and what has not changed is compared but never parsed.
+//! Values are compared one level at a time, with each member as a slice of its text. So numbers keep their
+//! digits, and nothing is copied but what goes into the patch.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+};
 
-use json_patch::{PatchOperation, jsonptr::PointerBuf};
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde_json::{Value, value::RawValue};
+use serde::{
+    Deserializer, Serialize,
+    de::{Error, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::value::RawValue;
 
 use crate::json::Json;
 
@@ -48,101 +53,157 @@ impl Patches {
 
 #[derive(Serialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
-enum Operation {
-    Add { path: PointerBuf, value: Box<RawValue> },
-    Remove { path: PointerBuf },
-    Replace { path: PointerBuf, value: Box<RawValue> },
-}
-
-struct PatchWriter {
-    operations: Vec<Operation>,
-    /// How many more bytes the patch may take.
-    room: usize,
+enum Operation<'a> {
+    Add { path: String, value: &'a RawValue },
+    Remove { path: String },
+    Replace { path: String, value: &'a RawValue },
 }
 
 fn patch(before: &Json, after: &Json) -> Option<Json> {
     let mut writer = PatchWriter { operations: Vec::new(), room: after.len() / 2 };
-    writer.compare(
-        PointerBuf::new(),
-        str::from_utf8(before.bytes()).ok()?,
-        str::from_utf8(after.bytes()).ok()?,
-    )?;
+    let before = serde_json::from_slice(before.bytes()).ok()?;
+    let after = serde_json::from_slice(after.bytes()).ok()?;
+    writer.compare(String::new(), 0, before, after)?;
     // A patch nests its values two levels deeper, and the limit on nesting holds for messages too.
     Json::of(&writer.operations).ok()
 }
 
-/// Two objects, or two lists, with each member as its text.
-fn one_level(before: &str, after: &str) -> Option<[Value; 2]> {
-    let text = |member: &RawValue| Value::from(member.get());
-    if before.starts_with('{') && after.starts_with('{') {
-        let old: BTreeMap<String, &RawValue> = serde_json::from_str(before).ok()?;
-        let new: BTreeMap<String, &RawValue> = serde_json::from_str(after).ok()?;
-        let differing = |these: &BTreeMap<String, &RawValue>, others: &BTreeMap<String, &RawValue>| {
-            let members = these
-                .iter()
-                .filter(|(key, member)| others.get(*key).map(|other| other.get()) != Some(member.get()));
-            Value::from_iter(members.map(|(key, member)| (key.clone(), text(member))))
-        };
-        (old.len().max(new.len()) <= MAX_MEMBERS).then(|| [differing(&old, &new), differing(&new, &old)])
-    } else if before.starts_with('[') && after.starts_with('[') {
-        let mut old: Vec<&RawValue> = serde_json::from_str(before).ok()?;
-        let mut new: Vec<&RawValue> = serde_json::from_str(after).ok()?;
-        // Without their common end, an item that comes or goes in the middle moves no others.
-        while old.last().zip(new.last()).is_some_and(|(one, other)| one.get() == other.get()) {
-            old.pop();
-            new.pop();
+/// One level of an object or a list.
+enum Members<'a> {
+    Object(BTreeMap<String, &'a RawValue>),
+    List(Vec<&'a RawValue>),
+}
+
+impl<'a> Members<'a> {
+    /// `None` for any other value, and for one with too many members, of which the rest is then not read.
+    fn of(value: &'a RawValue) -> Option<Self> {
+        if !value.get().starts_with(['{', '[']) {
+            return None;
         }
-        let differing = |these: &[&RawValue], others: &[&RawValue]| {
-            let is_same =
-                |index: usize| others.get(index).is_some_and(|other| other.get() == these[index].get());
-            Value::from_iter(
-                (0..these.len()).map(|index| if is_same(index) { Value::Null } else { text(these[index]) }),
-            )
-        };
-        (old.len().max(new.len()) <= MAX_MEMBERS).then(|| [differing(&old, &new), differing(&new, &old)])
-    } else {
-        None
+        value.deserialize_any(MembersVisitor).ok()
     }
 }
 
-impl PatchWriter {
+struct MembersVisitor;
+
+impl<'a> Visitor<'a> for MembersVisitor {
+    type Value = Members<'a>;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("an object or a list")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut source: A) -> Result<Self::Value, A::Error> {
+        let mut members = BTreeMap::new();
+        while let Some((key, member)) = source.next_entry()? {
+            if members.len() == MAX_MEMBERS {
+                return Err(Error::custom("too many members"));
+            }
+            members.insert(key, member);
+        }
+        Ok(Members::Object(members))
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut source: A) -> Result<Self::Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = source.next_element()? {
+            if items.len() == MAX_MEMBERS {
+                return Err(Error::custom("too many items"));
+            }
+            items.push(item);
+        }
+        Ok(Members::List(items))
+    }
+}
+
+/// A member in which two values differ.
+struct Difference<'a> {
+    /// Its key or its index, as a part of a JSON Pointer.
+    step: String,
+    before: Option<&'a RawValue>,
+    after: Option<&'a RawValue>,
+}
+
+/// In the order in which they can be applied. `None` if the values cannot be compared member by member.
+fn differences<'a>(before: &'a RawValue, after: &'a RawValue) -> Option<Vec<Difference<'a>>> {
+    let mut found = Vec::new();
+    let mut note = |step: &dyn fmt::Display, before: Option<&'a RawValue>, after: Option<&'a RawValue>| {
+        if before.map(RawValue::get) != after.map(RawValue::get) {
+            let step = step.to_string().replace('~', "~0").replace('/', "~1");
+            found.push(Difference { step, before, after });
+        }
+    };
+    match (Members::of(before)?, Members::of(after)?) {
+        (Members::Object(mut old), Members::Object(new)) => {
+            for (key, member) in new {
+                note(&key, old.remove(&key), Some(member));
+            }
+            for (key, member) in old {
+                note(&key, Some(member), None);
+            }
+        }
+        (Members::List(mut old), Members::List(mut new)) => {
+            // Without their common end, an item that comes or goes in the middle moves no others.
+            while old.last().zip(new.last()).is_some_and(|(one, other)| one.get() == other.get()) {
+                old.pop();
+                new.pop();
+            }
+            for (index, item) in new.iter().enumerate() {
+                note(&index, old.get(index).copied(), Some(item));
+            }
+            // Each removal moves the next item to the same index.
+            for item in old.iter().skip(new.len()) {
+                note(&new.len(), Some(item), None);
+            }
+        }
+        _ => return None,
+    }
+    Some(found)
+}
+
+struct PatchWriter<'a> {
+    operations: Vec<Operation<'a>>,
+    /// How many more bytes the patch may take.
+    room: usize,
+}
+
+impl<'a> PatchWriter<'a> {
     /// `None` once the patch is too large.
-    fn compare(&mut self, path: PointerBuf, before: &str, after: &str) -> Option<()> {
-        if before == after {
+    fn compare(
+        &mut self,
+        path: String,
+        depth: usize,
+        before: &'a RawValue,
+        after: &'a RawValue,
+    ) -> Option<()> {
+        if before.get() == after.get() {
             return Some(());
         }
-        let Some([old, new]) = (path.count() < MAX_DEPTH).then(|| one_level(before, after)).flatten() else {
-            let value = self.value_at(&path, after)?;
-            self.operations.push(Operation::Replace { path, value });
-            return Some(());
+        let differences = if depth < MAX_DEPTH { differences(before, after) } else { None };
+        let Some(differences) = differences else {
+            return self.push(Operation::Replace { path, value: after });
         };
-        for operation in json_patch::diff(&old, &new).0 {
-            let inner = path.concat(operation.path());
-            match operation {
-                PatchOperation::Replace(replace) => {
-                    self.compare(
-                        inner,
-                        old.pointer(replace.path.as_str())?.as_str()?,
-                        replace.value.as_str()?,
-                    )?;
-                }
-                PatchOperation::Add(add) => {
-                    let value = self.value_at(&inner, add.value.as_str()?)?;
-                    self.operations.push(Operation::Add { path: inner, value });
-                }
-                PatchOperation::Remove(_) => {
-                    self.room = self.room.checked_sub(OPERATION_BYTES + inner.as_str().len())?;
-                    self.operations.push(Operation::Remove { path: inner });
-                }
-                _ => return None,
+        for Difference { step, before, after } in differences {
+            let path = format!("{path}/{step}");
+            match (before, after) {
+                (Some(before), Some(after)) => self.compare(path, depth + 1, before, after)?,
+                (None, Some(value)) => self.push(Operation::Add { path, value })?,
+                (_, None) => self.push(Operation::Remove { path })?,
             }
         }
         Some(())
     }
 
-    fn value_at(&mut self, path: &PointerBuf, text: &str) -> Option<Box<RawValue>> {
-        self.room = self.room.checked_sub(OPERATION_BYTES + path.as_str().len() + text.len())?;
-        RawValue::from_string(text.into()).ok()
+    fn push(&mut self, operation: Operation<'a>) -> Option<()> {
+        let bytes = match &operation {
+            Operation::Add { path, value } | Operation::Replace { path, value } => {
+                path.len() + value.get().len()
+            }
+            Operation::Remove { path } => path.len(),
+        };
+        self.room = self.room.checked_sub(OPERATION_BYTES + bytes)?;
+        self.operations.push(operation);
+        Some(())
     }
 }
 

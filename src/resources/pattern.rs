@@ -7,7 +7,7 @@ use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message};
 
 use super::{
     catalog::Catalog,
-    messages::{Added, Feed},
+    messages::{Added, Feed, Handover},
     sink::{Ending, PatternSink, ValueSink, Values},
     subscription::{ResourceSubscription, SubscriptionMode, Subscriptions},
 };
@@ -88,13 +88,13 @@ impl PatternActor {
             _tracked: supervisor.track(&supervisor.metrics().subscriptions),
         };
         for resource in catalog.descriptors().into_iter().filter(|resource| pattern.matches(&resource.name)) {
-            actor.add_part(resource.name, address.clone());
+            actor.add_part(resource.name, None, address.clone());
         }
         actix::spawn(supervisor.catch_panics_in_place(Kind::Subscription, context.into_future(actor)));
         ResourceSubscription(Arc::new(address.recipient()))
     }
 
-    fn add_part(&mut self, name: Arc<str>, pattern: Addr<Self>) {
+    fn add_part(&mut self, name: Arc<str>, handover: Option<Arc<Handover>>, pattern: Addr<Self>) {
         let can_be_followed = self.catalog.get(&name).is_some_and(|entry| entry.descriptor.subscribable);
         if self.is_stopping || !can_be_followed || self.parts.contains_key(&name) {
             return;
@@ -103,8 +103,12 @@ impl PatternActor {
             return self.sink.overflow();
         };
         let sink = PartSink { name: name.clone(), subscriber: self.sink.for_name(&name), pattern };
-        let part =
-            self.subscriptions.start(name.clone(), SubscriptionMode::PartOfPattern, true, Box::new(sink));
+        let part = self.subscriptions.start(
+            name.clone(),
+            SubscriptionMode::PartOfPattern(handover),
+            true,
+            Box::new(sink),
+        );
         self.parts.insert(name, (Some(part), slot));
     }
 
@@ -124,7 +128,7 @@ impl Handler<Added> for PatternActor {
     type Result = ();
 
     fn handle(&mut self, added: Added, ctx: &mut Context<Self>) {
-        self.add_part(added.name.clone(), ctx.address());
+        self.add_part(added.name, Some(added.handover), ctx.address());
     }
 }
 
@@ -135,7 +139,7 @@ impl Handler<PartFinished> for PatternActor {
         self.parts.remove(&name);
         if !has_failed {
             // The name may have come back while its part was ending.
-            self.add_part(name, ctx.address());
+            self.add_part(name, None, ctx.address());
         }
         self.finish_if_done(ctx);
     }

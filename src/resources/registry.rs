@@ -5,17 +5,23 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    pin::Pin,
     sync::Arc,
 };
 
 use actix::{Actor, Addr, Context, Handler, Supervised};
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::{
-    Resource, ResourceDescriptor,
+    Reading, Resource, ResourceDescriptor,
     catalog::{Catalog, Entry},
-    messages::{Added, Changed, Event, Join, Record, Remove, Replacement, Retire, Subscribe, Swap, Upsert},
+    inbox::Batch,
+    messages::{
+        Added, Changed, Event, Handover, Join, MadeChange, Record, Remove, Replacement, Retire, Subscribe,
+        Swap, Upsert,
+    },
     resource::ResourceActor,
 };
 use crate::{
@@ -41,25 +47,31 @@ pub struct Registry {
     /// How many more may be parked before those that have ended are dropped.
     room_to_park: usize,
     last_change: u64,
-    /// The change that is being made.
-    changing: ListEdit,
     unannounced: VecDeque<Announcement>,
     announced: watch::Sender<u64>,
     supervisor: Supervisor,
 }
 
-#[derive(Default)]
+/// A change to the list that is being made.
 struct ListEdit {
     names: Vec<Arc<str>>,
-    awaited: Vec<oneshot::Receiver<()>>,
+    handover: Arc<Handover>,
+    handed_over: CancellationToken,
+}
+
+impl ListEdit {
+    fn new(first_batch: Option<Batch>) -> Self {
+        let handed_over = CancellationToken::new();
+        let handover = Arc::new(Handover { first_batch, _done: handed_over.clone().drop_guard() });
+        Self { names: Vec::new(), handover, handed_over }
+    }
 }
 
 struct Announcement {
     number: u64,
     /// Left out if nobody listened. Whoever asks for the list later has the change in it.
     change: Option<ListChange<ResourceDescriptor>>,
-    /// The subscriptions that it ends, and the patterns that it concerns.
-    awaited: Vec<oneshot::Receiver<()>>,
+    handed_over: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
 impl Registry {
@@ -75,7 +87,6 @@ impl Registry {
             parked: HashMap::new(),
             room_to_park: 0,
             last_change: 0,
-            changing: ListEdit::default(),
             unannounced: VecDeque::new(),
             announced,
             supervisor: supervisor.clone(),
@@ -83,14 +94,14 @@ impl Registry {
         (supervisor.keep_alive(Kind::Registry, registry), heard)
     }
 
-    fn put(&mut self, resource: Resource, place: Option<u64>) {
+    fn put(&mut self, edit: &mut ListEdit, resource: Resource, place: Option<u64>) {
         let is_subscribable = resource.descriptor.subscribable;
         let name = resource.descriptor.name.clone();
-        let actor = ResourceActor::start(&resource, &self.supervisor);
+        let actor = ResourceActor::start(&resource, &edit.handover, &self.supervisor);
         resource.inbox.register(name.clone(), self.changes.touched.clone());
         if is_subscribable {
             for join in self.parked.remove(&name).unwrap_or_default() {
-                actor.do_send(join);
+                actor.do_send(Join { handover: Some(edit.handover.clone()), ..join });
             }
         }
         let replaced = self.catalog.put(Entry {
@@ -103,14 +114,12 @@ impl Registry {
             actor,
         });
         if is_subscribable {
-            let (followed, is_followed) = oneshot::channel();
-            self.changes.added.tell(|| Added { name: name.clone(), _followed: Arc::new(followed) });
-            self.changing.awaited.push(is_followed);
+            self.changes.added.tell(|| Added { name: name.clone(), handover: edit.handover.clone() });
         }
         if let Some(replaced) = replaced {
-            self.retire(&replaced, !is_subscribable);
+            self.retire(edit, &replaced, !is_subscribable);
         }
-        self.changing.names.push(name);
+        edit.names.push(name);
     }
 
     fn has_room_for(&self, resource: &Resource) -> bool {
@@ -130,18 +139,17 @@ impl Registry {
             self.room_to_park = self.parked.values().map(Vec::len).sum::<usize>() + 64;
         }
         self.room_to_park -= 1;
-        self.parked.entry(name).or_default().push(join);
+        // It may wait for ever, and must hold up no announcement meanwhile.
+        self.parked.entry(name).or_default().push(Join { handover: None, ..join });
     }
 
-    fn retire(&mut self, outgoing: &Entry, is_removal: bool) {
-        let (_stopped, stopped) = oneshot::channel();
-        outgoing.actor.do_send(Retire { change: self.last_change + 1, is_removal, _stopped });
-        self.changing.awaited.push(stopped);
+    fn retire(&self, edit: &ListEdit, outgoing: &Entry, is_removal: bool) {
+        let change = self.last_change + 1;
+        outgoing.actor.do_send(Retire { change, is_removal, _handover: edit.handover.clone() });
     }
 
-    /// Ends the change that is being made, if any is.
-    fn finish_change(&mut self) -> Changed {
-        let ListEdit { names, awaited } = std::mem::take(&mut self.changing);
+    /// `None` if the edit has changed nothing.
+    fn finish(&mut self, ListEdit { names, handed_over, .. }: ListEdit) -> Option<MadeChange> {
         if names.is_empty() {
             return None;
         }
@@ -153,34 +161,46 @@ impl Registry {
         }
         let change = (!self.changes.list.is_empty())
             .then(|| ListChange { names, list: List::new(number, self.catalog.descriptors()) });
-        self.unannounced.push_back(Announcement { number, change, awaited });
-        Some(number)
+        let announcement =
+            Announcement { number, change, handed_over: Box::pin(handed_over.clone().cancelled_owned()) };
+        self.unannounced.push_back(announcement);
+        Some(MadeChange { number, handed_over })
     }
 
-    fn store(&mut self, Record { name, description, place, values, .. }: Record) {
-        let Some(newest) = values.last().cloned() else { return };
-        if let Some(entry) = self.catalog.get(&name) {
-            match entry.place {
-                // The stored one stays in the store, hidden for as long as the name is owned.
-                None => return,
-                // It was removed and made again, and only the second was seen.
-                Some(earlier) if earlier != place => self.remove(name.clone()),
-                Some(_) if entry.descriptor.description == description => return entry.inbox.push(values),
-                Some(_) => {}
+    fn store(&mut self, record: Record) -> Option<MadeChange> {
+        let Record { name, description, place, revision, values, .. } = record;
+        let newest = Reading { value: values.last()?.clone(), revision: Some(revision) };
+        let entry = self.catalog.get(&name);
+        if let Some(entry) = &entry {
+            // The stored one stays in the store, hidden for as long as the name is owned.
+            entry.place?;
+            if entry.place == Some(place) && entry.descriptor.description == description {
+                entry.inbox.push_with_revision(values, Some(revision));
+                return None;
             }
         }
-        self.supervisor.metrics().publishes.inc();
-        self.put(
-            Resource::of_value(ResourceDescriptor { name, description, subscribable: true }, newest),
-            Some(place),
-        );
+        self.supervisor.metrics().publishes.inc_by(values.len() as u64);
+        let mut edit = ListEdit::new(Some(Batch::new(0, values)));
+        if entry.is_some_and(|entry| entry.place != Some(place)) {
+            // It was removed and made again, and only the second was seen.
+            self.remove(&mut edit, name.clone());
+        }
+        let descriptor = ResourceDescriptor { name, description, subscribable: true };
+        self.put(&mut edit, Resource::of_value(descriptor, newest), Some(place));
+        self.finish(edit)
     }
 
-    fn remove(&mut self, name: Arc<str>) {
+    fn remove(&mut self, edit: &mut ListEdit, name: Arc<str>) {
         if let Some(removed) = self.catalog.remove(&name) {
-            self.retire(&removed, true);
-            self.changing.names.push(name);
+            self.retire(edit, &removed, true);
+            edit.names.push(name);
         }
+    }
+
+    fn remove_alone(&mut self, name: Arc<str>) -> Option<MadeChange> {
+        let mut edit = ListEdit::new(None);
+        self.remove(&mut edit, name);
+        self.finish(edit)
     }
 }
 
@@ -196,10 +216,7 @@ impl Supervised for Registry {}
 
 impl OnDrained for Registry {
     fn on_drained(&mut self, _: &mut Context<Self>, wake: &mut Wake<'_>) {
-        let mut is_due = |next: &mut Announcement| {
-            next.awaited.retain_mut(|awaited| wake.output(awaited).is_none());
-            next.awaited.is_empty()
-        };
+        let mut is_due = |next: &mut Announcement| wake.output(&mut next.handed_over).is_some();
         while let Some(Announcement { number, change, .. }) = self.unannounced.pop_front_if(&mut is_due) {
             if let Some(change) = change {
                 self.changes.list.tell(|| Arc::new(change));
@@ -232,10 +249,11 @@ impl Handler<Upsert> for Registry {
     type Result = Changed;
 
     fn handle(&mut self, Upsert(resource): Upsert, _: &mut Context<Self>) -> Changed {
+        let mut edit = ListEdit::new(None);
         if self.has_room_for(&resource) {
-            self.put(resource, None);
+            self.put(&mut edit, resource, None);
         }
-        self.finish_change()
+        Some(self.finish(edit)?.number)
     }
 }
 
@@ -243,6 +261,7 @@ impl Handler<Swap> for Registry {
     type Result = ();
 
     fn handle(&mut self, Swap { replacements, renewed, answer }: Swap, _: &mut Context<Self>) {
+        let mut edit = ListEdit::new(None);
         let mut refused = Vec::new();
         for Replacement { name, old, new } in replacements {
             let present = self.catalog.get(&name);
@@ -250,17 +269,17 @@ impl Handler<Swap> for Registry {
                 present.is_some_and(|entry| !old.is_some_and(|old| Arc::ptr_eq(&old, &entry.inbox)));
             match new {
                 None if is_anothers => {}
-                None => self.remove(name),
+                None => self.remove(&mut edit, name),
                 Some(_) if is_anothers => refused.push(name),
-                Some(resource) if self.has_room_for(&resource) => self.put(resource, None),
+                Some(resource) if self.has_room_for(&resource) => self.put(&mut edit, resource, None),
                 Some(_) => {
-                    self.remove(name.clone());
+                    self.remove(&mut edit, name.clone());
                     refused.push(name);
                 }
             }
         }
-        self.changing.names.extend(renewed);
-        self.finish_change();
+        edit.names.extend(renewed);
+        self.finish(edit);
         let _ = answer.send(refused);
     }
 }
@@ -269,23 +288,21 @@ impl Handler<Remove> for Registry {
     type Result = Changed;
 
     fn handle(&mut self, Remove(name): Remove, _: &mut Context<Self>) -> Changed {
-        self.remove(name);
-        self.finish_change()
+        Some(self.remove_alone(name)?.number)
     }
 }
 
 impl Handler<Event> for Registry {
-    type Result = Changed;
+    type Result = Option<MadeChange>;
 
-    fn handle(&mut self, event: Event, _: &mut Context<Self>) -> Changed {
+    fn handle(&mut self, event: Event, _: &mut Context<Self>) -> Self::Result {
         self.supervisor.fault_point(Kind::Registry);
         match event {
             Event::Stored(record) => self.store(record),
             Event::Removed(name) if self.catalog.get(&name).is_some_and(|entry| entry.place.is_some()) => {
-                self.remove(name)
+                self.remove_alone(name)
             }
-            Event::Removed(_) => {}
+            Event::Removed(_) => None,
         }
-        self.finish_change()
     }
 }

@@ -14,7 +14,7 @@ use super::{
     Inbox, Resource,
     definition::{OnSubscribe, Source},
     demand::Demand,
-    messages::{Admission, Feed, Join, Leave, Members, PassOn, Present, Retire},
+    messages::{Admission, Feed, Handover, Join, Leave, Members, PassOn, Present, Retire},
 };
 use crate::supervise::{Kind, OnDrained, Supervisor, Wake};
 
@@ -23,6 +23,8 @@ pub struct ResourceActor {
     source: Source,
     on_subscribe: Option<OnSubscribe>,
     demand: Option<Arc<Demand>>,
+    /// That of the change which made the resource, for as long as it lasts.
+    handover: Weak<Handover>,
     lanes: HashMap<ThreadId, (Recipient<PassOn>, Members)>,
     /// The one that all its subscriptions share.
     address: Weak<Recipient<Leave>>,
@@ -32,12 +34,13 @@ pub struct ResourceActor {
 }
 
 impl ResourceActor {
-    pub fn start(resource: &Resource, supervisor: &Supervisor) -> Addr<Self> {
+    pub fn start(resource: &Resource, handover: &Arc<Handover>, supervisor: &Supervisor) -> Addr<Self> {
         let actor = Self {
             inbox: resource.inbox.clone(),
             source: resource.source.clone(),
             on_subscribe: resource.on_subscribe.clone(),
             demand: resource.demand.clone(),
+            handover: Arc::downgrade(handover),
             lanes: HashMap::new(),
             address: Weak::new(),
             turn: PollSemaphore::new(Arc::new(Semaphore::new(1))),
@@ -86,7 +89,9 @@ impl OnDrained for ResourceActor {
 impl Handler<Join> for ResourceActor {
     type Result = ();
 
-    fn handle(&mut self, Join { id, arbiter, relay, feed, answer, .. }: Join, ctx: &mut Context<Self>) {
+    fn handle(&mut self, join: Join, ctx: &mut Context<Self>) {
+        let first_batch = self.handover.upgrade().and_then(|handover| handover.first_batch.clone());
+        let Join { id, arbiter, relay, feed, answer, handover: _until_joined, .. } = join;
         // Held weakly, so that an actor which nobody else can reach still ends.
         let resource = self.address.upgrade().unwrap_or_else(|| Arc::new(ctx.address().recipient()));
         self.address = Arc::downgrade(&resource);
@@ -95,9 +100,10 @@ impl Handler<Join> for ResourceActor {
             resource,
             first,
             initial: latest.clone().filter(|_| self.inbox.has_initial_value()),
-            present: match &self.source {
-                Source::Latest => latest.map(Present::Known),
-                Source::Reader(read) => Some(Present::ToBeRead(read.clone())),
+            present: match (&self.source, first_batch) {
+                (Source::Latest, Some(batch)) if first == 0 => Some(Present::FirstBatch(batch)),
+                (Source::Latest, _) => latest.map(Present::Known),
+                (Source::Reader(read), _) => Some(Present::ToBeRead(read.clone())),
             },
             inbox: self.inbox.clone(),
             on_subscribe: self.on_subscribe.clone(),

@@ -3,15 +3,16 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use actix::{Addr, MailboxError};
-use futures_util::future::{BoxFuture, Either, ready};
+use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::{
-    Resource, ResourceDescriptor,
+    Reading, Resource, ResourceDescriptor,
     callbacks::Callbacks,
     catalog::{Catalog, Entry},
     definition::Source,
-    messages::{Changed, Event, Remove, Replacement, Swap, Upsert},
+    freshness::{Freshness, NotCurrent},
+    messages::{Changed, Event, MadeChange, Remove, Replacement, Swap, Upsert},
     pattern::{Pattern, PatternActor},
     registry::{Changes, Registry},
     sink::{PatternSink, ValueSink},
@@ -20,7 +21,6 @@ use super::{
 use crate::{
     access::Principal,
     failure::{ActionError, code},
-    json::Json,
     limits::READER_TIMEOUT,
     metrics::Slots,
     supervise::{Application, Supervisor},
@@ -34,6 +34,24 @@ pub struct Resources {
     announced: watch::Receiver<u64>,
     subscriptions: Arc<Subscriptions>,
     refresher: OnceLock<Weak<dyn Refresher>>,
+    /// Only a replica has one. Any other server's published values are always current.
+    pub(super) freshness: OnceLock<Arc<Freshness>>,
+}
+
+/// What a reader asks of a replica.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Consistency {
+    /// The answer has every write that was acknowledged before the read began, on any replica.
+    Current,
+    /// The answer is the last known state, and comes at once.
+    Stale,
+}
+
+impl Consistency {
+    /// From the protocols' field `stale`.
+    pub fn stale_if(stale: Option<bool>) -> Self {
+        if stale == Some(true) { Self::Stale } else { Self::Current }
+    }
 }
 
 /// Brings a published value up to date before it is read.
@@ -59,7 +77,15 @@ impl Resources {
             application,
             supervisor,
         });
-        Arc::new(Self { changes, catalog, registry, announced, subscriptions, refresher: OnceLock::new() })
+        Arc::new(Self {
+            changes,
+            catalog,
+            registry,
+            announced,
+            subscriptions,
+            refresher: OnceLock::new(),
+            freshness: OnceLock::new(),
+        })
     }
 
     #[cfg(feature = "news")]
@@ -72,6 +98,40 @@ impl Resources {
         self.catalog.get(name).filter(|_| principal.may_follow(name))
     }
 
+    pub fn is_replica(&self) -> bool {
+        self.freshness.get().is_some()
+    }
+
+    /// Whether this is a replica that has not heard from NATS for a while.
+    pub fn is_cut_off(&self) -> bool {
+        self.freshness.get().is_some_and(|freshness| freshness.is_cut_off())
+    }
+
+    /// Whether another replica can change what this principal finds under the name.
+    pub fn is_replicated(&self, principal: &Principal, name: &str) -> bool {
+        self.is_replica() && principal.may_follow(name) && !self.is_owned(name)
+    }
+
+    /// Waits until this server has every write that has been acknowledged by now, on any replica.
+    pub async fn catch_up(&self) -> Result<(), NotCurrent> {
+        match self.freshness.get() {
+            Some(freshness) => freshness.catch_up().await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn list(
+        &self,
+        principal: &Principal,
+        consistency: Consistency,
+    ) -> Result<Vec<ResourceDescriptor>, NotCurrent> {
+        if consistency == Consistency::Current {
+            self.catch_up().await?;
+        }
+        Ok(self.descriptors(principal))
+    }
+
+    /// The last known list.
     pub fn descriptors(&self, principal: &Principal) -> Vec<ResourceDescriptor> {
         let mut all = self.catalog.descriptors();
         all.retain(|resource| principal.may_follow(&resource.name));
@@ -88,34 +148,31 @@ impl Resources {
         self.catalog.changed_since(moment)
     }
 
-    /// Unless a reader or a refresher has to run, the future is ready at once.
-    pub fn read(
+    /// Unless a replica has to catch up, or a reader or a refresher to run, the future is ready at once.
+    pub async fn read(
         &self,
         principal: &Principal,
         name: &str,
-    ) -> impl Future<Output = Result<Json, ActionError>> + Send + use<> {
+        consistency: Consistency,
+    ) -> Result<Reading, ActionError> {
+        if consistency == Consistency::Current && self.is_replicated(principal, name) {
+            self.catch_up().await?;
+        }
         let unknown = || ActionError::coded(code::UNKNOWN_NAME, format!("Resource not readable: {name}"));
-        let Some(entry) = self.find(principal, name) else { return Either::Left(ready(Err(unknown()))) };
+        let entry = self.find(principal, name).ok_or_else(unknown)?;
         match &entry.source {
             Source::Latest => {
-                match self.refresher.get().and_then(|refresher| refresher.upgrade()?.refresh(name)) {
-                    None => Either::Left(ready(entry.inbox.latest().ok_or_else(unknown))),
-                    Some(refreshed) => {
-                        let gone = unknown();
-                        Either::Right(Either::Left(async move {
-                            refreshed.await?;
-                            entry.inbox.latest().ok_or(gone)
-                        }))
-                    }
+                let refresher = self.refresher.get().and_then(Weak::upgrade);
+                if let Some(refreshing) = refresher.and_then(|refresher| refresher.refresh(name)) {
+                    refreshing.await?;
                 }
+                entry.inbox.read().ok_or_else(unknown)
             }
             Source::Reader(read) => {
                 let read = read.clone();
-                Either::Right(Either::Right(self.subscriptions.application.run(
-                    name,
-                    READER_TIMEOUT,
-                    async move { read().await },
-                )))
+                let reading =
+                    self.subscriptions.application.run(name, READER_TIMEOUT, async move { read().await });
+                Ok(Reading { value: reading.await?, revision: None })
             }
         }
     }
@@ -191,7 +248,7 @@ impl Resources {
         Ok(self.announced(self.registry.send(Remove(name)).await?).await)
     }
 
-    pub(super) async fn apply(&self, event: Event) -> Result<Changed, MailboxError> {
+    pub(super) async fn apply(&self, event: Event) -> Result<Option<MadeChange>, MailboxError> {
         self.registry.send(event).await
     }
 

@@ -17,7 +17,7 @@ use super::{
     demand::Interest,
     following::{FirstRead, Following},
     inbox::{Batch, Inbox},
-    messages::{Admission, Feed, Join, Leave, Present, Retire, Subscribe},
+    messages::{Admission, Feed, Handover, Join, Leave, Present, Retire, Subscribe},
     own_source::{CallbackState, OwnSource},
     relay::Relay,
     sink::{Ending, ValueSink, Values},
@@ -29,14 +29,13 @@ use crate::{
     supervise::{Application, Kind, OnDrained, Supervisor, Tracked, Wake},
 };
 
-#[derive(Clone, Copy, PartialEq)]
 pub enum SubscriptionMode {
     /// It ends with its resource.
     Plain,
     /// It gets the present value first, and goes on with whichever resource has the name next.
     Follow,
-    /// The same until no resource has the name.
-    PartOfPattern,
+    /// The same until no resource has the name. It has a handover if the name has just come.
+    PartOfPattern(Option<Arc<Handover>>),
 }
 
 /// What all of a server's subscriptions share.
@@ -91,9 +90,13 @@ impl Subscriptions {
             (SubscriptionMode::Plain, true) => {
                 self.registry.do_send(Subscribe(name, actor.new_join(feed.clone(), None)))
             }
-            (_, true) => {
-                actor.following = Some(Following::new(name, mode == SubscriptionMode::PartOfPattern));
-                actor.join_by_name(feed.clone());
+            (SubscriptionMode::Follow, true) => {
+                actor.following = Some(Following::new(name, false));
+                actor.join_by_name(feed.clone(), None);
+            }
+            (SubscriptionMode::PartOfPattern(handover), true) => {
+                actor.following = Some(Following::new(name, true));
+                actor.join_by_name(feed.clone(), handover);
             }
         }
         actix::spawn(self.supervisor.catch_panics_in_place(Kind::Subscription, context.into_future(actor)));
@@ -139,13 +142,13 @@ impl SubscriptionActor {
         let (answer, answered) = oneshot::channel();
         self.stage = SubscriptionStage::Joining(answered);
         let relay = Relay::of_this_arbiter(&self.shared.supervisor).recipient();
-        Join { id: self.id, arbiter: thread::current().id(), relay, feed, answer, parked }
+        Join { id: self.id, arbiter: thread::current().id(), relay, feed, answer, parked, handover: None }
     }
 
     /// Asks for the resource that has the followed name, now or next.
-    fn join_by_name(&mut self, feed: Arc<Recipient<Feed>>) {
+    fn join_by_name(&mut self, feed: Arc<Recipient<Feed>>, handover: Option<Arc<Handover>>) {
         let (parked, is_parked) = oneshot::channel();
-        let join = self.new_join(feed, Some(parked));
+        let join = Join { handover, ..self.new_join(feed, Some(parked)) };
         if let Some(following) = &mut self.following {
             following.parked = Some(is_parked);
             following.reading = None;
@@ -165,8 +168,9 @@ impl SubscriptionActor {
     }
 
     /// A follower that has found its next place no longer holds up the news of the last one's end.
+    /// A pattern's part that is about to end holds on, so that its pattern knows of that before the name can return.
     fn release_old_resource(&mut self) {
-        if !self.is_retired() {
+        if !self.is_retired() && !self.has_outlived_its_name() {
             self.retiring = None;
         }
     }
@@ -184,6 +188,7 @@ impl SubscriptionActor {
         }
         match (&mut self.following, present, initial) {
             (_, _, Some(value)) | (Some(_), Some(Present::Known(value)), _) => self.backlog.push_one(value),
+            (Some(_), Some(Present::FirstBatch(batch)), _) => _ = self.backlog.push(batch, &mut 0),
             (Some(following), Some(Present::ToBeRead(read)), _) => {
                 let value =
                     self.shared.application.run(&following.name, READER_TIMEOUT, async move { read().await });
@@ -324,7 +329,7 @@ impl SubscriptionActor {
         }
         self.ending = None;
         self.leave();
-        self.join_by_name(Arc::new(ctx.address().recipient()));
+        self.join_by_name(Arc::new(ctx.address().recipient()), None);
     }
 
     fn has_outlived_its_name(&self) -> bool {

@@ -20,7 +20,7 @@ use crate::{
     },
     resources::{
         Resources,
-        store::{Change, Publisher, WriteError},
+        store::{Change, Publisher, Write, WriteError},
     },
     run_result::{OUTPUT_BYTES, RunResult, RunState, tail},
     wire::results::{EndRun, Heartbeat, RunEnded},
@@ -311,7 +311,10 @@ impl Keeper {
     async fn write(&self, run: &Run, value: &RunResult, conditions: Conditions) -> Result<(), WriteError> {
         let values = vec![Json::of_message(value)];
         let change = Change::Put { description: Some(DESCRIPTION.into()), values, terms: run.terms() };
-        self.services.publisher.write(SERVER, &self.name, change, conditions, None).await?;
+        self.services
+            .publisher
+            .write(SERVER, Write { conditions, ..Write::new(self.name.clone(), change) }, None)
+            .await?;
         Ok(())
     }
 }

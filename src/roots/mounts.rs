@@ -196,7 +196,10 @@ impl Mount {
                 Err(_) => break,
             }
         }
-        tracing::warn!(mount = ?self.path, "a mount does not answer, and is left out until it does");
+        tracing::warn!(
+            mount = &*String::from_utf8_lossy(&self.path),
+            "a mount does not answer, and is left out until it does"
+        );
         self.stuck.fetch_add(1, Ordering::AcqRel);
         *left_behind.lock() = Some(Stuck(self.stuck.clone()));
         Err(Errno::TIMEDOUT)

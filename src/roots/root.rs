@@ -83,7 +83,10 @@ impl Root {
         };
         let mut place = self.place.write();
         if place.is_served && real.as_ref().is_some_and(|real| !is_safe(real)) {
-            tracing::warn!(root = ?self.configured, "a root is not served while it leads to / or to the server's own files");
+            tracing::warn!(
+                root = &*self.configured.to_string_lossy(),
+                "a root is not served while it leads to / or to the server's own files"
+            );
         }
         match real.filter(is_safe) {
             Some(real) => *place = RootLocation { path: real.into(), is_served: true },

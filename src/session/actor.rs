@@ -215,8 +215,11 @@ impl<P: Protocol> StreamHandler<Result<Message, ProtocolError>> for Session<P> {
             Ok(Message::Close(None)) => self.outbox.close(Close::NORMAL),
             Ok(Message::Close(Some(reason))) => self.outbox.close(Close::new(reason.code.into(), "")),
             Err(ProtocolError::Overflow) => self.outbox.close(P::TOO_LARGE),
-            // The input never fails, so this is how the context reports text that is not UTF-8.
-            Err(ProtocolError::Io(_)) => self.outbox.close(NOT_TEXT),
+            // The input never fails, so this is how the context reports text that is not UTF-8. The codec
+            // reports a reserved bit as an I/O error of another kind.
+            Err(ProtocolError::Io(cause)) if cause.kind() == std::io::ErrorKind::Other => {
+                self.outbox.close(NOT_TEXT)
+            }
             Err(_) => self.outbox.close(NOT_A_FRAME),
         }
         if self.outbox.is_closed() {

@@ -49,7 +49,7 @@ impl Application {
                     return Err(ActionError::coded(code::TIMEOUT, message));
                 }
             };
-            tracing::error!(?name, ?cause, "a reader or handler failed");
+            tracing::error!(name, cause, "a reader or handler failed");
             Err(ActionError::internal())
         }
     }

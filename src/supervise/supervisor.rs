@@ -211,7 +211,7 @@ impl Supervisor {
 
     fn record(&self, kind: Kind, panic: &(dyn Any + Send)) {
         self.metrics().actor_restarts.inc();
-        tracing::error!(actor = kind.label(), cause = ?panic_message(panic), "an actor panicked");
+        tracing::error!(actor = kind.label(), cause = panic_message(panic), "an actor panicked");
     }
 }
 

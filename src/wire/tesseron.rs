@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-pub use crate::resources::ResourceDescriptor;
+pub use crate::resources::{ResourceDescriptor, Revision};
 
 pub const SUBPROTOCOL: &str = "tesseron-gateway";
 /// With a claim code after it, the second subprotocol that an app which mints its own codes asks for.
@@ -14,7 +14,6 @@ pub const VERSION: &str = "1.2.0";
 
 pub const WRONG_VERSION: i32 = -32000;
 pub const CANNOT_ASK: i32 = -32007;
-pub const FORBIDDEN: i32 = -32009;
 pub const CANNOT_RESUME: i32 = -32011;
 
 pub fn is_same_major_version(version: &str) -> bool {
@@ -165,6 +164,46 @@ pub struct ActionsChanged {
 #[derive(Serialize, Deserialize)]
 pub struct ReadResource {
     pub name: Arc<str>,
+    /// Whether the result is to have the revision too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stale: Option<bool>,
+}
+
+impl ReadResource {
+    /// A read as Tesseron has it.
+    pub fn plain(name: Arc<str>) -> Self {
+        Self { name, revision: None, stale: None }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ListResources {
+    pub stale: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Publish<'a> {
+    pub name: Arc<str>,
+    #[serde(borrow)]
+    pub value: &'a RawValue,
+    pub description: Option<Arc<str>>,
+    pub ttl_ms: Option<u64>,
+    pub if_revision: Option<Revision>,
+}
+
+#[derive(Serialize)]
+pub struct Published {
+    pub revision: Revision,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RemoveResource {
+    pub name: Arc<str>,
+    pub if_revision: Option<Revision>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

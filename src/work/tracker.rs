@@ -196,7 +196,7 @@ impl Tracker {
             Ok(value) => Some(value),
             Err(cause) => {
                 if self.failure.replace(cause.to_string()).is_none() {
-                    tracing::error!(cause = ?cause.to_string(), "the history cannot be written");
+                    tracing::error!(cause = cause.to_string(), "the history cannot be written");
                 }
                 None
             }

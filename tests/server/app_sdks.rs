@@ -170,3 +170,53 @@ async fn a_silent_app_holds_up_no_reader_that_may_not_follow_it() {
     }
     assert_eq!(publisher.news(json!({"reader": "r"})).await["resources"][0]["value"], 7);
 }
+
+#[tokio::test]
+async fn a_name_that_no_app_has_is_answered_with_the_names_that_were_found() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let server = attaching(&listener, false).await;
+    server.sh("cd $OUT/.tesseron/instances; sed s/Shop/node/ i.json >../new; mv ../new i.json");
+    drop(listener);
+    server.process.logs(r#"those that were found are named \"node\""#).await;
+}
+
+/// The app sends its list again, which may mean that it has replaced the resource, and has this value then.
+async fn renew(app: &mut Agent, value: u64, greets: bool) {
+    app.notify("resources/list_changed", json!({"resources": hello("a")["resources"]})).await;
+    answer(app, "resources/unsubscribe", Value::Null).await;
+    let id = answer(app, "resources/subscribe", Value::Null).await["subscriptionId"].take();
+    if greets {
+        app.notify("resources/updated", json!({"subscriptionId": id, "value": value})).await;
+    }
+    answer(app, "resources/read", json!({"value": value})).await;
+}
+
+#[tokio::test]
+async fn an_equal_list_gives_an_update_only_if_the_value_has_changed() {
+    for (follows, greets) in [(false, false), (true, false), (false, true)] {
+        let server = Server::start(&[]).await;
+        let mut app = attached(&server, "a").await;
+        let mut agent = server.agent().await;
+        agent
+            .ask("resources/subscribe", json!({"name": "a__r", "subscriptionId": "s", "follow": follows}))
+            .await;
+        let id = answer(&mut app, "resources/subscribe", Value::Null).await["subscriptionId"].take();
+        if follows {
+            answer(&mut app, "resources/read", json!({"value": 1})).await;
+        }
+        if greets {
+            app.notify("resources/updated", json!({"subscriptionId": id, "value": 1})).await;
+        }
+        let mut next_value = async || loop {
+            if let Some(value) = agent.next().await["params"].get("value") {
+                break value.clone();
+            }
+        };
+        if follows || greets {
+            assert_eq!(next_value().await, 1);
+        }
+        renew(&mut app, 1, greets).await;
+        renew(&mut app, 2, greets).await;
+        assert_eq!(next_value().await, 2, "follows: {follows}, greets: {greets}");
+    }
+}

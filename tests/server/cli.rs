@@ -9,13 +9,13 @@ async fn run(mut command: std::process::Command) -> Output {
     soon("a command", tokio::process::Command::from(command).kill_on_drop(true).output()).await.unwrap()
 }
 
-fn client(server: &Server, arguments: &[&str]) -> std::process::Command {
+pub fn client(server: &Server, arguments: &[&str]) -> std::process::Command {
     let mut command = tidings(arguments);
     command.env("TIDINGS_URL", server.url(""));
     command
 }
 
-async fn stdout(server: &Server, arguments: &[&str]) -> String {
+pub async fn stdout(server: &Server, arguments: &[&str]) -> String {
     let output = run(client(server, arguments)).await;
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()

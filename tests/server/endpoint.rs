@@ -74,9 +74,13 @@ async fn binary_frames_and_fragments_are_read_as_text() {
 #[tokio::test]
 async fn a_broken_frame_closes_the_socket_with_its_code() {
     let server = Server::start(&[]).await;
-    for (bytes, code) in
-        [(&b"\x81\x01a"[..], 1002), (b"\x81\x81\0\0\0\0\xff", 1007), (b"\x88\x82\0\0\0\0\x03\xe8", 1000)]
-    {
+    for (bytes, code) in [
+        (&b"\x81\x01a"[..], 1002),
+        (b"\xc1\x81\0\0\0\0a", 1002),
+        (b"\x91\x81\0\0\0\0a", 1002),
+        (b"\x81\x81\0\0\0\0\xff", 1007),
+        (b"\x88\x82\0\0\0\0\x03\xe8", 1000),
+    ] {
         let mut agent = server.unopened().await;
         agent.socket.get_mut().write_all(bytes).await.unwrap();
         assert_eq!(agent.close_code().await, code);

@@ -4,13 +4,13 @@ use reqwest::Method;
 
 use crate::support::{http::Answer, nats::Nats, *};
 
-async fn follow(endpoint: &Endpoint, name: &str) -> Agent {
+pub async fn follow(endpoint: &Endpoint, name: &str) -> Agent {
     let mut agent = endpoint.agent().await;
     agent.ok("resources/subscribe", json!({"name": name, "subscriptionId": "s", "follow": true})).await;
     agent
 }
 
-async fn next_value(agent: &mut Agent) -> Value {
+pub async fn next_value(agent: &mut Agent) -> Value {
     loop {
         let mut message = agent.next().await;
         match message["params"].get_mut("value") {
@@ -35,6 +35,52 @@ async fn a_name_is_followed_before_it_exists_and_through_replacement_and_removal
     server.delete("r").await;
     early.ok("resources/unsubscribe", json!({"subscriptionId": "s"})).await;
     server.metric_reaches("subscriptions", 0).await;
+}
+
+/// The name is new in the first round, replaced in the second, and back after a removal in the others.
+async fn waiting_followers_get_every_first_value(server: &Server) {
+    let mut followers = vec![follow(server, "r").await];
+    for _ in 0..3 {
+        let mut agent = server.agent().await;
+        agent.ok("resources/subscribe", json!({"pattern": "r*", "subscriptionId": "s"})).await;
+        followers.push(agent);
+    }
+    let mut writer = server.agent().await;
+    for round in 0..20 {
+        let count = if round < 3 { 1000 } else { 10 };
+        if round > 1 {
+            writer.notify("resources/remove", json!({"name": "r"})).await;
+        }
+        if round < 3 {
+            writer.call("resources/remove", json!({"name": "none"})).await.unwrap_err();
+            let lines = String::from_iter((0..count).map(|number| format!("{number}\n")));
+            server.post(&format!("r?description={round}"), lines).await;
+        } else {
+            for number in 0..count {
+                writer.notify("resources/publish", json!({"name": "r", "value": number})).await;
+            }
+        }
+        for follower in &mut followers {
+            for number in 0..count {
+                assert_eq!(next_value(follower).await, number, "round {round}");
+            }
+        }
+    }
+    assert_eq!(next_value(&mut follow(server, "r").await).await, 9);
+}
+
+#[tokio::test]
+async fn a_waiting_follower_gets_every_value_of_the_first_batch() {
+    for options in [&[][..], &["--data", "out/data"]] {
+        waiting_followers_get_every_first_value(&Server::start(options).await).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_waiting_follower_on_a_replica_gets_every_value_of_the_first_batch() {
+    let nats = Nats::start(&[]).await;
+    waiting_followers_get_every_first_value(&Server::start(&["--nats", &nats.url]).await).await;
 }
 
 #[tokio::test]

@@ -157,7 +157,10 @@ async fn tour(mut client: Client, endpoint: &Endpoint, root: &std::path::Path) {
         (&page["changes"], &page["resources"]),
         (&json!([{"uri": uri(&root.join("new")), "type": "added"}]), &json!(["a://b"]))
     );
-    assert_eq!(client.call("read_resource", json!({"name": "a://b"})).await, Ok(json!({"value": 3})));
+    assert_eq!(
+        client.call("read_resource", json!({"name": "a://b"})).await,
+        Ok(json!({"value": 3, "revision": endpoint.revision("a%3A%2F%2Fb").await}))
+    );
     assert_eq!(
         client.call("list_resources", json!({})).await.unwrap()["resources"][0]["description"],
         "replaced"

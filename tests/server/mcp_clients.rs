@@ -203,7 +203,7 @@ async fn a_session_that_went_quiet_is_restored_with_its_subscriptions_and_a_dele
     session.call("resources/subscribe", json!({"uri": "tidings://resources/r"})).await;
     drop(session.request(Method::GET).send().await.unwrap());
     server.metric_reaches("mcp_sessions", 0).await;
-    assert_eq!(session.tool("read_resource", json!({"name": "r"})).await, json!({"value": 0}));
+    assert_eq!(session.tool("read_resource", json!({"name": "r"})).await["value"], 0);
     server.metric_reaches("subscriptions", 1).await;
     assert_eq!(Answer::to(session.request(Method::DELETE)).await.status, 200);
     let ping = json!({"jsonrpc": "2.0", "id": 1, "method": "ping"});

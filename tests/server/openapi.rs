@@ -51,5 +51,5 @@ async fn real_answers_fit_their_schemas() {
     }
     let parameters = document["paths"]["/resources/{name}"]["put"]["parameters"].as_array().unwrap();
     let names = Value::from_iter(parameters.iter().map(|parameter| parameter["name"].clone()));
-    assert_eq!(names, json!(["name", "description", "ttl", "If-Match", "If-None-Match"]));
+    assert_eq!(names, json!(["name", "description", "ttl", "ifRevision", "If-Match", "If-None-Match"]));
 }

@@ -124,3 +124,28 @@ async fn only_who_asks_gets_patches_and_large_numbers_keep_their_digits() {
     let patch = r#""patch":[{"op":"replace","path":"/id","value":123456789012345678901234567890}]"#;
     assert!(agent.frame().await.unwrap().contains(patch));
 }
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn a_patch_takes_no_memory_for_each_level_or_for_members_beyond_its_limit() {
+    for innermost in [format!("[{}X]", "0,".repeat(1_000_000)), format!("[{},X]", string_of(2 * MIB))] {
+        let server = Server::start(&[]).await;
+        let value = |last: &str| {
+            format!("{}{}{}", r#"{"a":"#.repeat(11), innermost.replace('X', last), "}".repeat(11))
+        };
+        server.put("r", value("0")).await;
+        let mut agent = server.agent().await;
+        agent
+            .ok(
+                "resources/subscribe",
+                json!({"name": "r", "subscriptionId": "s", "follow": true, "patches": true}),
+            )
+            .await;
+        agent.frame().await.unwrap();
+        let before = server.process.kibibytes("VmHWM");
+        server.put("r", value("1")).await;
+        agent.frame().await.unwrap();
+        let grown = server.process.kibibytes("VmHWM") - before;
+        assert!(grown < 25 * 1024, "an update of 2 MB took {grown} KiB");
+    }
+}

@@ -13,12 +13,6 @@ async fn pair(nats: &Nats) -> (Server, Server) {
 }
 
 async fn agree(one: &Server, other: &Server) -> Vec<String> {
-    // Each has then seen all that the other wrote before.
-    for (writer, reader) in [(one, other), (other, one)] {
-        let marker = format!("\"{}\"", uuid::Uuid::new_v4());
-        assert!(writer.put("marker", marker.clone()).await.status < 300);
-        until("the marker", async || reader.get("/resources/marker").await.text == marker).await;
-    }
     assert_eq!(one.get("/resources").await.text, other.get("/resources").await.text);
     one.names().await
 }
@@ -59,7 +53,7 @@ async fn replicas_agree_on_the_list_after_racing_creates_and_an_unseen_delete() 
         );
         assert_eq!(a.status + b.status, 201 + 204);
     }
-    assert_eq!(agree(&one, &other).await.len(), 91);
+    assert_eq!(agree(&one, &other).await.len(), 90);
     let mut agent = other.follower("left0").await;
     other.process.signal(Signal::STOP);
     assert_eq!([one.delete("left0").await.status, one.put("left0", "1").await.status], [204, 201]);
@@ -72,27 +66,36 @@ async fn replicas_agree_on_the_list_after_racing_creates_and_an_unseen_delete() 
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
-async fn while_nats_is_away_only_publishing_stops_and_then_everyone_catches_up() {
+async fn while_nats_is_away_watches_go_on_and_then_everyone_catches_up() {
     let mut nats = Nats::start(&[]).await;
     let (one, other) = pair(&nats).await;
     one.put("r", "1").await;
     one.put("doomed", "1").await;
     agree(&one, &other).await;
-    let (mut agent, mut mirror) = (other.follower("r").await, other.mirror(json!({})).await);
+    let mut agent = other.follower("r").await;
+    let mut mirror = other.mirror(json!({})).await;
     nats.stop().await;
     until("503", async || other.get("/readyz").await.status == 503).await;
     other.put("r", "2").await.is_refusal(503, "NATS");
     other.sh("touch f");
-    assert_eq!((agent.read("r").await, mirror.changes().await), (Ok(json!(1)), vec!["A f".into()]));
+    assert_eq!(other.get("/resources/r?stale=true").await.text, "1");
+    assert_eq!(mirror.changes().await, ["A f"]);
 
     other.process.signal(Signal::STOP);
     nats.start_again().await;
     until("readiness", async || one.get("/readyz").await.status == 200).await;
     assert_eq!([one.put("r", "3").await.status, one.delete("doomed").await.status], [204, 204]);
     other.process.signal(Signal::CONT);
-    while agent.next().await["params"]["value"] != 3 {}
+    // A subscriber is closed if the outage has lasted 5 s, as it can on a busy machine.
+    loop {
+        match agent.frame().await {
+            Ok(message) if message.contains(r#""value":3"#) => break,
+            Ok(_) => {}
+            Err(code) => break assert_eq!(code, 1013),
+        }
+    }
     until("readiness", async || other.get("/readyz").await.status == 200).await;
-    assert_eq!(agree(&one, &other).await, ["r", "marker"]);
+    assert_eq!(agree(&one, &other).await, ["r"]);
 }
 
 #[tokio::test]
@@ -144,7 +147,7 @@ async fn credentials_work_and_stay_out_of_the_logs() {
     refused.current_dir(&server.root);
     assert!(!assert_fails(refused, "authorization").await.contains("secret"));
     nats.stop().await;
-    server.process.logs("NATS is away").await;
+    server.process.logs("NATS cannot be reached").await;
     assert!(!server.process.log().contains("secret"));
 }
 

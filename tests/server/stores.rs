@@ -133,16 +133,24 @@ async fn in_nats() {
     suite(&["--nats", &nats.url]).await;
 }
 
-/// The folder was written by the first release, with `fill`. It is never to be written again.
+/// The folders were written by releases 0.1 and 0.3, with `fill`. They are never to be written again.
 #[tokio::test]
-async fn a_data_folder_of_format_1_opens_whole() {
-    let server = Server::start_with(&DATA, |scratch| {
-        sh(scratch, &format!("cp -r '{}/tests/data/format-1' out/data", env!("CARGO_MANIFEST_DIR")));
-        process::command(process::BINARY)
-    })
-    .await;
-    server.news(json!({})).await;
-    assert_eq!(contents(&server).await, filled());
+async fn a_data_folder_of_an_earlier_format_opens_whole_and_gets_revisions() {
+    for folder in ["format-1", "format-2"] {
+        let mut server = Server::start_with(&DATA, |scratch| {
+            sh(scratch, &format!("cp -r '{}/tests/data/{folder}' out/data", env!("CARGO_MANIFEST_DIR")));
+            process::command(process::BINARY)
+        })
+        .await;
+        server.news(json!({})).await;
+        assert_eq!(contents(&server).await, filled());
+        let revision = server.revision("a").await;
+        assert!(revision > 0 && revision != server.revision("first").await);
+        server.restart(&DATA).await;
+        assert_eq!(contents(&server).await, filled());
+        assert_eq!(server.put(&format!("a?ifRevision={revision}"), "4").await.status, 204);
+        assert!(server.revision("a").await > revision.max(server.revision("first").await));
+    }
 }
 
 async fn assert_refused_untouched(server: &Server, naming: &str) {
@@ -180,8 +188,8 @@ async fn a_held_damaged_or_newer_data_folder_is_refused_and_left_untouched() {
             assert_refused_untouched(&server, "damaged").await;
         }
         fs::write(&file, &sound).unwrap();
-        set_format(&file, 3);
-        assert_refused_untouched(&server, "newer format 3").await;
+        set_format(&file, 4);
+        assert_refused_untouched(&server, "newer format 4").await;
     }
 }
 

@@ -207,3 +207,38 @@ async fn only_a_subjects_own_readers_expire_at_its_share() {
     server.sh("echo 1 >a");
     assert_eq!(other.told().await, ["added a"]);
 }
+
+#[tokio::test]
+async fn tokens_are_taken_as_other_issuers_write_them() {
+    let server = Server::start_signed(&[]).await;
+    let key = EncodingKey::from_secret(KEY.as_bytes()).unwrap();
+    for mut claims in [
+        json!({"tidings": null}),
+        json!({"tidings": {"follow": ["*"], "read": null, "write": null, "publish": null, "invoke": null, "metrics": null}}),
+        json!({"nbf": null, "aud": null, "iss": null}),
+        json!({"nbf": now() + 10, "iat": now() + 10}),
+    ] {
+        json_patch::merge(&mut claims, &json!({"sub": "a", "exp": now() + 3600}));
+        let token = jsonwebtoken::encode(&Header::default(), &claims, &key).unwrap();
+        assert_eq!(server.with_token(&token).get("/resources").await.status, 200, "{claims}");
+    }
+}
+
+#[tokio::test]
+async fn the_json_log_quotes_a_field_once() {
+    let server = Server::start_signed(&["--log-format", "json", "--log-level", "debug"]).await;
+    let expired = signed(&Header::default(), KEY, json!({"sub": "a \"b\"\n", "exp": 1}));
+    server.with_token(&expired).get("/resources").await;
+    server.process.logs("HTTP request").await;
+    let lines =
+        Vec::from_iter(server.process.log().lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+    assert!(lines.iter().any(|line| line["cause"] == "it has expired" && line["sub"] == "a \"b\"\n"));
+    assert!(lines.iter().any(|line| line["path"] == "/resources"));
+
+    // A text that is logged with `?` gets quotes of its own.
+    let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let debug_field = regex::Regex::new(r"field::debug|tracing::\w+!\(([^;]*[\s,])?\?[a-z]").unwrap();
+    for path in mirror::on_disk(&source).keys().map(|path| source.join(path)).filter(|path| path.is_file()) {
+        assert_eq!(debug_field.find(&std::fs::read_to_string(&path).unwrap()), None, "{path:?}");
+    }
+}

@@ -75,6 +75,8 @@ const WAYS: &[(&str, &str, &str, For)] = &[
     ("WS resources/list", "{}", "secret", For::Readers),
     ("WS resources/read", r#"{"name": "secret"}"#, "Ok", For::Readers),
     ("WS resources/subscribe", r#"{"name": "secret", "subscriptionId": "s"}"#, "Ok", For::Readers),
+    ("WS resources/publish", r#"{"name": "secret", "value": "new"}"#, "Ok", For::Writers),
+    ("WS resources/remove", r#"{"name": "secret"}"#, "Ok", For::Writers),
     ("WS resources/unsubscribe", r#"{"subscriptionId": "s"}"#, "Ok", For::AnyToken),
     ("WS actions/list", "{}", "secret", For::Readers),
     (
@@ -105,6 +107,7 @@ const WAYS: &[(&str, &str, &str, For)] = &[
     ("TOOL changes_since", r#"{"cursor": "$C"}"#, "secret", For::Readers),
     ("TOOL list_resources", "{}", "secret", For::Readers),
     ("TOOL read_resource", r#"{"name": "secret"}"#, "\"value\"", For::Readers),
+    ("TOOL publish_resource", r#"{"name": "secret", "value": "new"}"#, "\"revision\"", For::Writers),
     ("TOOL wait_for_result", r#"{"name": "secret-result", "waitMs": 0}"#, "`make`", For::Readers),
     ("TOOL secret_action", "{}", "done", For::Readers),
 ];

@@ -1,5 +1,6 @@
 //! The command line. Most options also read `TIDINGS_<OPTION>` from the environment.
 
+mod resources;
 mod serve;
 mod values;
 
@@ -7,6 +8,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use humantime::parse_duration;
+pub use resources::{Follow, List, Publish, Read, Remove};
 pub use serve::{LogFormat, Serve};
 use tidings::hooks::agents::Agent;
 use values::{path, read_environment};
@@ -19,6 +21,7 @@ fn reads_environment(command: &str, option: &clap::Arg) -> bool {
         ("history" | "restore", _)
         | ("token", "audience" | "issuer")
         | ("publish", "ttl")
+        | (_, "if_revision" | "revision" | "stale")
         | ("follow", "pattern")
         | ("run", "include" | "exclude" | "watch")
         | ("wait", "timeout") => false,
@@ -76,19 +79,19 @@ pub enum Command {
     Watch(Watch),
     /// List the resources
     #[command(after_help = example!("tidings list --json"))]
-    List(Remote),
+    List(List),
     /// Print a resource's value
-    #[command(after_help = example!("tidings read build"))]
-    Read(Named),
+    #[command(after_help = example!("tidings read build", "tidings read lock --revision"))]
+    Read(Read),
     /// Print a resource's value, and then each update
     #[command(after_help = example!("tidings follow build", "tidings follow 'agents/*' --pattern"))]
     Follow(Follow),
     /// Publish a value, or each JSON value on stdin as it arrives
-    #[command(after_help = example!("tidings publish build '{\"passing\": true}'"))]
+    #[command(after_help = example!("tidings publish build '{\"passing\": true}'", "tidings publish lock '\"mine\"' --if-revision 0 --ttl 30s"))]
     Publish(Publish),
     /// Remove a published resource
     #[command(after_help = example!("tidings remove build"))]
-    Remove(Named),
+    Remove(Remove),
     /// Run a command, and keep how it went as a resource that knows when it is stale
     #[command(after_help = example!("tidings run -p tests --watch -- pytest -q"))]
     Run(Run),
@@ -256,30 +259,6 @@ pub struct Named {
     pub name: String,
     #[command(flatten)]
     pub remote: Remote,
-}
-
-#[derive(Args)]
-pub struct Follow {
-    #[command(flatten)]
-    pub resource: Named,
-    /// Follow every name that matches, where * stands for any text
-    #[arg(long)]
-    pub pattern: bool,
-}
-
-#[derive(Args)]
-pub struct Publish {
-    #[command(flatten)]
-    pub resource: Named,
-    /// The value
-    #[arg(value_name = "JSON", allow_negative_numbers = true)]
-    pub value: Option<String>,
-    /// What the resource holds; a different one replaces the resource
-    #[arg(long, value_name = "TEXT")]
-    pub description: Option<String>,
-    /// Remove the resource unless it is published again within this time
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    pub ttl: Option<Duration>,
 }
 
 #[derive(Args)]

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use humantime::parse_duration;
 use tidings::Polling;
 
-use super::values::{named_file, path, polling, size};
+use super::values::{named_file, path, polling, size, umask};
 
 #[derive(Args)]
 pub struct Serve {
@@ -46,6 +46,9 @@ pub struct Serve {
     /// Let publishers, and scoped tokens that grant it, change files
     #[arg(help_heading = "Files", long)]
     pub writable: bool,
+    /// The permissions that new files and folders lack; 002 lets their group write [default: the process's]
+    #[arg(help_heading = "Files", long, value_name = "OCTAL", value_parser = umask)]
+    pub umask: Option<rustix::fs::Mode>,
     /// Where to find changes by rescanning: where events fail, nowhere, or everywhere
     #[arg(help_heading = "Files", long, value_name = "auto|never|INTERVAL", default_value = "auto", value_parser = polling)]
     pub poll: Polling,

@@ -7,6 +7,7 @@ use clap::{
     builder::{BoolishValueParser, PathBufValueParser, TypedValueParser},
 };
 use humantime::parse_duration;
+use rustix::fs::{Mode, RawMode};
 use tidings::Polling;
 
 /// MCP clients start a server without a shell, so nothing else would do this.
@@ -24,6 +25,13 @@ pub fn path() -> impl TypedValueParser<Value = PathBuf> {
 pub fn size(text: &str) -> Result<usize, &'static str> {
     let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
     bytes.ok_or("write a size such as 500MB or 2GiB")
+}
+
+pub fn umask(text: &str) -> Result<Mode, &'static str> {
+    match RawMode::from_str_radix(text, 8) {
+        Ok(mask @ ..=0o777) => Ok(Mode::from_raw_mode(mask)),
+        _ => Err("write it in octal, such as 002"),
+    }
 }
 
 pub fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
+use schemars::{
+    JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema, transform::ReplaceBoolSchemas,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::http::HttpError;
 
 const JSON: &str = "application/json";
+const BYTES: &str = "application/octet-stream";
 
 pub struct Document {
     paths: IndexMap<&'static str, IndexMap<&'static str, Operation>>,
@@ -19,11 +22,12 @@ pub struct Document {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Operation {
+    operation_id: &'static str,
     summary: &'static str,
     parameters: Vec<Parameter>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    request_body: Option<Body>,
-    responses: BTreeMap<&'static str, Body>,
+    request_body: Option<RequestBody>,
+    responses: BTreeMap<&'static str, Response>,
 }
 
 #[derive(Serialize)]
@@ -34,10 +38,18 @@ struct Parameter {
     schema: Value,
 }
 
-/// A request's body, or a response.
-#[derive(Default, Serialize)]
-struct Body {
+#[derive(Serialize)]
+struct RequestBody {
     description: &'static str,
+    required: bool,
+    content: IndexMap<&'static str, MediaType>,
+}
+
+#[derive(Default, Serialize)]
+struct Response {
+    description: &'static str,
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    headers: IndexMap<&'static str, MediaType>,
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     content: IndexMap<&'static str, MediaType>,
 }
@@ -45,6 +57,18 @@ struct Body {
 #[derive(Serialize)]
 struct MediaType {
     schema: Schema,
+}
+
+impl MediaType {
+    /// JSON Schema writes "any value" as `true`, which generators refuse.
+    fn new(mut schema: Schema) -> Self {
+        schema.ensure_object();
+        Self { schema }
+    }
+
+    fn of_bytes() -> Self {
+        Self::new(json_schema!({"type": "string", "format": "binary"}))
+    }
 }
 
 /// Adds to one operation.
@@ -55,19 +79,24 @@ pub struct OperationWriter<'a> {
 
 impl Document {
     pub fn new() -> Self {
+        let mut without_true = ReplaceBoolSchemas::default();
+        without_true.skip_additional_properties = true;
         let settings = SchemaSettings::draft2020_12()
+            .with_transform(without_true)
             .with(|settings| settings.definitions_path = "/components/schemas".into());
         Self { paths: IndexMap::new(), schemas: settings.into_generator() }
     }
 
-    /// The method is in lower case. A path may end in one parameter, as `/files/{path}` does.
+    /// The id becomes the name of a generated client's function. The method is in lower case. A path may end in one parameter, as `/files/{path}` does.
     pub fn add(
         &mut self,
+        id: &'static str,
         method: &'static str,
         path: &'static str,
         summary: &'static str,
     ) -> OperationWriter<'_> {
         let operation = self.paths.entry(path).or_default().entry(method).or_default();
+        operation.operation_id = id;
         operation.summary = summary;
         if let Some((_, name)) = path.strip_suffix('}').and_then(|start| start.rsplit_once('{')) {
             let schema = json!({"type": "string"});
@@ -89,7 +118,7 @@ impl Serialize for Document {
             "info": {"title": "Tidings", "version": env!("CARGO_PKG_VERSION"), "description": env!("CARGO_PKG_DESCRIPTION")},
             "security": [{"header": []}, {"query": []}, {}],
             "paths": self.paths,
-            "components": {"schemas": self.schemas.definitions(), "securitySchemes": tokens},
+            "components": {"schemas": self.schemas.clone().take_definitions(true), "securitySchemes": tokens},
         });
         document.serialize(to)
     }
@@ -99,36 +128,52 @@ impl OperationWriter<'_> {
     pub fn query<T: JsonSchema>(self) -> Self {
         let whole = T::json_schema(self.schemas);
         for (name, schema) in whole.get("properties").and_then(Value::as_object).into_iter().flatten() {
-            let parameter =
-                Parameter { name: name.clone(), r#in: "query", required: false, schema: schema.clone() };
+            let required =
+                whole.get("required").and_then(Value::as_array).is_some_and(|all| all.contains(&json!(name)));
+            let parameter = Parameter { name: name.clone(), r#in: "query", required, schema: schema.clone() };
             self.operation.parameters.push(parameter);
         }
         self
     }
 
-    /// `If-Match` and `If-None-Match`.
+    pub fn header(self, name: &str) -> Self {
+        let schema = json!({"type": "string"});
+        self.operation.parameters.push(Parameter {
+            name: name.into(),
+            r#in: "header",
+            required: false,
+            schema,
+        });
+        self
+    }
+
     pub fn conditional(self) -> Self {
-        for name in ["If-Match", "If-None-Match"] {
-            let schema = json!({"type": "string"});
-            self.operation.parameters.push(Parameter {
-                name: name.into(),
-                r#in: "header",
-                required: false,
-                schema,
-            });
+        self.header("If-Match").header("If-None-Match")
+    }
+
+    pub fn takes<T: JsonSchema>(self, description: &'static str) -> Self {
+        let content = [(JSON, MediaType::new(self.schemas.subschema_for::<T>()))].into();
+        self.operation.request_body = Some(RequestBody { description, required: true, content });
+        self
+    }
+
+    pub fn takes_bytes(self, description: &'static str) -> Self {
+        let content = [(BYTES, MediaType::of_bytes())].into();
+        self.operation.request_body = Some(RequestBody { description, required: true, content });
+        self
+    }
+
+    pub fn answers_bytes(self, status: &'static str, description: &'static str) -> Self {
+        let content = [(BYTES, MediaType::of_bytes())].into();
+        self.operation.responses.insert(status, Response { description, content, ..Response::default() });
+        self
+    }
+
+    /// Adds a header to the successful responses that have been described so far.
+    pub fn gives_header<T: JsonSchema>(self, name: &'static str) -> Self {
+        for (_, response) in self.operation.responses.range_mut("200".."300") {
+            response.headers.insert(name, MediaType::new(self.schemas.subschema_for::<T>()));
         }
-        self
-    }
-
-    pub fn takes<T: JsonSchema>(self) -> Self {
-        let schema = self.schemas.subschema_for::<T>();
-        self.operation.request_body.get_or_insert_default().content.insert(JSON, MediaType { schema });
-        self
-    }
-
-    pub fn takes_bytes(self, media_type: &'static str) -> Self {
-        let content = MediaType { schema: json_schema!({}) };
-        self.operation.request_body.get_or_insert_default().content.insert(media_type, content);
         self
     }
 
@@ -146,12 +191,12 @@ impl OperationWriter<'_> {
         let schema = self.schemas.subschema_for::<T>();
         let response = self.operation.responses.entry(status).or_default();
         response.description = description;
-        response.content.insert(media_type, MediaType { schema });
+        response.content.insert(media_type, MediaType::new(schema));
         self
     }
 
     pub fn answers_empty(self, status: &'static str, description: &'static str) -> Self {
-        self.operation.responses.insert(status, Body { description, ..Body::default() });
+        self.operation.responses.insert(status, Response { description, ..Response::default() });
         self
     }
 }

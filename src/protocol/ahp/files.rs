@@ -14,7 +14,10 @@ use crate::{
     failure::{ActionError, code},
     json::{Json, escaped_length},
     limits::OUTBOUND_MESSAGE_BYTES,
-    protocol::method_group::{Handled, InFlight, Method, MethodGroup, RpcCall},
+    protocol::{
+        method_group::{Handled, InFlight, Method, MethodGroup, RpcCall},
+        peer::ReadResult,
+    },
     roots::{AccessError, FileStamp, Follow, Located, Roots, open::file_type, uri},
     wire::ahp::{NOT_FOUND, PERMISSION_DENIED, ROOT_CHANNEL},
 };
@@ -112,12 +115,14 @@ impl FileMethods {
         let read = move || {
             let run = run.clone();
             let reading = AbortOnDropHandle::new(tokio::task::spawn_blocking(move || run()));
-            reading.map(|outcome| outcome.unwrap_or_else(|_| Err(ActionError::internal())))
+            reading.map(|outcome| {
+                outcome.unwrap_or_else(|_| Err(ActionError::internal())).map(ReadResult::whole)
+            })
         };
         self.in_flight.run(async move {
             let _turn = turns.acquire().await;
             peer.outbox.room_for_reply(0).await;
-            reply.read(None, read).await;
+            reply.read(read).await;
         });
         Ok(())
     }

@@ -21,6 +21,7 @@ use super::{
     follower::{Follower, Notice},
     invoke,
     presence::Presence,
+    publish_resource,
     remembered::Remembered,
     schema, tools,
     uris::{name_in, uri_of},
@@ -33,7 +34,7 @@ use crate::{
     limits::SESSION_INVOCATIONS,
     metrics::{Counted, Slots, TakenSlot},
     protocol::actions::too_many_invocations,
-    resources::not_subscribable,
+    resources::{Consistency, not_subscribable},
     supervise::{Kind, Supervisor},
     wire::tesseron::OwnIdentity,
 };
@@ -205,6 +206,17 @@ impl Handler {
         }
     }
 
+    /// The tool is for those who were given a token to publish with. An action of its name takes its place.
+    fn offers_publishing(&self, principal: &Principal) -> bool {
+        let core = &self.mcp.core;
+        let has_token = match principal {
+            Principal::Publisher => core.keyring.tokens().publishers.is_some(),
+            Principal::Scoped(grants) => grants.may_publish_some_name(),
+            Principal::Agent | Principal::Stranger => false,
+        };
+        has_token && !core.actions.contains(principal, publish_resource::NAME)
+    }
+
     async fn run_tool(
         &self,
         request: CallToolRequestParams,
@@ -221,6 +233,9 @@ impl Handler {
         if request.name == wait_for_result::NAME && !core.actions.contains(&principal, wait_for_result::NAME)
         {
             return Ok(wait_for_result::call(core, &principal, &arguments).await.into());
+        }
+        if request.name == publish_resource::NAME && self.offers_publishing(&principal) {
+            return Ok(tools::result(publish_resource::call(core, &principal, &arguments).await).into());
         }
         if let Some(outcome) = tools::call(core, &principal, &request.name, &arguments).await {
             return Ok(tools::result(outcome).into());
@@ -288,8 +303,11 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<ListResourcesResult, ErrorData> {
         self.hear(&context, "resources/list", None);
-        let resources =
-            self.mcp.core.resources.descriptors(&self.principal(&context)).into_iter().map(|resource| {
+        let listed = self.mcp.core.resources.list(&self.principal(&context), Consistency::Current).await;
+        let resources = listed
+            .map_err(|error| self.presence.refused(ActionError::from(error)))?
+            .into_iter()
+            .map(|resource| {
                 Resource::new(uri_of(&resource.name), &*resource.name)
                     .with_description(&*resource.description)
                     .with_mime_type("application/json")
@@ -315,9 +333,14 @@ impl ServerHandler for Handler {
             .mcp
             .core
             .resources
-            .read(&self.principal(&context), &name_in(&request.uri).ok_or_else(unknown)?)
+            .read(
+                &self.principal(&context),
+                &name_in(&request.uri).ok_or_else(unknown)?,
+                Consistency::Current,
+            )
             .await
-            .map_err(|error| self.presence.refused(error))?;
+            .map_err(|error| self.presence.refused(error))?
+            .value;
         let contents =
             ResourceContents::text(tools::as_text(&value)?, request.uri).with_mime_type("application/json");
         Ok(ReadResourceResult::new(vec![contents])
@@ -335,6 +358,11 @@ impl ServerHandler for Handler {
         // The session may have begun with a wider token of the same subject.
         if name_in(&request.uri).is_some_and(|name| !self.principal(&context).may_follow(&name)) {
             return Err(self.presence.refused(not_subscribable(&request.uri)));
+        }
+        let resources = &self.mcp.core.resources;
+        if name_in(&request.uri).is_some_and(|name| resources.is_replicated(&self.principal(&context), &name))
+        {
+            resources.catch_up().await.map_err(|error| self.presence.refused(ActionError::from(error)))?;
         }
         let follower = self.session(&context);
         if !follower.subscribe(request.uri.as_str().into()).await? {
@@ -402,7 +430,14 @@ impl ServerHandler for Handler {
         let first = replacement.into_iter().next().unwrap_or_else(what_changed::tool);
         let is_replaced = actions.iter().any(|action| action.name == wait_for_result::NAME);
         let waiting = (!is_replaced).then(wait_for_result::tool);
-        let tools = [first].into_iter().chain(tools::built_in()).chain(waiting).chain(actions).collect();
+        let publishing = self.offers_publishing(&self.principal(&context)).then(publish_resource::tool);
+        let tools = [first]
+            .into_iter()
+            .chain(tools::built_in())
+            .chain(publishing)
+            .chain(waiting)
+            .chain(actions)
+            .collect();
         Ok(ListToolsResult::with_all_items(tools).with_ttl_ms(0).with_cache_scope(CacheScope::Private))
     }
 

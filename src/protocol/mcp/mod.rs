@@ -5,6 +5,7 @@ mod follower;
 mod handler;
 mod invoke;
 mod presence;
+mod publish_resource;
 mod remembered;
 mod schema;
 mod stdio;

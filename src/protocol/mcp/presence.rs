@@ -79,7 +79,7 @@ impl Presence {
             && let Some(client) = context.client_info()
         {
             let name = known.client_id.insert(format!("{:.200}", client.name).into());
-            self.span.record("client", tracing::field::debug(name));
+            self.span.record("client", &**name);
         }
         log::request(&self.span, method, || target.map(Into::into));
     }

@@ -17,7 +17,7 @@ use crate::{
     journal::{ChangesPage, ChangesRequest},
     json::{Json, escaped_length},
     limits::{KIB, MIB, OUTBOUND_MESSAGE_BYTES},
-    resources::ResourceDescriptor,
+    resources::{Consistency, ResourceDescriptor},
 };
 
 /// The TypeScript SDK gives up on a call after 60 s.
@@ -52,8 +52,12 @@ struct ChangesSince {
     exclude: Option<Vec<String>>,
 }
 
-#[derive(JsonSchema)]
-struct ListResources {}
+#[derive(Deserialize, JsonSchema)]
+struct ListResources {
+    /// Take the last known list, if the server says that it cannot be sure of the newest.
+    #[serde(default, deserialize_with = "loose")]
+    stale: Option<bool>,
+}
 
 #[derive(Serialize, JsonSchema)]
 struct ResourceList {
@@ -64,6 +68,9 @@ struct ResourceList {
 struct ReadResource {
     /// A name from list_resources or changes_since.
     name: String,
+    /// Take the last known value, if the server says that it cannot be sure of the newest.
+    #[serde(default, deserialize_with = "loose")]
+    stale: Option<bool>,
 }
 
 pub fn built_in() -> [Tool; 3] {
@@ -89,8 +96,8 @@ pub fn built_in() -> [Tool; 3] {
         .with_output_schema::<ResourceList>(),
         tool(
             "read_resource",
-            "Gives the current value of one named resource. Call it when you need that state, and again whenever \
-             changes_since names the resource. It does not read files.",
+            "Gives the current value of one named resource, and its revision if it is published. Call it when you \
+             need that state, and again whenever changes_since names the resource. It does not read files.",
         )
         .with_input_schema::<ReadResource>(),
     ]
@@ -110,9 +117,7 @@ pub async fn call(
 ) -> Option<Result<Json, ActionError>> {
     Some(match name {
         "changes_since" => changes_since(core, principal, arguments).await,
-        "list_resources" => {
-            Ok(Json::of_message(&ResourceList { resources: core.resources.descriptors(principal) }))
-        }
+        "list_resources" => list_resources(core, principal, arguments).await,
         "read_resource" => read_resource(core, principal, arguments).await,
         _ => return None,
     })
@@ -142,12 +147,18 @@ async fn read_resource(
     principal: &Principal,
     arguments: &Arguments,
 ) -> Result<Json, ActionError> {
-    #[derive(Serialize)]
-    struct ReadResult {
-        value: Json,
-    }
-    let value = core.resources.read(principal, &arguments.parse::<ReadResource>()?.name).await?;
-    Ok(Json::of_message(&ReadResult { value }))
+    let ReadResource { name, stale } = arguments.parse()?;
+    Ok(Json::of_message(&core.resources.read(principal, &name, Consistency::stale_if(stale)).await?))
+}
+
+async fn list_resources(
+    core: &Core,
+    principal: &Principal,
+    arguments: &Arguments,
+) -> Result<Json, ActionError> {
+    let ListResources { stale } = arguments.parse()?;
+    let resources = core.resources.list(principal, Consistency::stale_if(stale)).await?;
+    Ok(Json::of_message(&ResourceList { resources }))
 }
 
 /// A failure is a result too, because clients show the model only those.

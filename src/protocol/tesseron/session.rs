@@ -149,7 +149,7 @@ impl TesseronSession {
             Ok(welcome) => format!("it speaks protocol {}", welcome.protocol_version),
             Err(error) => error.message,
         };
-        tracing::warn!(cause = ?format!("{cause:.200}"), "a gateway did not welcome the session");
+        tracing::warn!(cause = format!("{cause:.200}"), "a gateway did not welcome the session");
         self.peer.outbox.close(Close::new(1002, "no welcome of protocol version 1"));
     }
 
@@ -158,7 +158,7 @@ impl TesseronSession {
         self.introduce(welcome.agent.and_then(|agent| AgentInfo::deserialize(agent).ok()));
         if let Some(code) = &welcome.claim_code {
             let claim_code = format!("{code:.64}");
-            tracing::info!(?claim_code, "give this code to the agent that is to claim the session");
+            tracing::info!(claim_code, "give this code to the agent that is to claim the session");
         }
         self.keep_credentials(welcome.credentials);
         self.peer.capabilities.set(welcome.capabilities.unwrap_or_default());

@@ -1,7 +1,6 @@
 //! The data folder: one redb file. Everything here blocks.
 
 use std::{
-    collections::HashMap,
     fs::{self, File},
     io::{ErrorKind, Write},
     os::unix::fs::MetadataExt,
@@ -9,29 +8,22 @@ use std::{
     sync::Arc,
 };
 
-use redb::{
-    Builder, CompactionMode, Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition,
-};
+use redb::{Builder, CompactionMode, Database, DatabaseError};
 
 use super::{
     interface::{OpenError, Status, WriteError},
     overlay::Overlay,
+    tables::{FORMAT, OpenFailure, check, format_of, migrate, read_records, write},
 };
 use crate::{
-    failure::BoxError,
-    json::Json,
     limits::{KIB, MIB},
-    resources::messages::{Event, Record, Terms},
+    resources::{
+        Revision,
+        messages::{Event, Record},
+    },
 };
 
 const FILE_NAME: &str = "tidings.redb";
-/// Format 1 lacks the table of terms, and becomes this one with its first write.
-const FORMAT: u64 = 2;
-const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
-/// A name, to its place, description and value.
-const RESOURCES: TableDefinition<&str, (u64, &str, &[u8])> = TableDefinition::new("resources");
-/// A name, to its expiry and its holder as JSON, if it has either.
-const TERMS: TableDefinition<&str, &[u8]> = TableDefinition::new("terms");
 /// Even a removal writes new pages before it frees any, so this much is kept from the values.
 const RESERVE_BYTES: usize = 512 * KIB;
 /// With less than this free on the disk, a removal gives its room back at once.
@@ -39,6 +31,8 @@ const LITTLE_ROOM_BYTES: u64 = 32 * MIB as u64;
 
 pub struct DataFolder {
     pub file: Arc<DataFile>,
+    /// The last revision that had been given when the folder was opened.
+    pub last_revision: Revision,
     /// Absent after a failed write, until it could be opened again.
     database: Option<Database>,
     /// A file without a name, which is given up when the disk is full.
@@ -57,24 +51,6 @@ impl Status for DataFile {
     }
 }
 
-enum OpenFailure {
-    Held,
-    Newer(u64),
-    Unusable(BoxError),
-    Damaged(BoxError),
-}
-
-impl<E: Into<redb::Error>> From<E> for OpenFailure {
-    fn from(error: E) -> Self {
-        match error.into() {
-            redb::Error::DatabaseAlreadyOpen => Self::Held,
-            // An error that is not the system's own comes from what is in the file.
-            redb::Error::Io(error) if error.raw_os_error().is_some() => Self::Unusable(error.into()),
-            other => Self::Damaged(other.into()),
-        }
-    }
-}
-
 /// Renames a damaged file, so that the next open starts afresh. A project's own server does that, since
 /// nobody is there to mend it, and its hooks would otherwise stay off for good.
 #[cfg(feature = "news")]
@@ -84,7 +60,11 @@ pub fn put_aside_if_damaged(folder: &Path) {
         && let Err(OpenFailure::Damaged(cause)) = inspect(&file)
     {
         let aside = file.with_extension("redb.unusable");
-        tracing::error!(?aside, cause = ?cause.to_string(), "the published values are damaged, and are put aside");
+        tracing::error!(
+            aside = aside.to_str(),
+            cause = cause.to_string(),
+            "the published values are damaged, and are put aside"
+        );
         let _ = fs::rename(file, aside);
     }
 }
@@ -99,14 +79,16 @@ impl DataFolder {
             inspect(&file)?;
             // Read again under the lock: another server may have written since the inspection.
             let database = builder().open(&file)?;
-            let mut records = Vec::new();
-            read(&database, |record| records.push(record))?;
-            Ok((records, database, fs::metadata(&file)?))
+            if format_of(&database)? < FORMAT {
+                migrate(&database)?;
+            }
+            let (records, last_revision) = read_records(&database)?;
+            Ok((records, last_revision, database, fs::metadata(&file)?))
         };
         match open() {
-            Ok((records, database, found)) => {
+            Ok((records, last_revision, database, found)) => {
                 let file = Arc::new(DataFile { path: file, identity: (found.dev(), found.ino()) });
-                let mut disk = Self { file, database: Some(database), reserve: None };
+                let mut disk = Self { file, last_revision, database: Some(database), reserve: None };
                 // redb rounds a large value up to a power of two.
                 let needed: usize = records
                     .iter()
@@ -222,11 +204,7 @@ fn create(folder: &Path, file: &Path) -> Result<(), OpenFailure> {
     fs::create_dir_all(folder)?;
     let draft = tempfile::NamedTempFile::new_in(folder)?;
     let database = builder().create(draft.path())?;
-    let transaction = database.begin_write()?;
-    transaction.open_table(META)?.insert("format", FORMAT)?;
-    transaction.open_table(RESOURCES)?;
-    transaction.open_table(TERMS)?;
-    transaction.commit()?;
+    migrate(&database)?;
     database.close()?;
     match draft.persist_noclobber(file) {
         Err(lost) if lost.error.kind() != std::io::ErrorKind::AlreadyExists => Err(lost.error.into()),
@@ -240,61 +218,8 @@ fn inspect(file: &Path) -> Result<(), OpenFailure> {
         // After a crash it needs a recovery, which is tried in memory first.
         Err(DatabaseError::RepairAborted) => {
             let overlay = Overlay::new(File::open(file)?)?;
-            read(&builder().set_check_integrity_on_open(true).create_with_backend(overlay)?, drop)
+            check(&builder().set_check_integrity_on_open(true).create_with_backend(overlay)?)
         }
-        opened => read(&opened?, drop),
+        opened => check(&opened?),
     }
-}
-
-fn read(database: &impl ReadableDatabase, mut each: impl FnMut(Record)) -> Result<(), OpenFailure> {
-    let transaction = database.begin_read()?;
-    let all_terms = match transaction.open_table(META)?.get("format")?.map(|format| format.value()) {
-        Some(1) => None,
-        Some(FORMAT) => Some(transaction.open_table(TERMS)?),
-        Some(newer) if newer > FORMAT => return Err(OpenFailure::Newer(newer)),
-        _ => return Err(OpenFailure::Damaged("it names no format".into())),
-    };
-    for row in transaction.open_table(RESOURCES)?.iter()? {
-        let (name, row) = row?;
-        let (place, description, value) = row.value();
-        let values = vec![Json::parse(value).map_err(|error| OpenFailure::Damaged(error.into()))?];
-        let terms = match all_terms.as_ref().map(|table| table.get(name.value())).transpose()?.flatten() {
-            Some(row) => {
-                serde_json::from_slice(row.value()).map_err(|error| OpenFailure::Damaged(error.into()))?
-            }
-            None => Terms::default(),
-        };
-        each(Record { name: name.value().into(), description: description.into(), place, values, terms });
-    }
-    Ok(())
-}
-
-fn write(database: &Database, events: &[Event]) -> Result<(), redb::Error> {
-    let last_words = events.iter().map(|event| match event {
-        Event::Stored(record) => (&*record.name, record.values.last().map(|value| (record, value))),
-        Event::Removed(name) => (&**name, None),
-    });
-    let mut transaction = database.begin_write()?;
-    // With one phase, a damaged last commit would pass for a torn one and be rolled back unnoticed.
-    transaction.set_two_phase_commit(true);
-    let mut meta = transaction.open_table(META)?;
-    if meta.get("format")?.is_none_or(|format| format.value() != FORMAT) {
-        meta.insert("format", FORMAT)?;
-    }
-    let mut table = transaction.open_table(RESOURCES)?;
-    let mut all_terms = transaction.open_table(TERMS)?;
-    for (name, stored) in last_words.collect::<HashMap<_, _>>() {
-        match stored.map(|(record, _)| &record.terms).filter(|terms| **terms != Terms::default()) {
-            Some(terms) => all_terms.insert(name, &Json::of_message(terms).bytes()[..])?,
-            None => all_terms.remove(name)?,
-        };
-        match stored {
-            Some((record, value)) => {
-                table.insert(name, (record.place, &*record.description, &value.bytes()[..]))?
-            }
-            None => table.remove(name)?,
-        };
-    }
-    drop((meta, table, all_terms));
-    Ok(transaction.commit()?)
 }

@@ -5,10 +5,13 @@ use std::{path::PathBuf, sync::Arc};
 use crate::{
     access::OverShare,
     conditions::{Conditions, Unmet},
-    failure::BoxError,
+    failure::{ActionError, BoxError, code},
     json::Json,
     limits::{NAME_BYTES, PUBLISHED_VALUE_BYTES, RESOURCES},
-    resources::messages::{Event, Terms},
+    resources::{
+        Revision,
+        messages::{Event, Terms},
+    },
 };
 
 #[derive(Clone)]
@@ -54,6 +57,14 @@ pub struct Write {
     pub name: Arc<str>,
     pub change: Change,
     pub conditions: Conditions,
+    pub if_revision: Option<Revision>,
+}
+
+impl Write {
+    /// One without a condition.
+    pub fn new(name: Arc<str>, change: Change) -> Self {
+        Self { name, change, conditions: Conditions::default(), if_revision: None }
+    }
 }
 
 #[derive(Clone)]
@@ -70,9 +81,26 @@ pub enum Change {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Existed {
-    Yes,
-    No,
+pub enum Written {
+    Created(Revision),
+    Replaced(Revision),
+    Removed,
+    /// There was nothing to remove.
+    NotFound,
+}
+
+impl Written {
+    pub(super) fn put(is_new: bool, revision: Revision) -> Self {
+        if is_new { Self::Created(revision) } else { Self::Replaced(revision) }
+    }
+
+    /// The name's revision after the write.
+    pub fn revision(self) -> Revision {
+        match self {
+            Self::Created(revision) | Self::Replaced(revision) => revision,
+            Self::Removed | Self::NotFound => Revision::ABSENT,
+        }
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -83,6 +111,8 @@ pub enum WriteError {
     Forbidden,
     #[error("the resource was not changed: {0}")]
     Unmet(#[from] Unmet),
+    #[error("the resource was not changed: {}", revision_clause(*.0))]
+    WrongRevision(Revision),
     #[error("over the limit of {RESOURCES} resources")]
     TooMany,
     #[error("names and descriptions are over the limit of 8 MiB in all")]
@@ -98,12 +128,48 @@ pub enum WriteError {
     TooLargeForBucket,
     #[error("the name is over the limit of {NAME_BYTES} bytes")]
     LongName,
+    #[error("a name cannot be empty, \".\" or \"..\", because no URL could name it")]
+    UnusableName,
     #[error("the value is over the limit of {}", size_limit(*.0))]
     TooLarge(usize),
     #[error("the store is unavailable: {0}")]
     Unavailable(String),
     #[error("the store failed to write: {0}")]
     Failed(String),
+}
+
+/// The `data` of a conflict.
+#[derive(serde::Serialize)]
+struct CurrentRevision {
+    revision: Revision,
+}
+
+impl From<WriteError> for ActionError {
+    fn from(error: WriteError) -> Self {
+        let coded = |code| Self::coded(code, error.to_string());
+        match error {
+            WriteError::WrongRevision(revision) => coded(code::CONFLICT).data(CurrentRevision { revision }),
+            WriteError::Unmet(_) => coded(code::CONFLICT),
+            WriteError::Forbidden | WriteError::Owned => coded(code::FORBIDDEN),
+            WriteError::Unavailable(_) => coded(code::UNAVAILABLE),
+            WriteError::Failed(_) | WriteError::DiskFull(_) => coded(code::INTERNAL_ERROR),
+            WriteError::TooMany
+            | WriteError::LongList
+            | WriteError::Full(_)
+            | WriteError::OverShare(_)
+            | WriteError::TooLargeForBucket
+            | WriteError::LongName
+            | WriteError::UnusableName
+            | WriteError::TooLarge(_) => Self::invalid_params(error),
+        }
+    }
+}
+
+fn revision_clause(current: Revision) -> String {
+    match current {
+        Revision::ABSENT => "it does not exist".into(),
+        _ => format!("its revision is {current}"),
+    }
 }
 
 fn size_limit(bytes: usize) -> String {
@@ -135,7 +201,7 @@ impl OpenError {
 #[derive(Default)]
 pub struct Committed {
     /// One for each write, in order.
-    pub outcomes: Vec<Result<Existed, WriteError>>,
+    pub outcomes: Vec<Result<Written, WriteError>>,
     pub events: Vec<Event>,
 }
 
@@ -148,15 +214,23 @@ pub trait Status: Send + Sync {
     fn max_value_bytes(&self) -> usize {
         PUBLISHED_VALUE_BYTES
     }
+
+    /// Whether the writes of one commit take effect in their order, even if their names differ.
+    fn keeps_order(&self) -> bool {
+        true
+    }
 }
 
 pub trait Store: 'static {
     fn status(&self) -> Arc<dyn Status>;
 
-    async fn commit(&mut self, writes: Vec<Write>) -> Committed;
+    async fn commit(&mut self, writes: &[Write]) -> Committed;
 
     /// What other processes wrote. Nothing is lost when the future is dropped.
     async fn others_writes(&mut self) -> Vec<Event> {
         std::future::pending().await
     }
+
+    /// Readers can now see every event that the store has given.
+    fn note_applied(&self) {}
 }

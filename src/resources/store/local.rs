@@ -5,27 +5,22 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
+    decision::{Decision, Stored, decide},
     disk::DataFolder,
-    interface::{Change, Committed, Existed, OpenError, Status, Store, Write, WriteError},
+    interface::{Change, Committed, OpenError, Status, Store, Write, WriteError, Written},
 };
 use crate::{
-    json::{Json, ValueTag},
-    resources::messages::{Event, Record, Terms},
+    report::Timestamp,
+    resources::{
+        Revision,
+        messages::{Event, Record},
+    },
 };
 
-#[derive(Clone)]
-struct StoredValue {
-    description: Arc<str>,
-    place: u64,
-    etag: Option<ValueTag>,
-    terms: Terms,
-}
-
-/// The values themselves are held by the catalog.
-#[derive(Default)]
 pub struct Local {
-    known: HashMap<Arc<str>, StoredValue>,
+    known: HashMap<Arc<str>, Stored>,
     last_place: u64,
+    last_revision: Revision,
     disk: Option<Arc<Mutex<DataFolder>>>,
 }
 
@@ -34,30 +29,78 @@ struct AlwaysThere;
 impl Status for AlwaysThere {}
 
 impl Local {
+    pub fn in_memory() -> Self {
+        Self { known: HashMap::new(), last_place: 0, last_revision: Revision::from_clock(), disk: None }
+    }
+
     pub fn on_disk(folder: &Path) -> Result<(Self, Vec<Event>), OpenError> {
         let (disk, mut records) = DataFolder::open(folder)?;
         records.sort_unstable_by_key(|record| record.place);
-        let known = records.iter().map(|record| {
-            (
-                record.name.clone(),
-                StoredValue {
-                    description: record.description.clone(),
-                    place: record.place,
-                    etag: record.values.last().map(Json::etag),
-                    terms: record.terms.clone(),
-                },
-            )
-        });
-        let last_place = records.last().map_or(0, |record| record.place);
-        let store = Self { known: known.collect(), last_place, disk: Some(Arc::new(Mutex::new(disk))) };
+        let store = Self {
+            known: records.iter().map(|record| (record.name.clone(), Stored::of(record))).collect(),
+            last_place: records.last().map_or(0, |record| record.place),
+            // The clock covers a folder that was restored from a backup, and the folder a clock that was set back.
+            last_revision: disk.last_revision.max(Revision::from_clock()),
+            disk: Some(Arc::new(Mutex::new(disk))),
+        };
         Ok((store, records.into_iter().map(Event::Stored).collect()))
     }
 
-    fn set(&mut self, name: Arc<str>, known: Option<StoredValue>) -> Option<StoredValue> {
-        match known {
-            Some(known) => self.known.insert(name, known),
-            None => self.known.remove(&name),
+    /// Carries a write out in memory, and adds the event that it causes.
+    fn write(&mut self, write: &Write, events: &mut Vec<Event>) -> Result<Written, WriteError> {
+        let name = write.name.clone();
+        match (decide(write, self.known.get(&name), Timestamp::now())?, &write.change) {
+            (Decision::Put { description, place }, Change::Put { values, terms, .. }) => {
+                let is_new = place.is_none();
+                self.last_place += u64::from(is_new);
+                self.last_revision = self.last_revision.plus(1);
+                let record = Record {
+                    name: name.clone(),
+                    description,
+                    place: place.unwrap_or(self.last_place),
+                    revision: self.last_revision,
+                    values: values.clone(),
+                    terms: terms.clone(),
+                };
+                self.known.insert(name, Stored::of(&record));
+                events.push(Event::Stored(record));
+                Ok(Written::put(is_new, self.last_revision))
+            }
+            (Decision::Delete, _) => {
+                self.known.remove(&name);
+                events.push(Event::Removed(name));
+                Ok(Written::Removed)
+            }
+            _ => Ok(Written::NotFound),
         }
+    }
+
+    /// If the disk fails, none of the writes has happened.
+    async fn commit_together(&mut self, writes: &[Write]) -> Result<Committed, WriteError> {
+        let before = Vec::from_iter(writes.iter().map(|write| self.known.get(&write.name).cloned()));
+        let mut events = Vec::new();
+        let outcomes = writes.iter().map(|write| self.write(write, &mut events)).collect();
+        let disk = match &self.disk {
+            Some(disk) if !events.is_empty() => disk.clone(),
+            _ => return Ok(Committed { outcomes, events }),
+        };
+        let written = tokio::task::spawn_blocking(move || {
+            let mut disk = disk.lock();
+            disk.commit(&events).map(|()| events).inspect_err(|_| disk.reopen())
+        });
+        let cause = match written.await {
+            Ok(Ok(events)) => return Ok(Committed { outcomes, events }),
+            Ok(Err(error)) => error,
+            Err(panicked) => WriteError::Failed(panicked.to_string()),
+        };
+        tracing::error!(cause = cause.to_string(), "a write to the data folder failed");
+        for (write, stored) in writes.iter().zip(before) {
+            match stored {
+                Some(stored) => self.known.insert(write.name.clone(), stored),
+                None => self.known.remove(&write.name),
+            };
+        }
+        Err(cause)
     }
 }
 
@@ -69,87 +112,23 @@ impl Store for Local {
         }
     }
 
-    async fn commit(&mut self, writes: Vec<Write>) -> Committed {
-        let copy = (self.disk.is_some() && writes.len() > 1).then(|| writes.clone());
-        let together = self.commit_together(writes).await;
-        let Some(writes) =
-            copy.filter(|_| together.events.is_empty() && together.outcomes.iter().any(Result::is_err))
-        else {
-            return together;
-        };
-        // So that one that does not fit fails alone.
+    async fn commit(&mut self, writes: &[Write]) -> Committed {
+        if writes.len() > 1
+            && let Ok(committed) = self.commit_together(writes).await
+        {
+            return committed;
+        }
+        // One at a time, so that a write which does not fit fails alone.
         let mut all = Committed::default();
-        for write in writes {
-            let Committed { outcomes, events } = self.commit_together(vec![write]).await;
-            all.outcomes.extend(outcomes);
-            all.events.extend(events);
+        for write in writes.chunks(1) {
+            match self.commit_together(write).await {
+                Ok(Committed { outcomes, events }) => {
+                    all.outcomes.extend(outcomes);
+                    all.events.extend(events);
+                }
+                Err(cause) => all.outcomes.push(Err(cause)),
+            }
         }
         all
-    }
-}
-
-impl Local {
-    async fn commit_together(&mut self, writes: Vec<Write>) -> Committed {
-        let mut committed = Committed::default();
-        let mut undo = Vec::new();
-        for Write { name, change, conditions } in writes {
-            if let Err(unmet) = conditions.check(self.known.get(&name).and_then(|known| known.etag)) {
-                committed.outcomes.push(Err(unmet.into()));
-                continue;
-            }
-            if matches!(change, Change::Expire)
-                && !self.known.get(&name).is_some_and(|known| known.terms.has_expired())
-            {
-                committed.outcomes.push(Ok(Existed::No));
-                continue;
-            }
-            let before = self.set(name.clone(), None);
-            committed.outcomes.push(Ok(if before.is_some() { Existed::Yes } else { Existed::No }));
-            match change {
-                Change::Put { description, values, terms } => {
-                    let kept = || before.as_ref().map(|before| before.description.clone());
-                    let description = description.or_else(kept).unwrap_or_default();
-                    let place = before.as_ref().map_or(self.last_place + 1, |before| before.place);
-                    self.last_place = self.last_place.max(place);
-                    self.set(
-                        name.clone(),
-                        Some(StoredValue {
-                            description: description.clone(),
-                            place,
-                            etag: values.last().map(Json::etag),
-                            terms: terms.clone(),
-                        }),
-                    );
-                    committed.events.push(Event::Stored(Record {
-                        name: name.clone(),
-                        description,
-                        place,
-                        values,
-                        terms,
-                    }));
-                }
-                Change::Delete | Change::Expire => {
-                    committed.events.extend(before.is_some().then(|| Event::Removed(name.clone())))
-                }
-            }
-            undo.push((name, before));
-        }
-        let Some(disk) = self.disk.clone().filter(|_| !committed.events.is_empty()) else { return committed };
-        let events = std::mem::take(&mut committed.events);
-        let written = tokio::task::spawn_blocking(move || {
-            let mut disk = disk.lock();
-            disk.commit(&events).map(|()| events).inspect_err(|_| disk.reopen())
-        });
-        let cause = match written.await {
-            Ok(Ok(events)) => return Committed { events, ..committed },
-            Ok(Err(error)) => error,
-            Err(panicked) => WriteError::Failed(panicked.to_string()),
-        };
-        tracing::error!(cause = ?cause.to_string(), "a write to the data folder failed");
-        for (name, before) in undo.into_iter().rev() {
-            self.set(name, before);
-        }
-        committed.outcomes.fill(Err(cause));
-        committed
     }
 }

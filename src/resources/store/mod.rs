@@ -1,7 +1,9 @@
-//! Where resources that are published over HTTP are kept.
+//! Where resources that are published are kept.
 //!
 //! Nothing is pushed to a subscriber or acknowledged to a publisher before its store has it.
 
+mod committer;
+mod decision;
 mod disk;
 mod expiries;
 mod interface;
@@ -11,12 +13,13 @@ mod nats;
 mod overlay;
 mod publisher;
 mod quota;
+mod tables;
 mod uploads;
 
 pub use super::messages::Terms;
 #[cfg(feature = "news")]
 pub use disk::put_aside_if_damaged;
-pub use interface::{Change, Existed, Location, StoreOptions, WriteError};
+pub use interface::{Change, Location, StoreOptions, Write, WriteError, Written};
 #[cfg(feature = "nats")]
 pub use nats::Connection as NatsConnection;
 pub use publisher::{Publisher, StoreReport};

@@ -1,46 +1,25 @@
-//! The one way into a store. Writes that pile up during a commit become the next commit.
+//! The one way into a store, for every protocol and route.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-    time::{Duration, Instant},
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
 };
 
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    expiries::Expiries,
-    interface::{
-        Change, Committed, Existed, Location, OpenError, Status, Store, StoreOptions, Write, WriteError,
-    },
+    committer::{Committer, Outcome, QueuedWrite, WAITING_WRITES},
+    interface::{Change, Location, OpenError, Status, Store, StoreOptions, Write, WriteError, Written},
     local::Local,
     quota::Quota,
     uploads::{Upload, Uploads},
 };
 use crate::{
     access::{Principal, Shares},
-    conditions::Conditions,
     limits::NAME_BYTES,
-    resources::{
-        Resources,
-        messages::{Changed, Event},
-    },
-    supervise::{Kind, Supervisor},
+    resources::{Resources, messages::Event},
+    supervise::Supervisor,
 };
-
-/// With this many writes waiting, publishers wait too.
-const WAITING_WRITES: usize = 256;
-/// An event is offered again when the registry panics over it, but not for ever.
-const ATTEMPTS: usize = 10;
-
-/// Expiries that could not be stored are tried again after this long.
-const EXPIRY_RETRY: Duration = Duration::from_millis(250);
-
-/// Who waits for a write, and the memory that it holds until then.
-struct StoreWriter {
-    answer: oneshot::Sender<Result<(Existed, Changed), WriteError>>,
-    _upload: Option<Upload>,
-}
 
 #[derive(serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -53,9 +32,9 @@ pub struct StoreReport {
 
 pub struct Publisher {
     place: String,
-    stored_bytes: Arc<std::sync::atomic::AtomicUsize>,
+    stored_bytes: Arc<AtomicUsize>,
     max_bytes: usize,
-    writes: mpsc::Sender<(Write, StoreWriter)>,
+    writes: mpsc::Sender<QueuedWrite>,
     uploads: Uploads,
     status: Arc<dyn Status>,
     resources: Arc<Resources>,
@@ -65,6 +44,23 @@ pub struct Publisher {
     /// Present if the store is NATS, which replicas then use for more.
     #[cfg(feature = "nats")]
     pub nats: Option<Arc<super::nats::Connection>>,
+}
+
+/// A write that has its place in the store's queue.
+pub struct Submitted<'a> {
+    outcome: oneshot::Receiver<Outcome>,
+    resources: &'a Resources,
+}
+
+impl Submitted<'_> {
+    /// Resolves once the write is stored, and any change to the list has been announced.
+    pub async fn written(self) -> Result<Written, WriteError> {
+        let interrupted =
+            |_| WriteError::Unavailable("it was interrupted, and may have stored the value".into());
+        let (written, change) = self.outcome.await.map_err(interrupted)??;
+        self.resources.announced(change).await;
+        Ok(written)
+    }
 }
 
 impl Publisher {
@@ -78,7 +74,7 @@ impl Publisher {
         let quota = Quota::new(options.max_bytes, shares);
         Ok(match &options.location {
             Location::Memory => {
-                Self::start((Local::default(), Vec::new()), &options, quota, resources, supervisor).await
+                Self::start((Local::in_memory(), Vec::new()), &options, quota, resources, supervisor).await
             }
             Location::Disk(folder) => {
                 Self::start(Local::on_disk(folder)?, &options, quota, resources, supervisor).await
@@ -86,8 +82,8 @@ impl Publisher {
             #[cfg(feature = "nats")]
             Location::Nats { url, bucket } => {
                 let opened =
-                    super::nats::Nats::open(url, bucket, options.nats_credentials.as_deref(), supervisor)
-                        .await?;
+                    super::nats::Nats::open(url, bucket, options.nats_credentials.as_deref()).await?;
+                let _ = resources.freshness.set(opened.0.freshness.clone());
                 let nats = Some(opened.0.connection.clone());
                 Self { nats, ..Self::start(opened, &options, quota, resources, supervisor).await }
             }
@@ -101,27 +97,15 @@ impl Publisher {
         resources: Arc<Resources>,
         supervisor: &Supervisor,
     ) -> Self {
-        let status = store.status();
         #[cfg(feature = "news")]
         let noted_at_start = Vec::from_iter(held.iter().filter_map(|event| match event {
             Event::Stored(record) if record.terms.note.is_some() => Some(record.clone()),
             _ => None,
         }));
+        let status = store.status();
+        let stored_bytes = quota.bytes.clone();
         let (writes, waiting) = mpsc::channel(WAITING_WRITES);
-        let mut committer = Committer {
-            store,
-            waiting,
-            unapplied: held.into(),
-            quota,
-            expiries: Expiries::default(),
-            next_expiry_attempt: Instant::now(),
-            resources: resources.clone(),
-            supervisor: supervisor.clone(),
-        };
-        committer.apply().await;
-        committer.expire().await;
-        let stored_bytes = committer.quota.bytes.clone();
-        supervisor.keep_running(Kind::Store, committer, Committer::run);
+        Committer::start(store, held, waiting, quota, resources.clone(), supervisor).await;
         Self {
             place: options.location.to_string(),
             stored_bytes,
@@ -141,7 +125,7 @@ impl Publisher {
         StoreReport {
             place: self.place.clone(),
             is_available: self.is_available(),
-            bytes: self.stored_bytes.load(std::sync::atomic::Ordering::Relaxed),
+            bytes: self.stored_bytes.load(Ordering::Relaxed),
             max_bytes: self.max_bytes,
         }
     }
@@ -154,8 +138,22 @@ impl Publisher {
         self.status.max_value_bytes()
     }
 
+    /// Whether writes take effect in the order in which they were submitted, whatever their names.
+    pub fn keeps_order(&self) -> bool {
+        self.status.keeps_order()
+    }
+
     /// Refuses a name before its value has been sent.
     pub fn begin(&self, principal: &Principal, name: &str) -> Result<Upload, WriteError> {
+        self.check_right(principal, name)?;
+        // URL libraries resolve the last two as a path's dots, even if they are percent-encoded.
+        if matches!(name, "" | "." | "..") {
+            return Err(WriteError::UnusableName);
+        }
+        Ok(self.uploads.begin())
+    }
+
+    fn check_right(&self, principal: &Principal, name: &str) -> Result<(), WriteError> {
         if !principal.may_publish(name) {
             return Err(WriteError::Forbidden);
         }
@@ -165,129 +163,45 @@ impl Publisher {
         if self.resources.is_owned(name) {
             return Err(WriteError::Owned);
         }
-        Ok(self.uploads.begin())
+        Ok(())
+    }
+
+    /// Queues a write. `upload` is the memory that was counted while its value arrived, if any was.
+    pub async fn submit(
+        &self,
+        principal: &Principal,
+        write: Write,
+        upload: Option<Upload>,
+    ) -> Result<Submitted<'_>, WriteError> {
+        let upload = match &write.change {
+            Change::Put { values, .. } if upload.is_none() => {
+                let mut upload = self.begin(principal, &write.name)?;
+                let bytes = values.iter().map(|value| value.len()).sum();
+                if bytes > self.max_value_bytes() {
+                    return Err(WriteError::TooLarge(self.max_value_bytes()));
+                }
+                upload.grow_to(bytes).await;
+                Some(upload)
+            }
+            _ => {
+                self.check_right(principal, &write.name)?;
+                upload
+            }
+        };
+        if let Some(entry) = self.resources.catalog.get(&write.name) {
+            entry.inbox.comfortable().await;
+        }
+        let (answer, outcome) = oneshot::channel();
+        let _ = self.writes.send(QueuedWrite { write, answer, upload }).await;
+        Ok(Submitted { outcome, resources: &self.resources })
     }
 
     pub async fn write(
         &self,
         principal: &Principal,
-        name: &Arc<str>,
-        change: Change,
-        conditions: Conditions,
+        write: Write,
         upload: Option<Upload>,
-    ) -> Result<Existed, WriteError> {
-        if !principal.may_publish(name) {
-            return Err(WriteError::Forbidden);
-        }
-        if let Some(entry) = self.resources.catalog.get(name) {
-            entry.inbox.comfortable().await;
-        }
-        let (answer, answered) = oneshot::channel();
-        let _ = self
-            .writes
-            .send((Write { name: name.clone(), change, conditions }, StoreWriter { answer, _upload: upload }))
-            .await;
-        let interrupted =
-            |_| WriteError::Unavailable("it was interrupted, and may have stored the value".into());
-        let (existed, change) = answered.await.map_err(interrupted)??;
-        self.resources.announced(change).await;
-        Ok(existed)
-    }
-}
-
-struct Committer<S> {
-    store: S,
-    waiting: mpsc::Receiver<(Write, StoreWriter)>,
-    /// What is stored stays here until the registry has it, so that a panic loses none.
-    unapplied: VecDeque<Event>,
-    quota: Quota,
-    expiries: Expiries,
-    next_expiry_attempt: Instant,
-    resources: Arc<Resources>,
-    supervisor: Supervisor,
-}
-
-impl<S: Store> Committer<S> {
-    async fn run(&mut self) {
-        let mut group = Vec::new();
-        loop {
-            self.apply().await;
-            if self.time_to_expiry() == Some(Duration::ZERO) {
-                self.expire().await;
-            }
-            let until_expiry = self.time_to_expiry();
-            tokio::select! {
-                () = tokio::time::sleep(until_expiry.unwrap_or_default()), if until_expiry.is_some() => {}
-                events = self.store.others_writes() => self.unapplied.extend(events),
-                count = self.waiting.recv_many(&mut group, WAITING_WRITES) => match count {
-                    0 => return,
-                    _ => self.commit(std::mem::take(&mut group)).await,
-                },
-            }
-        }
-    }
-
-    fn time_to_expiry(&self) -> Option<Duration> {
-        let until_retry = self.next_expiry_attempt.saturating_duration_since(Instant::now());
-        Some(self.expiries.time_to_next_look()?.max(until_retry))
-    }
-
-    async fn expire(&mut self) {
-        let write = |name: &Arc<str>| Write {
-            name: name.clone(),
-            change: Change::Expire,
-            conditions: Conditions::default(),
-        };
-        let writes = Vec::from_iter(self.expiries.due().map(write));
-        let Committed { events, .. } = self.store.commit(writes).await;
-        if events.is_empty() {
-            self.next_expiry_attempt = Instant::now() + EXPIRY_RETRY;
-        }
-        self.unapplied.extend(events);
-        self.apply().await;
-    }
-
-    async fn commit(&mut self, group: Vec<(Write, StoreWriter)>) {
-        let (writes, writers) = self.admit(group);
-        let names: Vec<_> = writes.iter().map(|write| write.name.clone()).collect();
-        let Committed { outcomes, events } = self.store.commit(writes).await;
-        self.unapplied.extend(events);
-        self.supervisor.fault_point(Kind::Store);
-        let changes = self.apply().await;
-        let unapplied = || WriteError::Failed("it is stored, but the registry keeps failing".into());
-        for ((writer, outcome), name) in writers.into_iter().zip(outcomes).zip(names) {
-            let change = changes.as_ref().map(|changes| changes.get(&name).copied()).ok_or_else(unapplied);
-            let _ = writer.answer.send(outcome.and_then(|existed| Ok((existed, change?))));
-        }
-    }
-
-    /// Answers the writes that are refused, and returns the others.
-    fn admit(&self, group: Vec<(Write, StoreWriter)>) -> (Vec<Write>, Vec<StoreWriter>) {
-        let mut admission = self.quota.admission(&self.resources);
-        let admitted = group.into_iter().filter_map(|(write, writer)| match admission.admit(&write).err() {
-            Some(error) => writer.answer.send(Err(error)).ok().and(None),
-            None => Some((write, writer)),
-        });
-        admitted.unzip()
-    }
-
-    /// The changes to the list that the events made, by name. `None` if the registry failed on one.
-    async fn apply(&mut self) -> Option<HashMap<Arc<str>, u64>> {
-        let mut changes = HashMap::new();
-        let mut has_failed = false;
-        let mut attempts = 0;
-        while let Some(event) = self.unapplied.front() {
-            attempts += 1;
-            match self.resources.apply(event.clone()).await {
-                Ok(change) => changes.extend(change.map(|number| (event.name().clone(), number))),
-                Err(_) if attempts < ATTEMPTS => continue,
-                Err(_) => has_failed = true,
-            }
-            attempts = 0;
-            self.quota.note(event);
-            self.expiries.note(event);
-            self.unapplied.pop_front();
-        }
-        (!has_failed).then_some(changes)
+    ) -> Result<Written, WriteError> {
+        self.submit(principal, write, upload).await?.written().await
     }
 }

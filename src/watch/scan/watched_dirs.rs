@@ -203,7 +203,7 @@ impl WatchedDirs {
         }
         let shared_cause = self.warned.get(cause).cloned().unwrap_or_else(|| cause.into());
         if self.warned.insert(shared_cause.clone()) {
-            tracing::warn!(folder = ?absolute(&self.place, folder), "{cause}: {outcome}");
+            tracing::warn!(folder = &*absolute(&self.place, folder).to_string_lossy(), "{cause}: {outcome}");
         }
         self.causes.insert(folder.clone(), shared_cause);
     }

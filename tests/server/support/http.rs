@@ -72,6 +72,12 @@ impl Endpoint {
         Answer::to(self.request(Method::DELETE, &format!("/resources/{name}"))).await
     }
 
+    pub async fn revision(&self, name: &str) -> u64 {
+        let response = self.request(Method::GET, &format!("/resources/{name}")).send().await.unwrap();
+        assert_eq!(response.status(), 200);
+        response.headers()["tidings-revision"].to_str().unwrap().parse().unwrap()
+    }
+
     pub async fn cursor(&self) -> String {
         self.get("/changes").await.json()["cursor"].as_str().unwrap().into()
     }

@@ -1,4 +1,5 @@
 pub mod agent;
+pub mod cluster;
 pub mod http;
 pub mod mirror;
 pub mod nats;
@@ -6,6 +7,7 @@ pub mod news;
 pub mod operations;
 pub mod process;
 pub mod project;
+pub mod relay;
 pub mod session;
 
 use std::{

@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use async_nats::jetstream::stream;
 use tempfile::TempDir;
 
 use super::{Process, process::command};
@@ -9,13 +10,27 @@ pub struct Nats {
     pub process: Process,
     pub url: String,
     pub options: Vec<String>,
-    _store: TempDir,
+    pub store: TempDir,
 }
 
 pub fn program() -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
     folders.map(|folder| folder.join("nats-server")).find(|program| program.exists())
+}
+
+/// A bucket as `nats kv add` makes it.
+pub fn bucket_config(name: &str) -> stream::Config {
+    stream::Config {
+        name: format!("KV_{name}"),
+        subjects: vec![format!("$KV.{name}.>")],
+        max_messages_per_subject: 1,
+        discard: stream::DiscardPolicy::New,
+        allow_rollup: true,
+        allow_direct: true,
+        deny_delete: true,
+        ..stream::Config::default()
+    }
 }
 
 async fn launch(options: &[String], port: &str) -> (Process, String) {
@@ -43,7 +58,7 @@ impl Nats {
             .map(|text| text.to_string())
             .collect();
         let (process, address) = launch(&options, "-1").await;
-        Self { process, url: format!("nats://{address}"), options, _store: store }
+        Self { process, url: format!("nats://{address}"), options, store }
     }
 
     pub async fn stop(&mut self) {

@@ -1,87 +1,61 @@
-//! Writing to the bucket.
+//! This replica's copy of the bucket, kept current through outages.
 //!
-//! Each write names the revision that it builds on, so racing replicas agree on a resource's
-//! description and place. A revision is applied once, whether it is first seen as this replica's own
-//! write or from the watch.
+//! A message is applied once, whether it is first seen as this replica's own write or in the stream.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::{Arc, atomic::Ordering},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use async_nats::{
-    HeaderMap,
-    header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE,
-    jetstream::{self, ErrorCode, kv},
-};
-use bytes::Bytes;
-use futures_util::future::join_all;
-use tokio::sync::mpsc;
+use async_nats::jetstream::kv;
+use futures_util::{FutureExt, future::join_all};
+use indexmap::IndexMap;
+use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    connection::{Connection, Seen},
-    record::{self, Content, Revision},
+    barrier::Arrival,
+    connection::Connection,
+    follower::{Follower, Heard},
+    record::{self, EPOCH_KEY, KeyState, Known},
+    snapshot::{Progress, Snapshot},
+    writes::{NameWrites, Target},
 };
 use crate::{
+    failure::BoxError,
     resources::{
-        messages::{Event, Record, Terms},
-        store::interface::{Change, Committed, Existed, OpenError, Status, Store, Write, WriteError},
+        Revision,
+        freshness::{CATCH_UP_TIMEOUT, Freshness, Ticket},
+        messages::Event,
+        store::interface::{Committed, OpenError, Status, Store, Write, WriteError},
     },
-    supervise::{Kind, Supervisor},
 };
 
-/// NATS counts headers towards `max_payload`.
-const HEADER_BYTES: usize = 80;
-const MAX_RACES: usize = 100;
+/// An idle replica sends a barrier this often. A connection can stay up while the stream delivers nothing.
+const HEARTBEAT: Duration = Duration::from_millis(500);
+/// After this many messages at once, the writes that wait get their turn.
+const MESSAGES_PER_TURN: usize = 1024;
 
 pub struct Nats {
     pub connection: Arc<Connection>,
+    pub freshness: Arc<Freshness>,
     bucket: kv::Store,
-    known: HashMap<Arc<str>, KnownRevision>,
-    seen: mpsc::Receiver<Seen>,
+    link: Link,
+    epoch: Revision,
+    known: HashMap<Arc<str>, Known>,
+    /// What the registry has yet to be given.
+    events: Vec<Event>,
+    /// The newest ticket from before the last barrier was sent.
+    ticket_of_barrier: Ticket,
+    /// The copy, with its events, is current for the tickets up to this one.
+    proved: Ticket,
+    next_heartbeat: Instant,
 }
 
-#[derive(Clone, Default)]
-struct KnownRevision {
-    revision: u64,
-    state: BucketState,
+enum Link {
+    Following(Box<Follower>),
+    Recovering(Progress, AbortOnDropHandle<Snapshot>),
 }
 
-#[derive(Clone, Default)]
-enum BucketState {
-    #[default]
-    Absent,
-    Present {
-        description: Arc<str>,
-        place: u64,
-        etag: Option<crate::json::ValueTag>,
-        terms: Terms,
-    },
-    Unreadable(String),
-}
-
-impl KnownRevision {
-    /// Moves on to a revision, and returns what the registry has to hear of it.
-    fn advance(&mut self, Revision { name, number, content }: Revision) -> Option<Event> {
-        let (state, event) = match content {
-            Content::Record(record) => {
-                let state = BucketState::Present {
-                    description: record.description.clone(),
-                    place: record.place,
-                    etag: record.values.last().map(crate::json::Json::etag),
-                    terms: record.terms.clone(),
-                };
-                (state, Some(Event::Stored(record)))
-            }
-            Content::Deleted => (BucketState::Absent, Some(Event::Removed(name))),
-            Content::Unreadable(cause) => {
-                tracing::error!(?name, ?cause, "a record in the bucket cannot be read");
-                (BucketState::Unreadable(cause), None)
-            }
-        };
-        *self = Self { revision: number, state };
-        event
-    }
+fn unreachable() -> WriteError {
+    WriteError::Unavailable("NATS cannot be reached".into())
 }
 
 impl Nats {
@@ -89,179 +63,202 @@ impl Nats {
         urls: &str,
         bucket: &str,
         credentials: Option<&str>,
-        supervisor: &Supervisor,
     ) -> Result<(Self, Vec<Event>), OpenError> {
-        let connection = Connection::connect(urls, bucket, credentials).await.map_err(|cause| {
+        let connection = Arc::new(Connection::connect(urls, bucket, credentials).await.map_err(|cause| {
             OpenError::caused(cause, |cause| {
                 format!("cannot connect to NATS: {cause}; check the URL and its credentials, and that it is running")
             })
-        })?;
-        let (store, revisions, watch) = connection.load().await.map_err(|cause| {
+        })?);
+        let snapshot = Snapshot::take(&connection, None).await.map_err(|cause| {
             OpenError::caused(cause, |cause| {
-                format!("cannot open the NATS bucket {bucket:?}: {cause}; check its name, and that JetStream is on")
+                format!("cannot open the NATS bucket {bucket:?}: {}", connection.explain(cause))
             })
         })?;
-        for Revision { name, content, .. } in &revisions {
-            if let Content::Unreadable(cause) = content {
+        let connects = snapshot.follower.connects;
+        let mut nats = Self {
+            connection,
+            freshness: Arc::new(Freshness::new()),
+            bucket: snapshot.bucket,
+            link: Link::Following(snapshot.follower.into()),
+            epoch: snapshot.epoch,
+            known: HashMap::new(),
+            events: Vec::new(),
+            ticket_of_barrier: Ticket::default(),
+            proved: Ticket::default(),
+            next_heartbeat: Instant::now(),
+        };
+        for entry in &snapshot.entries {
+            nats.see(entry);
+        }
+        for (name, known) in &nats.known {
+            if let KeyState::Unreadable(cause) = &known.state {
                 return Err(OpenError::new(format!(
                     "cannot read {name:?} in the NATS bucket {bucket:?}: {cause}; upgrade Tidings, or use another bucket"
                 )));
             }
         }
-        let connection = Arc::new(connection);
-        let (seen_by_connection, seen) = mpsc::channel(64);
-        let following = connection.clone();
-        // After a panic the watch is gone, which is taken for an outage.
-        supervisor.keep_running(Kind::Store, Some(watch), async move |watch| {
-            following.follow(watch.take(), &seen_by_connection).await;
-        });
-        let mut nats = Self { connection, bucket: store, known: HashMap::new(), seen };
-        let held = nats.adopt(revisions);
+        *nats.connection.followed_since.lock() = Some(connects);
+        let held = std::mem::take(&mut nats.events);
         Ok((nats, held))
     }
 
-    /// Takes the bucket's word for everything, even where its revisions have started again.
-    fn adopt(&mut self, revisions: Vec<Revision>) -> Vec<Event> {
-        let names: HashSet<_> = revisions.iter().map(|revision| revision.name.clone()).collect();
-        let gone = self.known.extract_if(|name, _| !names.contains(name));
-        let mut events: Vec<_> = gone.map(|(name, _)| Event::Removed(name)).collect();
-        events.extend(revisions.into_iter().filter_map(|revision| self.see(revision, u64::ne)));
-        self.connection.is_current.store(true, Ordering::Relaxed);
-        events
-    }
-
-    fn see(&mut self, revision: Revision, is_news: fn(&u64, &u64) -> bool) -> Option<Event> {
-        let name = revision.name.clone();
-        let number = revision.number;
+    /// Takes in a message of the stream, unless the copy has it already, or a later one.
+    fn see(&mut self, entry: &kv::Entry) {
+        let Some(name) = record::name_of(&entry.key) else { return };
         let known = self.known.entry(name.clone()).or_default();
-        let event = is_news(&number, &known.revision).then(|| known.advance(revision)).flatten();
-        // The watch has nothing older left to deliver, so the deletion need not be remembered.
-        if matches!(known.state, BucketState::Absent) && known.revision == number {
+        if entry.revision > known.sequence {
+            let (decoded, event) = record::decode(&name, entry, self.epoch);
+            // At the start, such a record is an error of its own.
+            if let KeyState::Unreadable(cause) = &decoded.state
+                && self.connection.is_available()
+            {
+                tracing::error!(name = &*name, cause, "a record in the bucket cannot be read");
+            }
+            *known = decoded;
+            self.events.extend(event);
+        }
+        // The stream has nothing older left to deliver, so the deletion need not be remembered.
+        if matches!(known.state, KeyState::Absent) && known.sequence == entry.revision {
             self.known.remove(&name);
         }
-        event
     }
 
-    async fn write(
-        &self,
-        write: &Write,
-        known: &mut KnownRevision,
-        events: &mut Vec<Event>,
-    ) -> Result<Existed, WriteError> {
-        for race in 0..MAX_RACES {
-            if !self.connection.is_available() {
-                return Err(WriteError::Unavailable("NATS is away".into()));
+    /// Takes the bucket's word for everything, even where NATS has lost writes.
+    fn adopt(&mut self, Snapshot { bucket, epoch, entries, follower }: Snapshot) {
+        let sequences = HashMap::<_, _>::from_iter(entries.iter().map(|entry| (&entry.key, entry.revision)));
+        let is_same_bucket = epoch == self.epoch;
+        let mut lost_values = 0;
+        for (name, known) in std::mem::take(&mut self.known) {
+            let sequence = sequences.get(&record::key(&name)).copied();
+            let was_present = matches!(known.state, KeyState::Present(_));
+            if !is_same_bucket && was_present && sequence.is_none_or(|sequence| sequence < known.sequence) {
+                lost_values += 1;
             }
-            let (existed, kept) = match &known.state {
-                BucketState::Unreadable(cause) => {
-                    return Err(WriteError::Failed(format!("the stored record is unreadable: {cause}")));
+            match sequence {
+                None => self.events.push(Event::Removed(name)),
+                Some(sequence) if is_same_bucket && sequence == known.sequence => {
+                    drop(self.known.insert(name, known))
                 }
-                BucketState::Present { description, place, .. } => {
-                    (Existed::Yes, Some((description.clone(), *place)))
-                }
-                BucketState::Absent => (Existed::No, None),
-            };
-            let met = write.conditions.check(if let BucketState::Present { etag, .. } = known.state {
-                etag
-            } else {
-                None
-            });
-            let has_expired =
-                matches!(&known.state, BucketState::Present { terms, .. } if terms.has_expired());
-            let published = match (&write.change, existed) {
-                // This replica may be behind, so the bucket is asked before a write is refused.
-                _ if met.is_err() && race == 0 => None,
-                _ if met.is_err() => return Ok(met.map(|()| existed)?),
-                (Change::Put { description, values, terms }, _) => {
-                    self.put(write, description, values, terms, kept, known.revision).await?
-                }
-                (Change::Expire, _) if !has_expired => return Ok(Existed::No),
-                (Change::Delete, Existed::Yes) | (Change::Expire, _) => {
-                    let number = self.publish(&write.name, None, known.revision).await?;
-                    number.map(|number| (number, Content::Deleted))
-                }
-                (Change::Delete, Existed::No) if race > 0 => return Ok(existed),
-                (Change::Delete, Existed::No) => None,
-            };
-            if let Some((number, content)) = published {
-                events.extend(known.advance(Revision { name: write.name.clone(), number, content }));
-                return Ok(existed);
-            }
-            let entry = self.bucket.entry(record::key(&write.name)).await.map_err(unavailable)?;
-            match entry.as_ref().and_then(record::decode) {
-                Some(revision) if revision.number == known.revision => {}
-                Some(revision) => events.extend(known.advance(revision)),
-                // The key has vanished, which no watch reports. A deletion leaves a marker all the same,
-                // so that the other replicas let go of it too.
-                None => known.revision = 0,
+                Some(_) => {}
             }
         }
-        Err(WriteError::Unavailable("other replicas keep writing to this name".into()))
+        if lost_values > 0 {
+            tracing::error!(
+                "NATS is back, but has lost {lost_values} of the published values; publish them again, and check \
+                 that its storage survives a restart"
+            );
+        } else {
+            tracing::info!("NATS is back");
+        }
+        self.bucket = bucket;
+        self.epoch = epoch;
+        *self.connection.followed_since.lock() = Some(follower.connects);
+        self.link = Link::Following(follower.into());
+        for entry in &entries {
+            self.see(entry);
+        }
+        self.freshness.note_heard();
     }
 
-    async fn put(
-        &self,
-        write: &Write,
-        description: &Option<Arc<str>>,
-        values: &[crate::json::Json],
-        terms: &Terms,
-        kept: Option<(Arc<str>, u64)>,
-        after: u64,
-    ) -> Result<Option<(u64, Content)>, WriteError> {
-        let (kept_description, place) = kept.unzip();
-        let place = place.filter(|_| after > 0);
-        let description = description.clone().or(kept_description).unwrap_or_default();
-        let newest = values.last().ok_or_else(|| WriteError::Failed("there is no value".into()))?;
-        let payload = record::encode(description.clone(), place, terms.clone(), newest)
-            .map_err(|error| WriteError::Failed(error.to_string()))?;
-        if payload.len() + HEADER_BYTES > self.connection.client.max_payload() {
-            return Err(WriteError::TooLarge(self.connection.client.max_payload()));
-        }
-        Ok(self.publish(&write.name, Some(payload), after).await?.map(|number| {
-            let name = write.name.clone();
-            let place = place.unwrap_or(number);
-            let values = values.to_vec();
-            (number, Content::Record(Record { name, description, place, values, terms: terms.clone() }))
-        }))
+    fn recover(&mut self, before: Progress) {
+        *self.connection.followed_since.lock() = None;
+        let taking = tokio::spawn(Snapshot::take_after_outage(self.connection.clone(), before));
+        self.link = Link::Recovering(before, AbortOnDropHandle::new(taking));
     }
 
-    /// Writes a record, or a deletion. `None` if the key is no longer at revision `after`.
-    async fn publish(
-        &self,
-        name: &str,
-        payload: Option<Bytes>,
-        after: u64,
-    ) -> Result<Option<u64>, WriteError> {
-        let mut headers = HeaderMap::new();
-        headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, after.to_string());
-        if payload.is_none() {
-            headers.insert("KV-Operation", "DEL");
+    /// Waits for one thing to happen, and takes it in. Nothing is lost when the future is dropped.
+    async fn step(&mut self) {
+        let follower = match &mut self.link {
+            Link::Following(follower) => follower,
+            Link::Recovering(before, taking) => {
+                let before = *before;
+                return match taking.await {
+                    Ok(snapshot) => self.adopt(snapshot),
+                    Err(_) => self.recover(before),
+                };
+            }
+        };
+        let may_send = !follower.awaits_barrier();
+        let is_wanted = self.freshness.newest_ticket() > self.proved || self.next_heartbeat <= Instant::now();
+        if may_send && is_wanted {
+            self.ticket_of_barrier = self.freshness.newest_ticket();
+            self.next_heartbeat = Instant::now() + HEARTBEAT;
+            return follower.send_barrier();
         }
-        let subject = format!("$KV.{}.{}", self.connection.bucket, record::key(name));
-        let sent =
-            self.connection.jetstream.publish_with_headers(subject, headers, payload.unwrap_or_default());
-        match sent.await.map_err(unavailable)?.await {
-            Ok(ack) => Ok(Some(ack.sequence)),
-            Err(error) => {
-                let answer = std::error::Error::source(&error)
-                    .and_then(|source| source.downcast_ref::<jetstream::Error>());
-                refusal(answer.map(jetstream::Error::error_code), &error).map_or(Ok(None), Err)
+        let heard = tokio::select! {
+            biased;
+            heard = follower.next() => heard,
+            () = self.freshness.taken_after(self.proved), if may_send => return,
+            () = sleep_until(self.next_heartbeat), if may_send => return,
+        };
+        let before = Progress { epoch: self.epoch, sequence: follower.position() };
+        if let Err(cause) = heard.and_then(|heard| self.hear(heard)) {
+            tracing::warn!(
+                cause = cause.to_string(),
+                "NATS cannot be reached, so published values can be neither read nor written until it is back"
+            );
+            self.recover(before);
+        }
+    }
+
+    fn hear(&mut self, heard: Heard) -> Result<(), BoxError> {
+        match heard {
+            Heard::Entry(entry) if entry.key == EPOCH_KEY => return Err("the bucket has a new epoch".into()),
+            Heard::Entry(entry) => self.see(&entry),
+            Heard::Barrier(arrival) => {
+                self.freshness.note_heard();
+                if arrival == Arrival::Proof {
+                    self.proved = self.ticket_of_barrier;
+                }
             }
         }
+        Ok(())
     }
-}
 
-/// `None` for a lost race, which is tried again.
-fn refusal(code: Option<ErrorCode>, cause: impl std::fmt::Display) -> Option<WriteError> {
-    match code {
-        Some(ErrorCode::STREAM_WRONG_LAST_SEQUENCE | ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT) => None,
-        Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM) => Some(WriteError::TooLargeForBucket),
-        _ => Some(unavailable(cause)),
+    /// Follows the stream until the copy has every write that has been acknowledged by now.
+    async fn catch_up(&mut self, deadline: Instant) -> Result<(), WriteError> {
+        let ticket = self.freshness.take_ticket();
+        while self.proved < ticket {
+            let is_hopeless = self.freshness.is_cut_off() && !self.connection.is_available();
+            if is_hopeless || Instant::now() >= deadline {
+                return Err(unreachable());
+            }
+            let _ = timeout_at(deadline, self.step()).await;
+        }
+        Ok(())
     }
-}
 
-fn unavailable(cause: impl std::fmt::Display) -> WriteError {
-    WriteError::Unavailable(format!("NATS: {cause}"))
+    /// Writes to different names go at once. A name's writes stop at one that needs a barrier.
+    async fn write(&mut self, names: &mut [NameWrites<'_>], is_current: bool) -> Result<(), WriteError> {
+        let Link::Following(follower) = &self.link else { return Err(unreachable()) };
+        let progress = Progress { epoch: self.epoch, sequence: follower.position() };
+        let target = Target { connection: &self.connection, bucket: &self.bucket, progress };
+        let running = names.iter_mut().map(|writes| {
+            let known = self.known.get(writes.name).cloned().unwrap_or_default();
+            writes.run(&target, known, is_current)
+        });
+        join_all(running).await;
+        for writes in names {
+            for (known, event) in writes.written.drain(..) {
+                self.known.insert(writes.name.clone(), known);
+                self.events.push(event);
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_all(&mut self, names: &mut [NameWrites<'_>]) -> Result<(), WriteError> {
+        // Otherwise the writes first wait for the outage to end, since most take only a moment.
+        if self.connection.is_available() {
+            self.write(names, false).await?;
+        }
+        let deadline = Instant::now() + CATCH_UP_TIMEOUT;
+        while names.iter().any(|writes| !writes.waiting.is_empty()) {
+            self.catch_up(deadline).await?;
+            self.write(names, true).await?;
+        }
+        Ok(())
+    }
 }
 
 impl Store for Nats {
@@ -269,62 +266,39 @@ impl Store for Nats {
         self.connection.clone()
     }
 
-    /// Writes to one name take turns, and different names go at once.
-    async fn commit(&mut self, writes: Vec<Write>) -> Committed {
-        let mut by_name = HashMap::<_, Vec<_>>::new();
+    async fn commit(&mut self, writes: &[Write]) -> Committed {
+        let mut by_name = IndexMap::new();
         for (index, write) in writes.iter().enumerate() {
-            by_name.entry(&write.name).or_default().push(index);
+            let name_writes = by_name.entry(&write.name).or_insert_with(|| NameWrites::new(&write.name));
+            name_writes.waiting.push_back((index, write));
         }
-        let nats = &*self;
-        let writes = &writes;
-        let lanes = by_name.into_iter().map(|(name, indexes)| async move {
-            let mut known = nats.known.get(name).cloned().unwrap_or_default();
-            let mut outcomes = Vec::new();
-            let mut events = Vec::new();
-            for index in indexes {
-                outcomes.push((index, nats.write(&writes[index], &mut known, &mut events).await));
+        let mut names = Vec::from_iter(by_name.into_values());
+        if let Err(cause) = self.write_all(&mut names).await {
+            for writes in &mut names {
+                writes.fail(&cause);
             }
-            (name.clone(), known, outcomes, events)
-        });
-        let mut all_outcomes = Vec::new();
-        let mut all_events = Vec::new();
-        for (name, known, outcomes, events) in join_all(lanes).await {
-            match (known.revision, &known.state) {
-                (0, BucketState::Absent) => self.known.remove(&name),
-                _ => self.known.insert(name, known),
-            };
-            all_outcomes.extend(outcomes);
-            all_events.extend(events);
         }
-        all_outcomes.sort_unstable_by_key(|(index, _)| *index);
+        let mut outcomes = Vec::from_iter(names.into_iter().flat_map(|writes| writes.outcomes));
+        outcomes.sort_unstable_by_key(|(index, _)| *index);
         Committed {
-            outcomes: all_outcomes.into_iter().map(|(_, outcome)| outcome).collect(),
-            events: all_events,
+            outcomes: outcomes.into_iter().map(|(_, outcome)| outcome).collect(),
+            events: std::mem::take(&mut self.events),
         }
     }
 
     async fn others_writes(&mut self) -> Vec<Event> {
-        match self.seen.recv().await {
-            Some(Seen::One(revision)) => self.see(revision, u64::gt).into_iter().collect(),
-            Some(Seen::Everything(revisions)) => self.adopt(revisions),
-            Some(Seen::Outage(stopped)) => {
-                self.connection.is_current.store(false, Ordering::Relaxed);
-                drop(stopped);
-                Vec::new()
+        self.step().await;
+        for _ in 0..MESSAGES_PER_TURN {
+            if self.step().now_or_never().is_none() {
+                break;
             }
-            None => std::future::pending().await,
         }
+        std::mem::take(&mut self.events)
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn both_of_nats_codes_for_a_lost_race_are_tried_again() {
-        let outcome = |code: u64| refusal(Some(serde_json::from_value(code.into()).unwrap()), "");
-        assert!(outcome(10071).is_none() && outcome(10164).is_none());
-        assert!(matches!(outcome(10039), Some(WriteError::Unavailable(_))));
+    fn note_applied(&self) {
+        if self.events.is_empty() {
+            self.freshness.serve_up_to(self.proved);
+        }
     }
 }

@@ -1,56 +1,92 @@
-//! The connection to NATS, and the task that follows the bucket through outages.
+//! The connection to NATS, and the requests that are sent on it.
 
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
 };
 
 use async_nats::{
-    Client, ConnectError, ConnectErrorKind, ConnectOptions, ServerAddr,
+    Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, ServerAddr, ServerError,
     connection::State,
-    jetstream::{self, kv, stream},
+    header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE,
+    jetstream::{
+        self, ErrorCode,
+        context::{CreateStreamError, CreateStreamErrorKind, PublishError},
+        kv, stream,
+    },
 };
-use futures_util::{StreamExt, TryStreamExt, stream::iter as stream_of};
+use bytes::Bytes;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use tokio::{
-    sync::{Notify, mpsc, oneshot},
-    time::{Instant, timeout},
-};
+use tokio::time::Instant;
 
-use super::record::{Revision, decode};
-use crate::{failure::BoxError, limits::PUBLISHED_VALUE_BYTES, resources::store::interface::Status};
+use super::record::random_barrier_key;
+use crate::{
+    failure::BoxError,
+    limits::{MIB, PUBLISHED_VALUE_BYTES},
+    resources::store::interface::{Status, WriteError},
+};
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+pub const RETRY_DELAY: Duration = Duration::from_millis(250);
 const START_TIMEOUT: Duration = Duration::from_secs(3);
 const CREATION_RETRIES: usize = 4;
-const RETRY_DELAY: Duration = Duration::from_millis(250);
+/// The size of a helper bucket, in an account that demands one.
+const HELPER_BUCKET_BYTES: i64 = 16 * MIB as i64;
 
 pub struct Connection {
     pub client: Client,
-    pub jetstream: jetstream::Context,
+    jetstream: jetstream::Context,
     pub bucket: String,
-    /// Whether the store has seen the whole bucket since the last outage.
-    pub is_current: AtomicBool,
-    interrupted: Arc<Notify>,
-}
-
-pub enum Seen {
-    One(Revision),
-    /// The bucket is no longer followed. The sender is dropped once writes have stopped.
-    Outage(oneshot::Sender<()>),
-    Everything(Vec<Revision>),
+    pub(super) barrier_key: String,
+    /// The count of connects when the store began to follow the bucket. `None` during an outage.
+    pub(super) followed_since: Mutex<Option<u64>>,
+    /// How many NATS servers hold the main bucket. One that has been lost is made again with as many.
+    copies: AtomicUsize,
+    /// What NATS last denied. It says so beside the request, which then only times out.
+    denied: Arc<Mutex<Option<String>>>,
 }
 
 impl Status for Connection {
     fn is_available(&self) -> bool {
-        self.is_current.load(Ordering::Relaxed) && self.client.connection_state() == State::Connected
+        self.followed_since.lock().is_some_and(|connects| self.is_unbroken_since(connects))
     }
 
     fn max_value_bytes(&self) -> usize {
         self.client.max_payload().min(PUBLISHED_VALUE_BYTES)
+    }
+
+    /// A write that loses a race is sent again, by which time a write to another name has passed it.
+    fn keeps_order(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "this NATS account demands a size for each bucket, so make it yourself: \
+     nats kv add {0} --history 1 --max-bucket-size 1GB"
+)]
+struct SizeRequired(String);
+
+fn demands_size(error: &CreateStreamError) -> bool {
+    matches!(
+        error.kind(),
+        CreateStreamErrorKind::JetStream(answer) if answer.error_code() == ErrorCode::STREAM_MAX_BYTES_REQUIRED
+    )
+}
+
+/// `None` for a lost race.
+fn refusal(code: Option<ErrorCode>, cause: impl std::fmt::Display) -> Option<WriteError> {
+    match code {
+        Some(ErrorCode::STREAM_WRONG_LAST_SEQUENCE | ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT) => None,
+        Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM) => Some(WriteError::TooLargeForBucket),
+        _ => Some(WriteError::Unavailable(format!(
+            "NATS has not confirmed the write, but may have it: {cause}"
+        ))),
     }
 }
 
@@ -74,18 +110,22 @@ async fn reach(options: ConnectOptions, servers: &[ServerAddr]) -> Result<Client
 impl Connection {
     /// Credentials are taken out of the URLs first, so that no error can repeat them.
     pub async fn connect(urls: &str, bucket: &str, credentials: Option<&str>) -> Result<Self, BoxError> {
-        let interrupted = Arc::new(Notify::new());
-        let for_events = interrupted.clone();
+        let denied = Arc::new(Mutex::new(None));
+        let last_denied = denied.clone();
+        let on_event = move |event| {
+            if let Event::ServerError(ServerError::Other(cause)) = event
+                && cause.contains("Permissions Violation")
+                && last_denied.lock().replace(cause.clone()).is_none()
+            {
+                tracing::error!(cause, "this NATS user lacks a permission");
+            }
+            std::future::ready(())
+        };
         let mut options = ConnectOptions::new()
             .name("tidings")
             .ping_interval(Duration::from_secs(1))
             .reconnect_delay_callback(|attempts| if attempts > 1 { RETRY_DELAY } else { Duration::ZERO })
-            .event_callback(move |event| {
-                if event == async_nats::Event::Disconnected {
-                    for_events.notify_one();
-                }
-                std::future::ready(())
-            });
+            .event_callback(on_event);
         options = match credentials.map(str::trim) {
             Some(seed) if seed.starts_with("SU") && !seed.contains(char::is_whitespace) => {
                 options.nkey(seed.into())
@@ -111,11 +151,76 @@ impl Connection {
         let client = reach(options, &servers).await?;
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(REQUEST_TIMEOUT);
-        Ok(Self { client, jetstream, bucket: bucket.into(), is_current: AtomicBool::new(false), interrupted })
+        Ok(Self {
+            client,
+            jetstream,
+            bucket: bucket.into(),
+            barrier_key: random_barrier_key(),
+            followed_since: Mutex::new(None),
+            copies: AtomicUsize::new(1),
+            denied,
+        })
     }
 
-    /// Makes a bucket if need be. `limits` has those of its stream's settings that are the caller's.
-    pub async fn open_bucket(&self, name: &str, limits: stream::Config) -> Result<kv::Store, BoxError> {
+    pub fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    /// How many times the client has connected.
+    pub(super) fn connects(&self) -> u64 {
+        self.client.statistics().connects.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn is_unbroken_since(&self, connects: u64) -> bool {
+        self.is_connected() && self.connects() == connects
+    }
+
+    /// Why a bucket cannot be opened, with the remedy.
+    pub fn explain(&self, cause: &BoxError) -> String {
+        match self.denied.lock().take() {
+            Some(denied) => format!("NATS reports a {denied}; give this NATS user that permission"),
+            None if cause.is::<SizeRequired>() => cause.to_string(),
+            None => format!("{cause}; check that JetStream is on and has room, and the bucket's name"),
+        }
+    }
+
+    pub(super) async fn open_main_bucket(&self) -> Result<kv::Store, BoxError> {
+        let limits = stream::Config { discard: stream::DiscardPolicy::New, ..stream::Config::default() };
+        let config = match self.get_or_create(&self.bucket, limits).await {
+            Err(error) if demands_size(&error) => return Err(SizeRequired(self.bucket.clone()).into()),
+            found => found?,
+        };
+        self.copies.store(config.num_replicas, Ordering::Relaxed);
+        Ok(self.jetstream.get_key_value(&self.bucket).await?)
+    }
+
+    /// It gets as many copies as the main bucket, so that it survives the same failures.
+    pub async fn open_helper_bucket(
+        &self,
+        name: &str,
+        limits: stream::Config,
+    ) -> Result<kv::Store, BoxError> {
+        let config = match self.get_or_create(name, limits.clone()).await {
+            Err(error) if demands_size(&error) => {
+                self.get_or_create(name, stream::Config { max_bytes: HELPER_BUCKET_BYTES, ..limits }).await?
+            }
+            found => found?,
+        };
+        let num_replicas = self.copies.load(Ordering::Relaxed);
+        if config.num_replicas < num_replicas
+            && let Err(cause) = self.jetstream.update_stream(stream::Config { num_replicas, ..config }).await
+        {
+            tracing::warn!(bucket = name, %cause, "a helper bucket has fewer copies than the main one");
+        }
+        Ok(self.jetstream.get_key_value(name).await?)
+    }
+
+    /// Gives the settings of a bucket's stream. `limits` has those that a new one takes from the caller.
+    async fn get_or_create(
+        &self,
+        name: &str,
+        limits: stream::Config,
+    ) -> Result<stream::Config, CreateStreamError> {
         // `create_key_value` asks for what NATS 2.9 does not have, so the stream is made directly.
         let config = stream::Config {
             name: format!("KV_{name}"),
@@ -123,76 +228,67 @@ impl Connection {
             max_messages_per_subject: 1,
             allow_rollup: true,
             deny_delete: true,
-            num_replicas: 1,
+            num_replicas: self.copies.load(Ordering::Relaxed),
             ..limits
         };
-        let mut stream = self.jetstream.get_or_create_stream(config.clone()).await;
-        // Replicas that start together race to make it, and NATS refuses the one that comes second.
-        for _ in 0..CREATION_RETRIES {
-            if stream.is_err() {
-                tokio::time::sleep(RETRY_DELAY).await;
-                stream = self.jetstream.get_or_create_stream(config.clone()).await;
-            }
-        }
-        stream?;
-        Ok(self.jetstream.get_key_value(name).await?)
-    }
-
-    /// Reads the bucket of resources whole. The watch goes on from there.
-    pub(super) async fn load(&self) -> Result<(kv::Store, Vec<Revision>, kv::Watch), BoxError> {
-        let limits = stream::Config { discard: stream::DiscardPolicy::New, ..stream::Config::default() };
-        let bucket = self.open_bucket(&self.bucket, limits).await?;
-        let mut is_read = bucket.stream.cached_info().state.messages == 0;
-        let mut watch = bucket.watch_with_history(">").await?;
-        let mut revisions = Vec::new();
-        while !is_read {
-            let entry = timeout(REQUEST_TIMEOUT * 5, watch.try_next()).await??.ok_or("the watch ended")?;
-            is_read = entry.seen_current;
-            revisions.extend(decode(&entry));
-        }
-        Ok((bucket, revisions, watch))
-    }
-
-    /// Runs until the store is dropped.
-    pub(super) async fn follow(
-        &self,
-        mut watch: Option<kv::Watch>,
-        store: &mpsc::Sender<Seen>,
-    ) -> Option<()> {
+        let mut retries = 0;
         loop {
-            let mut entries = Box::pin(stream_of(watch).flatten().take_until(self.interrupted.notified()));
-            while let Some(Ok(entry)) = entries.next().await {
-                if let Some(revision) = decode(&entry) {
-                    store.send(Seen::One(revision)).await.ok()?;
-                }
-            }
-            drop(entries);
-            tracing::warn!("NATS is away: publishing is refused until it is back");
-            self.is_current.store(false, Ordering::Relaxed);
-            let (stopping, writes_stopped) = oneshot::channel();
-            store.send(Seen::Outage(stopping)).await.ok()?;
-            let _ = writes_stopped.await;
-            let mut last_cause = String::new();
-            watch = loop {
-                if self.client.connection_state() == State::Connected {
-                    match self.load().await.map_err(|cause| cause.to_string()) {
-                        Ok((_, revisions, watch)) => {
-                            store.send(Seen::Everything(revisions)).await.ok()?;
-                            break Some(watch);
-                        }
-                        Err(cause) if cause == last_cause => {}
-                        Err(cause) => {
-                            tracing::warn!(
-                                ?cause,
-                                "NATS answers, but the bucket cannot be opened; check that JetStream is on"
-                            );
-                            last_cause = cause;
-                        }
-                    }
-                }
-                tokio::time::sleep(RETRY_DELAY).await;
+            let error = match self.jetstream.get_or_create_stream(config.clone()).await {
+                Ok(stream) => return Ok(stream.cached_info().config.clone()),
+                Err(error) => error,
             };
-            tracing::info!("NATS is back");
+            if retries == CREATION_RETRIES || demands_size(&error) || self.denied.lock().is_some() {
+                return Err(error);
+            }
+            // Replicas that start together race to make it, and NATS refuses the one that comes second.
+            retries += 1;
+            tokio::time::sleep(RETRY_DELAY).await;
         }
+    }
+
+    /// Writes to a key of the main bucket, and gives the message's sequence.
+    pub(super) async fn publish(
+        &self,
+        key: &str,
+        headers: HeaderMap,
+        payload: Bytes,
+    ) -> Result<u64, PublishError> {
+        let subject = format!("$KV.{}.{key}", self.bucket);
+        Ok(self.jetstream.publish_with_headers(subject, headers, payload).await?.await?.sequence)
+    }
+
+    /// Writes a payload, or a deletion. `None` if the key's last message is not the one of sequence `replaced`.
+    pub(super) async fn replace(
+        &self,
+        key: &str,
+        replaced: u64,
+        payload: Option<Bytes>,
+    ) -> Result<Option<u64>, WriteError> {
+        let mut headers = HeaderMap::new();
+        headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, replaced.to_string());
+        if payload.is_none() {
+            headers.insert("KV-Operation", "DEL");
+        }
+        let error = match self.publish(key, headers, payload.unwrap_or_default()).await {
+            Ok(sequence) => return Ok(Some(sequence)),
+            Err(error) => error,
+        };
+        let answer = std::error::Error::source(&error).and_then(|source| source.downcast_ref());
+        match refusal(answer.map(jetstream::Error::error_code), &error) {
+            Some(refusal) => Err(refusal),
+            None => Ok(None),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_of_nats_codes_for_a_lost_race_are_tried_again() {
+        let outcome = |code: u64| refusal(Some(serde_json::from_value(code.into()).unwrap()), "");
+        assert!(outcome(10071).is_none() && outcome(10164).is_none());
+        assert!(matches!(outcome(10039), Some(WriteError::Unavailable(_))));
     }
 }

@@ -1,4 +1,4 @@
-//! How a resource is written in the bucket.
+//! What is written in the bucket, and under which keys.
 
 use std::sync::Arc;
 
@@ -9,12 +9,25 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
+    failure::BoxError,
     json::Json,
     report::Timestamp,
-    resources::messages::{Record, Terms},
+    resources::{
+        Revision,
+        messages::{Event, Record, Terms},
+        store::decision::Stored,
+    },
 };
 
 const FORMAT: u64 = 1;
+/// No name's key has a dot, so every release passes over the keys that have one.
+pub const EPOCH_KEY: &str = "tidings.epoch";
+
+/// One of 256 keys, so that they do not pile up as replicas come and go. Two replicas that share a key
+/// sometimes need a second barrier.
+pub fn random_barrier_key() -> String {
+    format!("tidings.barrier.{}", uuid::Uuid::new_v4().as_bytes()[0])
+}
 
 #[derive(Deserialize)]
 struct Versioned {
@@ -22,30 +35,37 @@ struct Versioned {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored<'a> {
+struct EpochPayload {
+    format: u64,
+    epoch: Revision,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ValuePayload<V> {
     format: u64,
     description: Arc<str>,
-    /// The revision that created the resource. Absent in that revision itself.
+    /// The sequence of the message that created the resource. Absent in that message itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     place: Option<u64>,
-    /// Release 0.2 passes over these two, so replicas of both releases can share a bucket.
     #[serde(skip_serializing_if = "Option::is_none")]
     expires: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     holder: Option<Arc<str>>,
-    #[serde(borrow)]
-    value: &'a RawValue,
+    value: V,
 }
 
-pub struct Revision {
-    pub name: Arc<str>,
-    pub number: u64,
-    pub content: Content,
+/// What a replica remembers of a key's last message. The default is a key that has never had one.
+#[derive(Clone, Default)]
+pub struct Known {
+    pub sequence: u64,
+    pub state: KeyState,
 }
 
-pub enum Content {
-    Record(Record),
-    Deleted,
+#[derive(Clone, Default)]
+pub enum KeyState {
+    #[default]
+    Absent,
+    Present(Stored),
     /// Why this version cannot read it.
     Unreadable(String),
 }
@@ -55,46 +75,61 @@ pub fn key(name: &str) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(name)
 }
 
-pub fn encode(
-    description: Arc<str>,
-    place: Option<u64>,
-    terms: Terms,
-    value: &Json,
-) -> serde_json::Result<Bytes> {
-    let Terms { expires, holder, .. } = terms;
-    let stored = Stored {
-        format: FORMAT,
-        description,
-        place,
-        expires,
-        holder,
-        value: serde_json::from_slice(value.bytes())?,
-    };
-    Ok(serde_json::to_vec(&stored)?.into())
+/// `None` for a key that is no resource's.
+pub fn name_of(key: &str) -> Option<Arc<str>> {
+    Some(String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(key).ok()?).ok()?.into())
 }
 
-/// `None` for a key that is not one of ours.
-pub fn decode(entry: &Entry) -> Option<Revision> {
-    let name: Arc<str> = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(&entry.key).ok()?).ok()?.into();
-    let read = || -> Result<Record, crate::failure::BoxError> {
-        let Versioned { format } = serde_json::from_slice(&entry.value)?;
-        if format != FORMAT {
-            return Err(format!("it has format {format}, and this version reads format {FORMAT}").into());
+pub fn encode(description: Arc<str>, place: Option<u64>, terms: Terms, value: &Json) -> Bytes {
+    let Terms { expires, holder, .. } = terms;
+    Json::of_message(&ValuePayload { format: FORMAT, description, place, expires, holder, value })
+        .bytes()
+        .clone()
+}
+
+/// Also gives what the registry has to hear of the entry.
+pub fn decode(name: &Arc<str>, entry: &Entry, epoch: Revision) -> (Known, Option<Event>) {
+    let sequence = entry.revision;
+    if entry.operation != Operation::Put {
+        return (Known { sequence, state: KeyState::Absent }, Some(Event::Removed(name.clone())));
+    }
+    match read_record(name, entry, epoch) {
+        Ok(record) => {
+            (Known { sequence, state: KeyState::Present(Stored::of(&record)) }, Some(Event::Stored(record)))
         }
-        let Stored { description, place, expires, holder, value, .. } = serde_json::from_slice(&entry.value)?;
-        let place = place.unwrap_or(entry.revision);
-        let values = vec![Json::of(value)?];
-        Ok(Record {
-            name: name.clone(),
-            description,
-            place,
-            values,
-            terms: Terms { expires, holder, note: None },
-        })
+        Err(cause) => (Known { sequence, state: KeyState::Unreadable(cause.to_string()) }, None),
+    }
+}
+
+fn read_record(name: &Arc<str>, entry: &Entry, epoch: Revision) -> Result<Record, BoxError> {
+    check_format(&entry.value)?;
+    let payload: ValuePayload<&RawValue> = serde_json::from_slice(&entry.value)?;
+    Ok(Record {
+        name: name.clone(),
+        description: payload.description,
+        place: payload.place.unwrap_or(entry.revision),
+        revision: epoch.plus(entry.revision),
+        values: vec![Json::of(payload.value)?],
+        terms: Terms { expires: payload.expires, holder: payload.holder, note: None },
+    })
+}
+
+pub fn encode_epoch(epoch: Revision) -> Bytes {
+    Json::of_message(&EpochPayload { format: FORMAT, epoch }).bytes().clone()
+}
+
+pub fn decode_epoch(payload: &[u8]) -> Result<Revision, BoxError> {
+    let read = || -> Result<EpochPayload, BoxError> {
+        check_format(payload)?;
+        Ok(serde_json::from_slice(payload)?)
     };
-    let content = match entry.operation {
-        Operation::Put => read().map_or_else(|cause| Content::Unreadable(cause.to_string()), Content::Record),
-        _ => Content::Deleted,
-    };
-    Some(Revision { name, number: entry.revision, content })
+    Ok(read().map_err(|cause| format!("its key {EPOCH_KEY} cannot be read: {cause}"))?.epoch)
+}
+
+fn check_format(payload: &[u8]) -> Result<(), BoxError> {
+    let Versioned { format } = serde_json::from_slice(payload)?;
+    if format != FORMAT {
+        return Err(format!("it has format {format}, and this version reads format {FORMAT}").into());
+    }
+    Ok(())
 }

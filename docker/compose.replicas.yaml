@@ -2,6 +2,8 @@
 #
 #   export TIDINGS_TOKEN=$(openssl rand -hex 32) TIDINGS_PUBLISH_TOKEN=$(openssl rand -hex 32)
 #   docker compose -f docker/compose.replicas.yaml up --build
+name: tidings-replicas
+
 x-replica: &replica
   build: { context: .., dockerfile: docker/Dockerfile }
   environment:
@@ -10,6 +12,7 @@ x-replica: &replica
     TIDINGS_NATS: nats://nats:4222
   depends_on:
     nats: { condition: service_healthy }
+  ulimits: { nofile: 65536 }
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -20,13 +23,14 @@ services:
   tidings-2: *replica
   tidings-3: *replica
   nginx:
-    image: nginx:1.22-alpine
+    image: nginx:1.31-alpine
     ports: ["127.0.0.1:7480:8080"]
     volumes: ["./nginx.conf:/etc/nginx/nginx.conf:ro"]
+    ulimits: { nofile: 65536 }
     depends_on: [tidings-1, tidings-2, tidings-3]
     restart: unless-stopped
   nats:
-    image: nats:2.9-alpine
+    image: nats:2.15-alpine
     command: [-js, -sd, /data, -m, "8222"]
     volumes: ["nats:/data"]
     healthcheck:

@@ -3,6 +3,8 @@
 #   openssl rand -hex 32 >~/tidings-key
 #   KEY_FILE=~/tidings-key WORKSPACE=$PWD docker compose -f docker/compose.yaml up --build
 #   tidings token --signing-key-file ~/tidings-key --sub agent-7 --ttl 1h --read /workspace/src
+name: tidings
+
 services:
   tidings:
     build: { context: .., dockerfile: docker/Dockerfile }

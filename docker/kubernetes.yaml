@@ -1,9 +1,27 @@
-# A sidecar for the volume claim "workspace", which keeps its data in the claim "tidings-data".
-# Push the image to your registry, name it below, and put your own container beside it.
+# Tidings as a sidecar, beside a workload with which it shares a workspace.
+# Push the image to your registry, name it below, and put your own container in the place of "workload".
 #
 #   kubectl create secret generic tidings \
 #     --from-literal=signing-key=$(openssl rand -hex 32) --from-literal=publish-token=$(openssl rand -hex 32)
 #   kubectl apply -f docker/kubernetes.yaml
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: workspace
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: { storage: 10Gi }
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: tidings-data
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: { storage: 2Gi }
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -24,11 +42,21 @@ spec:
       terminationGracePeriodSeconds: 10
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
+        # Both containers are in this group, and so is every file in the workspace. With a umask of 002 in
+        # both, each can edit what the other has written.
         fsGroup: 65532
         seccompProfile: { type: RuntimeDefault }
       containers:
-        # Yours mounts "workspace" too, but not "tokens": whoever has the key can grant anything.
+        # It must not mount "tokens": whoever has the key can grant anything.
+        - name: workload
+          image: busybox:1.37
+          command: [sh, -c, "umask 002 && exec sleep infinity"]
+          volumeMounts:
+            - { name: workspace, mountPath: /workspace }
+          securityContext:
+            runAsUser: 1000
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
         - name: tidings
           image: tidings:0.3.0
           ports:
@@ -37,6 +65,7 @@ spec:
             - { name: TIDINGS_SIGNING_KEY_FILE, value: /secrets/signing-key }
             - { name: TIDINGS_PUBLISH_TOKEN_FILE, value: /secrets/publish-token }
             - { name: TIDINGS_WRITABLE, value: "true" }
+            - { name: TIDINGS_UMASK, value: "002" }
             - { name: TIDINGS_DATA, value: /data }
             - { name: TIDINGS_LOG_FORMAT, value: json }
             # These are held in memory, so they must stay well within its limit below.
@@ -55,6 +84,7 @@ spec:
             requests: { cpu: 100m, memory: 128Mi }
             limits: { memory: 1Gi }
           securityContext:
+            runAsUser: 65532
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }

@@ -5,10 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use async_nats::jetstream::{
-    kv::{Operation, UpdateErrorKind},
-    stream,
-};
+use async_nats::jetstream::{kv::Operation, stream};
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio_util::sync::CancellationToken;
 
@@ -85,10 +82,10 @@ impl Claim {
                     String::from_utf8_lossy(&entry.value).split(' ').next().unwrap_or_default().into();
                 return Ok(Holder::Other { replica, revision });
             }
-            match bucket.store.update(&self.key, self.mark.clone().into(), revision).await {
-                Ok(revision) => return Ok(Holder::Own { revision }),
-                Err(lost) if lost.kind() == UpdateErrorKind::WrongLastRevision => {}
-                Err(cause) => return Err(cause.into()),
+            if let Some(revision) =
+                bucket.replace(&self.key, revision, Some(self.mark.clone().into())).await?
+            {
+                return Ok(Holder::Own { revision });
             }
         }
     }
@@ -105,7 +102,7 @@ impl Claim {
                     _ => {}
                 }
             }
-            let _ = self.leases.bucket.store.delete_expect_revision(&self.key, Some(revision)).await;
+            let _ = self.leases.bucket.replace(&self.key, revision, None).await;
         });
         lease
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_nats::jetstream::{kv, stream};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{failure::BoxError, resources::store::NatsConnection};
@@ -69,6 +70,16 @@ impl SideBucket {
         let store = nats.open_helper_bucket(&format!("{}_{suffix}", nats.bucket), limits.clone()).await;
         let store = store.map_err(|cause| nats.explain(&cause))?;
         Ok(Self { store, limits, nats })
+    }
+
+    /// Writes a value, or a deletion. `None` if the key is no longer at that revision.
+    pub async fn replace(
+        &self,
+        key: &str,
+        revision: u64,
+        value: Option<Bytes>,
+    ) -> Result<Option<u64>, BoxError> {
+        Ok(self.nats.replace(&self.store.name, key, revision, value).await?)
     }
 
     pub async fn entry(&self, key: &str) -> Result<Option<kv::Entry>, BoxError> {

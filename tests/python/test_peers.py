@@ -1,8 +1,9 @@
-"""Other projects' libraries and programs: PyJWT, jose, jsonpatch, an OpenAPI validator, nginx and Tesseron's SDK."""
+"""Other projects' libraries and programs: PyJWT, jose, jsonpatch, OpenAPI tools, nginx and Tesseron's SDK."""
 
 import asyncio
 import contextlib
 import json
+import os
 import random
 import subprocess
 import sys
@@ -54,6 +55,21 @@ def test_a_jwks_and_tokens_of_each_algorithm_from_pyjwt_and_jose(rig):
         assert answer(made["tokens"][2]).status_code == 200
 
 
+def test_a_token_of_the_algorithm_ed25519_and_a_jwks_with_unusable_keys(rig):
+    key = ed25519.Ed25519PrivateKey.generate()
+    eddsa = jwt.get_algorithm_by_name("EdDSA")
+    unusable = [{"kty": "EC", "crv": "P-256", "x5c": ["AA=="]}, {"kty": "OKP", "crv": "Ed25519", "x": "!"}, {"kid": 1}, None]
+    for name_in_key in ["Ed25519", "EdDSA"]:
+        public = {**eddsa.to_jwk(key.public_key(), as_dict=True), "alg": name_in_key}
+        (rig.folder / "jwks").write_text(json.dumps({"keys": [*unusable, public]}))
+        server = rig.serve("--jwks-file=jwks")
+        parts = [{"alg": "Ed25519"}, {"sub": "a", "exp": time.time() + 600}]
+        signed = b".".join(jwt.utils.base64url_encode(json.dumps(part).encode()) for part in parts)
+        for signer, status in [(key, 200), (ed25519.Ed25519PrivateKey.generate(), 401)]:
+            token = (signed + b"." + jwt.utils.base64url_encode(signer.sign(signed))).decode()
+            assert httpx.get(f"{server.url}/resources?tkn={token}", trust_env=False).status_code == status
+
+
 def random_value(dice, depth):
     match dice.randrange(5 if depth else 3):
         case 3:
@@ -85,11 +101,47 @@ def test_the_openapi_document_is_valid(rig):
     openapi_spec_validator.validate(rig.serve().http.get("/openapi.json").json())
 
 
+USING_THE_GENERATED_CLIENT = """
+import importlib, io, sys
+from generated import AuthenticatedClient, models, types
+
+client = AuthenticatedClient(sys.argv[1], "publisher", httpx_args={"trust_env": False})
+file = sys.argv[2].lstrip("/") + "/f"
+
+def call(operation, *path, **arguments):
+    return importlib.import_module(f"generated.api.default.{operation}").sync_detailed(*path, client=client, **arguments)
+
+revision = int(call("publish_resource", "a/b", body={"n": 1}, if_revision=0).headers["tidings-revision"])
+assert call("read_resource", "a/b").parsed == {"n": 1}
+assert call("publish_resource", "a/b", body=2, if_revision=0).parsed.revision == revision
+assert call("publish_lines", "a/b", body=types.File(io.BytesIO(b"3\\n4\\n"))).status_code == 204
+assert [resource.name for resource in call("list_resources", stale=True).parsed.resources] == ["a/b"]
+cursor = call("get_changes").parsed.cursor
+assert call("remove_resource", "a/b").status_code == 204
+assert call("get_changes", since=cursor, wait_ms=60_000).parsed.resources == ["a/b"]
+assert call("write_file", file, body=types.File(io.BytesIO(b"\\xff"))).status_code == 201
+assert call("read_file", file).parsed.payload.read() == b"\\xff"
+assert call("delete_file", file).status_code == 204
+assert call("get_news", body=models.NewsRequest(reader="r")).parsed.fresh
+assert call("get_status").parsed.to_dict()["version"]
+assert call("explain_path", path="f").status_code == 200
+"""
+
+
+def test_a_client_that_is_generated_from_the_openapi_document_works(rig):
+    server, tools = rig.serve(), os.environ["OPENAPI_TOOLS"]
+    (rig.folder / "openapi.json").write_text(server.http.get("/openapi.json").text)
+    options = {"check": True, "cwd": rig.folder, "env": {"PATH": tools}}
+    generate = ["generate", "--path=openapi.json", "--meta=none", "--output-path=generated", "--fail-on-warning"]
+    subprocess.run([f"{tools}/openapi-python-client", *generate], **options)
+    subprocess.run([f"{tools}/python", "-c", USING_THE_GENERATED_CLIENT, server.url, rig.root], **options)
+
+
 def behind_nginx(rig, replicas):
     port = free_port()
     recipe = (CHECKOUT / "docker/nginx.conf").read_text().replace("listen 8080", f"listen 127.0.0.1:{port}")
     for number, replica in enumerate(replicas, 1):
-        recipe = recipe.replace(f"tidings-{number}:7480", f"127.0.0.1:{replica.port}")
+        recipe = recipe.replace(f"tidings-{number}:7480 resolve", f"127.0.0.1:{replica.port}")
     (rig.folder / "nginx.conf").write_text(recipe)
     rig.run(
         "nginx", "-p", rig.folder, "-c", "nginx.conf", "-e", "nginx.log", "-g", "daemon off; master_process off; pid nginx.pid;"

@@ -173,3 +173,23 @@ async fn a_bucket_is_shared_with_replicas_of_earlier_releases() {
     keys.retain(|key| BASE64_URL_SAFE_NO_PAD.decode(key).is_ok());
     assert_eq!(keys, [key]);
 }
+
+/// Left to itself, a cluster of NATS 2.9 lets two writes pass that name the same revision.
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn of_writes_that_race_on_a_cluster_exactly_one_wins() {
+    let nats = NatsCluster::start().await;
+    let mut servers = Vec::new();
+    for node in &nats.nodes {
+        servers.push(Server::start(&["--nats", &node.address]).await);
+    }
+    servers[0].put("r", "0").await;
+    for round in 0..100 {
+        let route = format!("r?ifRevision={}", servers[0].revision("r").await);
+        let answers =
+            futures_util::future::join_all(servers.iter().map(|server| server.put(&route, "1"))).await;
+        let winners = answers.iter().filter(|answer| answer.status == 204).count();
+        let has_unknown_outcome = answers.iter().any(|answer| answer.status == 503);
+        assert!(winners == 1 || (winners == 0 && has_unknown_outcome), "round {round}: {answers:?}");
+    }
+}

@@ -114,7 +114,7 @@ impl Client {
             (412, _) => Outcome::Conflict {
                 revision: serde_json::from_str::<Value>(&text).unwrap()["revision"].as_u64().unwrap(),
             },
-            (502..=504, _) => return None,
+            (408 | 502..=504, _) => return None,
             _ => panic!("{request:?} got {status}: {text}"),
         })
     }

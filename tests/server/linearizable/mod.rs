@@ -127,8 +127,13 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs nats-server and nginx, and takes a minute"]
+#[ignore = "needs nats-server 2.10 and nginx, and takes a minute"]
 async fn every_history_is_linearizable_through_faults() {
+    let version = process::command(nats::program().unwrap()).arg("-v").output().unwrap().stdout;
+    assert!(
+        !version.starts_with(b"nats-server: v2.9."),
+        "NATS 2.9's own servers disagree after these faults"
+    );
     let seed = setting("FAULT_SEED", 1);
     let mut random = Rng::with_seed(seed);
     let mut faults = Vec::from_iter(FAULTS.into_iter().cycle().take(setting("FAULTS", 7) as usize));
@@ -188,8 +193,14 @@ async fn every_history_is_linearizable_through_faults() {
         run.began.elapsed(),
         count(|_| true)
     );
-    for (name, history) in NAMES.iter().zip(&histories) {
-        assert_eq!(checker::check(history), Ok(()), "the name {name}, with FAULT_SEED={seed}");
+    for history in &mut histories {
+        if let Err(violation) = checker::check(history) {
+            history.sort_by_key(|operation| operation.start);
+            let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/history.txt");
+            std::fs::write(file, String::from_iter(history.iter().map(|done| format!("{done:?}\n"))))
+                .unwrap();
+            panic!("{violation}; the name's whole history is in {file}");
+        }
     }
     assert!(kinds.iter().all(|(_, count)| *count > 0), "{kinds:?}");
 }

@@ -117,11 +117,17 @@ impl NatsCluster {
         jetstream.get_or_create_stream(config).await.is_ok()
     }
 
-    /// The node that leads a bucket, once all three hold its newest write.
+    /// The node that leads a bucket, once both others keep up with it.
     pub async fn settled_leader(&self, bucket: &str) -> Option<usize> {
         let stream = self.jetstream().await?.get_stream(format!("KV_{bucket}")).await.ok()?;
         let cluster = stream.cached_info().cluster.as_ref()?;
-        if cluster.replicas.iter().filter(|peer| peer.current).count() < 2 {
+        if cluster
+            .replicas
+            .iter()
+            .filter(|peer| peer.current || (!peer.offline && peer.lag.is_some_and(|lag| lag < 100)))
+            .count()
+            < 2
+        {
             return None;
         }
         cluster.leader.as_ref()?.strip_prefix('n')?.parse().ok()

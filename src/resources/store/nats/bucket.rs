@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     failure::BoxError,
+    limits::RESOURCES,
     resources::{
         Revision,
         freshness::{CATCH_UP_TIMEOUT, Freshness, Ticket},
@@ -32,6 +33,8 @@ use crate::{
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// After this many messages at once, the writes that wait get their turn.
 const MESSAGES_PER_TURN: usize = 1024;
+/// Beyond this, deletions are forgotten. To make such a name again then takes two more round trips.
+const REMEMBERED_KEYS: usize = 2 * RESOURCES;
 
 pub struct Nats {
     pub connection: Arc<Connection>,
@@ -117,8 +120,9 @@ impl Nats {
             *known = decoded;
             self.events.extend(event);
         }
-        // The stream has nothing older left to deliver, so the deletion need not be remembered.
-        if matches!(known.state, KeyState::Absent) && known.sequence == entry.revision {
+        // The stream has nothing older left to deliver, so the deletion can be forgotten.
+        let is_settled_deletion = matches!(known.state, KeyState::Absent) && known.sequence == entry.revision;
+        if is_settled_deletion && self.known.len() > REMEMBERED_KEYS {
             self.known.remove(&name);
         }
     }

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -11,11 +11,12 @@ use std::{
 use async_nats::{
     Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, ServerAddr, ServerError,
     connection::State,
-    header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE,
     jetstream::{
         self, ErrorCode,
         context::{CreateStreamError, CreateStreamErrorKind, PublishError},
-        kv, stream,
+        kv,
+        publish::PublishAck,
+        stream,
     },
 };
 use bytes::Bytes;
@@ -27,7 +28,7 @@ use super::record::random_barrier_key;
 use crate::{
     failure::BoxError,
     limits::{MIB, PUBLISHED_VALUE_BYTES},
-    resources::store::interface::{Status, WriteError},
+    resources::store::interface::Status,
 };
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -46,6 +47,7 @@ pub struct Connection {
     pub(super) followed_since: Mutex<Option<u64>>,
     /// How many NATS servers hold the main bucket. One that has been lost is made again with as many.
     copies: AtomicUsize,
+    is_cluster_of_2_9: AtomicBool,
     /// What NATS last denied. It says so beside the request, which then only times out.
     denied: Arc<Mutex<Option<String>>>,
 }
@@ -77,17 +79,6 @@ fn demands_size(error: &CreateStreamError) -> bool {
         error.kind(),
         CreateStreamErrorKind::JetStream(answer) if answer.error_code() == ErrorCode::STREAM_MAX_BYTES_REQUIRED
     )
-}
-
-/// `None` for a lost race.
-fn refusal(code: Option<ErrorCode>, cause: impl std::fmt::Display) -> Option<WriteError> {
-    match code {
-        Some(ErrorCode::STREAM_WRONG_LAST_SEQUENCE | ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT) => None,
-        Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM) => Some(WriteError::TooLargeForBucket),
-        _ => Some(WriteError::Unavailable(format!(
-            "NATS has not confirmed the write, but may have it: {cause}"
-        ))),
-    }
 }
 
 /// A NATS that is started together with its replicas needs a moment before it listens.
@@ -158,6 +149,7 @@ impl Connection {
             barrier_key: random_barrier_key(),
             followed_since: Mutex::new(None),
             copies: AtomicUsize::new(1),
+            is_cluster_of_2_9: AtomicBool::new(false),
             denied,
         })
     }
@@ -191,6 +183,15 @@ impl Connection {
             found => found?,
         };
         self.copies.store(config.num_replicas, Ordering::Relaxed);
+        let server = self.client.server_info();
+        let is_cluster_of_2_9 = server.cluster.is_some() && server.version.starts_with("2.9.");
+        let was_known = self.is_cluster_of_2_9.swap(is_cluster_of_2_9, Ordering::Relaxed);
+        if is_cluster_of_2_9 && !was_known && config.num_replicas > 1 {
+            tracing::warn!(
+                "the servers of a NATS 2.9 cluster can disagree about a bucket after one of them has failed, and \
+                 revisions are then unreliable; upgrade NATS to 2.10.27 or later"
+            );
+        }
         Ok(self.jetstream.get_key_value(&self.bucket).await?)
     }
 
@@ -246,49 +247,17 @@ impl Connection {
         }
     }
 
-    /// Writes to a key of the main bucket, and gives the message's sequence.
+    pub(super) fn needs_message_ids(&self) -> bool {
+        self.is_cluster_of_2_9.load(Ordering::Relaxed)
+    }
+
     pub(super) async fn publish(
         &self,
+        bucket: &str,
         key: &str,
         headers: HeaderMap,
         payload: Bytes,
-    ) -> Result<u64, PublishError> {
-        let subject = format!("$KV.{}.{key}", self.bucket);
-        Ok(self.jetstream.publish_with_headers(subject, headers, payload).await?.await?.sequence)
-    }
-
-    /// Writes a payload, or a deletion. `None` if the key's last message is not the one of sequence `replaced`.
-    pub(super) async fn replace(
-        &self,
-        key: &str,
-        replaced: u64,
-        payload: Option<Bytes>,
-    ) -> Result<Option<u64>, WriteError> {
-        let mut headers = HeaderMap::new();
-        headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, replaced.to_string());
-        if payload.is_none() {
-            headers.insert("KV-Operation", "DEL");
-        }
-        let error = match self.publish(key, headers, payload.unwrap_or_default()).await {
-            Ok(sequence) => return Ok(Some(sequence)),
-            Err(error) => error,
-        };
-        let answer = std::error::Error::source(&error).and_then(|source| source.downcast_ref());
-        match refusal(answer.map(jetstream::Error::error_code), &error) {
-            Some(refusal) => Err(refusal),
-            None => Ok(None),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn both_of_nats_codes_for_a_lost_race_are_tried_again() {
-        let outcome = |code: u64| refusal(Some(serde_json::from_value(code.into()).unwrap()), "");
-        assert!(outcome(10071).is_none() && outcome(10164).is_none());
-        assert!(matches!(outcome(10039), Some(WriteError::Unavailable(_))));
+    ) -> Result<PublishAck, PublishError> {
+        self.jetstream.publish_with_headers(format!("$KV.{bucket}.{key}"), headers, payload).await?.await
     }
 }

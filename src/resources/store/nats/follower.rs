@@ -55,8 +55,10 @@ impl Follower {
         let connection = self.connection.clone();
         let position = self.position();
         let sending = async move {
-            let sequence =
-                connection.publish(&connection.barrier_key, HeaderMap::new(), Bytes::new()).await?;
+            let sequence = connection
+                .publish(&connection.bucket, &connection.barrier_key, HeaderMap::new(), Bytes::new())
+                .await?
+                .sequence;
             if sequence <= position {
                 return Err("the bucket has been replaced by one with fewer writes".into());
             }

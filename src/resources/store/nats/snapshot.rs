@@ -72,7 +72,9 @@ impl Snapshot {
             }
             // If another replica is quicker, the next round reads its epoch.
             let replaced = written.map_or(0, |entry| entry.revision);
-            connection.replace(EPOCH_KEY, replaced, Some(record::encode_epoch(new_epoch))).await?;
+            connection
+                .replace(&bucket.name, EPOCH_KEY, replaced, Some(record::encode_epoch(new_epoch)))
+                .await?;
         }
     }
 

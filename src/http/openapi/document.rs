@@ -130,7 +130,12 @@ impl OperationWriter<'_> {
         for (name, schema) in whole.get("properties").and_then(Value::as_object).into_iter().flatten() {
             let required =
                 whole.get("required").and_then(Value::as_array).is_some_and(|all| all.contains(&json!(name)));
-            let parameter = Parameter { name: name.clone(), r#in: "query", required, schema: schema.clone() };
+            // A generated client would always send a default, and a listing's parameters are refused for a file.
+            let mut schema = schema.clone();
+            if let Some(keywords) = schema.as_object_mut() {
+                keywords.remove("default");
+            }
+            let parameter = Parameter { name: name.clone(), r#in: "query", required, schema };
             self.operation.parameters.push(parameter);
         }
         self

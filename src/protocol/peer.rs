@@ -174,10 +174,7 @@ impl Reply {
     }
 
     /// Answers with what `read` gives. If there is no room for that, it is not held, but read again once there is.
-    pub async fn read<F>(self, mut read: impl FnMut() -> F)
-    where
-        F: Future<Output = Result<ReadResult, ActionError>>,
-    {
+    pub async fn read(self, read: impl AsyncFn() -> Result<ReadResult, ActionError>) {
         let peer = self.peer.clone();
         let mut turn = None;
         loop {

@@ -11,7 +11,6 @@ use std::{
 };
 
 use actix::Recipient;
-use bytes::Bytes;
 
 use super::{
     lists::ListFollower,
@@ -128,7 +127,7 @@ impl ResourceMethods {
                 };
                 Ok(ReadResult { before: r#"{"value":"#, value, after })
             };
-            reply.read(|| read()).await;
+            reply.read(read).await;
         });
         Ok(())
     }
@@ -143,7 +142,7 @@ impl ResourceMethods {
                 let resources = resources.list(&peer.principal(), Consistency::stale_if(stale)).await?;
                 Ok(ReadResult::whole(Json::of_message(&ResourceList { resources })))
             };
-            reply.read(|| list()).await;
+            reply.read(list).await;
         });
         Ok(())
     }
@@ -312,12 +311,12 @@ impl ResourceMethods {
         }
     }
 
-    fn send_updates(&self, start: Bytes, skipped: u64, mut values: JsonSlice, mut room: Option<Room>) {
+    fn send_updates(&self, start: Arc<[u8]>, skipped: u64, mut values: JsonSlice, mut room: Option<Room>) {
         if skipped > 0
             && let Some(first) = values.first()
         {
             let text =
-                SplicedText::around(start.clone(), first, format!(r#","skipped":{skipped}{UPDATE_END}"#));
+                SplicedText::around(start.to_vec(), first, format!(r#","skipped":{skipped}{UPDATE_END}"#));
             values.advance(1);
             // The room goes with whichever is written last.
             self.peer.outbox.send_update(text, room.take_if(|_| values.is_empty()));

@@ -3,7 +3,6 @@
 use std::{rc::Rc, sync::Arc};
 
 use actix::{Message, Recipient};
-use bytes::Bytes;
 
 use crate::{
     json::{Json, JsonSlice},
@@ -23,7 +22,7 @@ pub enum SubscriptionEvent {
     Acknowledged(Arc<str>),
     /// `start` is an update's text up to its value or its patch.
     Updates {
-        start: Bytes,
+        start: Arc<[u8]>,
         skipped: u64,
         values: JsonSlice,
         room: Option<Room>,
@@ -44,14 +43,14 @@ pub struct SessionSink {
     session: Rc<Recipient<SubscriptionEvent>>,
     window: Arc<SendWindow>,
     subscription_id: Arc<str>,
-    value_start: Bytes,
+    value_start: Arc<[u8]>,
     patching: Option<Box<Patching>>,
     /// The name, if the subscriber wants to hear of its removal.
     removals_of: Option<Arc<str>>,
 }
 
 struct Patching {
-    start: Bytes,
+    start: Arc<[u8]>,
     /// What the subscriber has, unless its next update must be whole.
     last: Option<Json>,
 }
@@ -80,7 +79,7 @@ impl SessionSink {
         let start = |last_field: &str| {
             let opening = jsonrpc::notification_start("resources/updated");
             let id = Json::of_message(subscription_id);
-            Bytes::copy_from_slice(
+            Arc::from(
                 format!(r#"{opening}{{"subscriptionId":{},{fields}"{last_field}":"#, id.text()).as_bytes(),
             )
         };

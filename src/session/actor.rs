@@ -92,7 +92,7 @@ impl<P: Protocol> Session<P> {
     /// Starts a session on this arbiter.
     pub fn start(socket: WebSocket, setup: P::Setup, settings: &SessionSettings) {
         let (reading, writing) = socket.stream.into_split();
-        let (outbox, queued) = Outbox::new(&settings.reply_budget);
+        let outbox = Rc::new(Outbox::new(&settings.reply_budget));
         let flags = Rc::<SocketFlags>::default();
         let session = Self {
             stage: SessionStage::Starting(Box::new(setup)),
@@ -109,8 +109,8 @@ impl<P: Protocol> Session<P> {
         };
         let input = SocketInput::new(reading, socket.early, flags.clone());
         let running = WebsocketContext::with_codec(session, input, codec.max_size(P::MAX_MESSAGE_BYTES));
-        let running = settings.supervisor.catch_stream_panics(P::KIND, Box::pin(running));
-        let framer = Framer::new(socket.role, queued);
+        let running = settings.supervisor.catch_stream_panics(P::KIND, running);
+        let framer = Framer::new(socket.role, outbox.clone());
         let writer = Writer::new(running.boxed_local(), writing, outbox, framer, flags, settings)
             .holding(socket.admission, settings.supervisor.hold_shutdown());
         actix::spawn(settings.supervisor.catch_panics_in_place(Kind::Writer, writer));

@@ -3,13 +3,12 @@
 //! The actor's context would copy each message twice, and a large value once for every session.
 //! Here small messages are packed into one buffer, and a large value is written from where it is.
 
-use std::{cell::Cell, io::IoSlice};
+use std::{cell::Cell, io::IoSlice, rc::Rc};
 
 use actix_http::ws::{OpCode, Parser};
 use bytes::{Bytes, BytesMut};
-use futures_channel::mpsc::UnboundedReceiver;
 
-use super::outbox::{Outgoing, REPLY_OVERHEAD_BYTES};
+use super::outbox::{Outbox, Outgoing, REPLY_OVERHEAD_BYTES};
 use crate::{json::SplicedText, limits::KIB, send_window::Room};
 
 /// A chunk of this size is written while it is still in the processor's cache.
@@ -117,30 +116,21 @@ impl Chunk {
 
 pub struct Framer {
     pub role: Role,
-    queued: UnboundedReceiver<Outgoing>,
-    /// Updates of which the last chunk took only some.
-    begun: Option<Box<Outgoing>>,
+    outbox: Rc<Outbox>,
 }
 
 impl Framer {
-    pub fn new(role: Role, queued: UnboundedReceiver<Outgoing>) -> Self {
-        Self { role, queued, begun: None }
-    }
-
-    fn next_outgoing(&mut self) -> Option<Outgoing> {
-        match self.begun.take() {
-            Some(begun) => Some(*begun),
-            None => self.queued.try_recv().ok(),
-        }
+    pub fn new(role: Role, outbox: Rc<Outbox>) -> Self {
+        Self { role, outbox }
     }
 
     /// `None` if nothing is queued.
     pub fn next_chunk(&mut self) -> Option<Chunk> {
-        let first = self.next_outgoing()?;
+        let first = self.outbox.pop()?;
         let mut chunk = Chunk { packed: SPARE_BUFFER.take(), ..Chunk::default() };
         self.pack(first, &mut chunk);
         while !chunk.is_full()
-            && let Some(next) = self.next_outgoing()
+            && let Some(next) = self.outbox.pop()
         {
             self.pack(next, &mut chunk);
         }
@@ -174,7 +164,7 @@ impl Framer {
                 if values.is_empty() {
                     chunk.hold(room);
                 } else {
-                    self.begun = Some(Box::new(Outgoing::Updates { before, values, after, room }));
+                    self.outbox.put_back(Outgoing::Updates { before, values, after, room });
                 }
             }
         }
@@ -183,7 +173,7 @@ impl Framer {
     /// Drops all that is queued. Returns how many bytes of it were replies.
     pub fn clear(&mut self) -> usize {
         let mut reply_bytes = 0;
-        while let Some(outgoing) = self.next_outgoing() {
+        while let Some(outgoing) = self.outbox.pop() {
             match outgoing {
                 Outgoing::Reply(text) => reply_bytes += text.bytes() + REPLY_OVERHEAD_BYTES,
                 Outgoing::Frames(frames) => reply_bytes += frames.len() + REPLY_OVERHEAD_BYTES,
@@ -202,7 +192,7 @@ mod tests {
     use super::*;
     use crate::{
         json::{Json, JsonSlice},
-        session::{budget::ReplyBudget, outbox::Outbox},
+        session::budget::ReplyBudget,
     };
 
     /// Writes every chunk in pieces of random size, as a socket would take it.
@@ -228,7 +218,7 @@ mod tests {
         for seed in 0..40 {
             let mut random = fastrand::Rng::with_seed(seed);
             let role = if seed % 4 == 0 { Role::Client } else { Role::Server };
-            let (outbox, queued) = Outbox::new(&ReplyBudget::new(0));
+            let outbox = Rc::new(Outbox::new(&ReplyBudget::new(0)));
             let mut expected = Vec::new();
             for _ in 0..5 {
                 let texts =
@@ -236,7 +226,7 @@ mod tests {
                 let values = Vec::from_iter(texts.map(|text| Json::of(&text).unwrap()));
                 expected.extend(values.iter().map(|value| format!("[{}]", value.text())));
                 if random.bool() {
-                    outbox.send_updates("[".into(), JsonSlice::new(values), "]", None);
+                    outbox.send_updates(b"[".as_slice().into(), JsonSlice::new(values), "]", None);
                 } else {
                     for value in &values {
                         outbox.send(SplicedText::around("[", value, "]"));
@@ -244,7 +234,7 @@ mod tests {
                 }
             }
 
-            let mut wire = write_all(&mut Framer::new(role, queued), &outbox, &mut random);
+            let mut wire = write_all(&mut Framer::new(role, outbox.clone()), &outbox, &mut random);
             let codec = Codec::new().max_size(1 << 20);
             let mut peer = if role == Role::Server { codec.client_mode() } else { codec };
             for text in expected {

@@ -4,13 +4,12 @@
 //! replies wait for room, and too many of those that cannot wait close the session.
 
 use std::{
-    cell::{Cell, OnceCell},
-    rc::Rc,
+    cell::{Cell, OnceCell, RefCell},
+    collections::VecDeque,
     sync::Arc,
 };
 
 use bytes::Bytes;
-use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use tokio::sync::Notify;
 
 use super::{
@@ -34,7 +33,7 @@ pub(super) enum Outgoing {
     Update(SplicedText, Option<Room>),
     /// One message for each value, with the same text around it.
     Updates {
-        before: Bytes,
+        before: Arc<[u8]>,
         values: JsonSlice,
         after: &'static str,
         room: Option<Room>,
@@ -45,7 +44,9 @@ pub(super) enum Outgoing {
 
 pub struct Outbox {
     pub window: Arc<SendWindow>,
-    queue: UnboundedSender<Outgoing>,
+    queue: RefCell<VecDeque<Outgoing>>,
+    /// Only an outbox that has no socket needs one. A writer runs in its session's own task.
+    pushed: Option<Box<Notify>>,
     unsent_replies: Cell<usize>,
     charge: Charge,
     has_caught_up: Notify,
@@ -57,21 +58,24 @@ pub struct Outbox {
 /// The other end of an outbox that has no socket.
 #[cfg(feature = "nats")]
 pub struct OutboxReader {
-    pub outbox: Rc<Outbox>,
-    queued: UnboundedReceiver<Outgoing>,
+    pub outbox: std::rc::Rc<Outbox>,
 }
 
 #[cfg(feature = "nats")]
 impl OutboxReader {
     pub fn new(budget: &ReplyBudget) -> Self {
-        let (outbox, queued) = Outbox::new(budget);
-        Self { outbox, queued }
+        Self { outbox: Outbox { pushed: Some(Box::default()), ..Outbox::new(budget) }.into() }
     }
 
     /// The next messages, a line each. Nothing is lost when the future is dropped.
     pub async fn next_lines(&mut self) -> Vec<u8> {
         let line = |text: &SplicedText| [&text.before[..], &text.value, &text.after, b"\n"].concat();
-        match futures_util::StreamExt::next(&mut self.queued).await {
+        while let Some(pushed) = &self.outbox.pushed
+            && self.outbox.queue.borrow().is_empty()
+        {
+            pushed.notified().await;
+        }
+        match self.outbox.pop() {
             Some(Outgoing::Reply(text)) => {
                 self.outbox.release_replies(text.bytes() + REPLY_OVERHEAD_BYTES);
                 line(&text)
@@ -79,7 +83,7 @@ impl OutboxReader {
             Some(Outgoing::Update(text, _)) => line(&text),
             Some(Outgoing::Updates { before, values, after, .. }) => values
                 .iter()
-                .flat_map(|value| line(&SplicedText::around(before.clone(), value, after)))
+                .flat_map(|value| [&before[..], value.bytes(), after.as_bytes(), b"\n"].concat())
                 .collect(),
             Some(Outgoing::Frames(_)) | None => Vec::new(),
         }
@@ -87,19 +91,18 @@ impl OutboxReader {
 }
 
 impl Outbox {
-    pub(super) fn new(budget: &ReplyBudget) -> (Rc<Self>, UnboundedReceiver<Outgoing>) {
-        let (queue, queued) = unbounded();
-        let outbox = Self {
+    pub(super) fn new(budget: &ReplyBudget) -> Self {
+        Self {
             window: SendWindow::new(),
-            queue,
+            queue: RefCell::default(),
+            pushed: None,
             unsent_replies: Cell::new(0),
             charge: budget.charge(),
             has_caught_up: Notify::new(),
             closing: OnceCell::new(),
             is_ping_wanted: Cell::new(false),
             gathers_updates: Cell::new(false),
-        };
-        (Rc::new(outbox), queued)
+        }
     }
 
     /// Queues a reply, a request or a notification that has not waited for room in the window.
@@ -118,7 +121,13 @@ impl Outbox {
     }
 
     /// Queues one message for each value. They are framed only when the socket can take them.
-    pub fn send_updates(&self, before: Bytes, values: JsonSlice, after: &'static str, room: Option<Room>) {
+    pub fn send_updates(
+        &self,
+        before: Arc<[u8]>,
+        values: JsonSlice,
+        after: &'static str,
+        room: Option<Room>,
+    ) {
         if !self.is_closed() && !values.is_empty() {
             self.push(Outgoing::Updates { before, values, after, room });
         }
@@ -130,8 +139,25 @@ impl Outbox {
     }
 
     fn push(&self, outgoing: Outgoing) {
-        // It fails only once the writer has gone, and with it the socket.
-        let _ = self.queue.unbounded_send(outgoing);
+        self.queue.borrow_mut().push_back(outgoing);
+        if let Some(pushed) = &self.pushed {
+            pushed.notify_one();
+        }
+    }
+
+    pub(super) fn pop(&self) -> Option<Outgoing> {
+        let mut queue = self.queue.borrow_mut();
+        let first = queue.pop_front();
+        if queue.is_empty() {
+            // An idle session keeps no memory for this.
+            *queue = VecDeque::new();
+        }
+        first
+    }
+
+    /// Puts back the updates of which a chunk has taken only some.
+    pub(super) fn put_back(&self, rest: Outgoing) {
+        self.queue.borrow_mut().push_front(rest);
     }
 
     /// Ends the session after what is queued. Only the first reason counts.
@@ -213,7 +239,7 @@ mod tests {
     #[test]
     fn a_reply_waits_while_many_are_unsent_and_goes_on_when_they_are_written() {
         let budget = ReplyBudget::new(usize::MAX / 2);
-        let (outbox, _queued) = Outbox::new(&budget);
+        let outbox = Outbox::new(&budget);
         outbox.send(" ".repeat(WAITING_REPLY_BYTES - REPLY_OVERHEAD_BYTES));
         let mut waiting = Box::pin(outbox.room_for_reply(1));
         assert!(waiting.as_mut().now_or_never().is_none());
@@ -226,11 +252,11 @@ mod tests {
 
     #[test]
     fn the_first_close_counts_and_nothing_follows_it() {
-        let (outbox, mut queued) = Outbox::new(&ReplyBudget::new(0));
+        let outbox = Outbox::new(&ReplyBudget::new(0));
         outbox.close(Close::SHUTDOWN);
         outbox.close(Close::FAILED);
         outbox.send(String::from("late"));
         assert_eq!(outbox.closing(), Some(&Close::SHUTDOWN));
-        assert!(queued.try_recv().is_err());
+        assert!(outbox.pop().is_none());
     }
 }

@@ -64,6 +64,8 @@ pub struct Writer {
     tick_interval: Duration,
     next_tick: Instant,
     tick_timer: Timer,
+    /// Whether the timer will wake the writer at `next_tick`, so that other turns need not touch it.
+    is_tick_set: bool,
     budget_watch: Option<Box<BudgetWatch>>,
     gathering_until: Option<Instant>,
     gathering_timer: Timer,
@@ -102,6 +104,7 @@ impl Writer {
             tick_interval: stall_timeout / TICKS,
             next_tick: Instant::now() + stall_timeout / TICKS,
             tick_timer: Timer::default(),
+            is_tick_set: false,
             budget_watch: None,
             gathering_until: None,
             gathering_timer: Timer::default(),
@@ -177,6 +180,10 @@ impl Writer {
     }
 
     fn check_heartbeat(&mut self, wake: &mut Wake<'_>) -> Result<(), Close> {
+        if self.is_tick_set && Instant::now() < self.next_tick {
+            return Ok(());
+        }
+        self.is_tick_set = true;
         while wake.is_due(&mut self.tick_timer, self.next_tick) {
             // It counts from now, since peers cannot have answered while the whole process was paused.
             self.next_tick = Instant::now() + self.tick_interval;

@@ -202,6 +202,7 @@ pub struct ResultReport {
 pub enum Broadcast {
     Shutdown,
     /// This replica hears nothing from NATS, so it cannot keep published values current.
+    #[cfg_attr(not(feature = "nats"), expect(dead_code))]
     CutOff,
     /// Each is to send its report.
     Report(ReportSender),

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::{self, kv};
+use futures_util::StreamExt;
 use tokio::task::JoinSet;
 
 use crate::{
@@ -131,9 +132,19 @@ pub async fn current_reads(report: &mut Report) {
         }
         writes.push(times.median());
     }
+    // A barrier is such a write, so this is the least that a current read can take.
+    let mut watch = bucket.watch("r").await.unwrap();
+    let mut watched = Samples::default();
+    for _ in 0..RUNS * CALLS {
+        let started = Instant::now();
+        let (written, seen) = tokio::join!(bucket.put("r", Default::default()), watch.next());
+        assert_eq!(written.unwrap(), seen.unwrap().unwrap().revision);
+        watched.push(1e3 * millis(started.elapsed()));
+    }
     report.line("a current read through a replica", &current, "µs");
     report.line("a read with stale: true", &stale, "µs");
     report.line("a write to NATS KV", &writes, "µs");
+    report.figure("such a write, until a watch has it, µs", watched.median());
     report.figure("a current read, in NATS KV writes", current.median() / writes.median());
 }
 

@@ -103,6 +103,7 @@ impl Resources {
     }
 
     /// Whether this is a replica that has not heard from NATS for a while.
+    #[cfg(feature = "nats")]
     pub fn is_cut_off(&self) -> bool {
         self.freshness.get().is_some_and(|freshness| freshness.is_cut_off())
     }

@@ -153,3 +153,26 @@ async fn requests_on_one_id_take_turns_while_a_replica_catches_up() {
     far.metric_reaches("subscriptions", 0).await;
     agent.assert_quiet().await;
 }
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_crowd_of_writers_on_a_slow_link_fails_no_read_and_closes_no_follower() {
+    let Pair { far, link, _nats, .. } = pair().await;
+    far.put("r", "0").await;
+    let mut follower = far.follower("r").await;
+    link.set_delay(Duration::from_millis(15));
+    let written = Counter::default();
+    let writing = futures_util::future::join_all((0..200).map(async |_| {
+        assert_eq!(far.put("r", "1").await.status, 204);
+        written.add();
+    }));
+    let reading = async {
+        while written.get() < 200 {
+            assert_eq!(far.get("/resources/r").await.status, 200);
+        }
+    };
+    tokio::join!(writing, reading);
+    for _ in 0..200 {
+        assert_eq!(follower.update().await, 1);
+    }
+}

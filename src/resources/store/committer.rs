@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -81,7 +82,6 @@ impl<S: Store> Committer<S> {
     }
 
     async fn run(&mut self) {
-        let mut group = Vec::new();
         loop {
             self.apply().await;
             if self.time_to_expiry() == Some(Duration::ZERO) {
@@ -91,12 +91,31 @@ impl<S: Store> Committer<S> {
             tokio::select! {
                 () = tokio::time::sleep(until_expiry.unwrap_or_default()), if until_expiry.is_some() => {}
                 events = self.store.others_writes() => self.unapplied.extend(events),
-                count = self.waiting.recv_many(&mut group, WAITING_WRITES) => match count {
-                    0 => return,
-                    _ => self.commit(std::mem::take(&mut group)).await,
-                },
+                first = self.waiting.recv() => {
+                    let Some(first) = first else { return };
+                    let group = self.gather(first);
+                    self.commit(group).await;
+                    // So that a replica's readers get a turn after each commit, however many writes wait.
+                    self.unapplied.extend(self.store.others_writes().now_or_never().unwrap_or_default());
+                }
             }
         }
+    }
+
+    /// Takes the writes for one commit.
+    fn gather(&mut self, first: QueuedWrite) -> Vec<QueuedWrite> {
+        let mut group = Vec::new();
+        let mut counts = HashMap::<_, usize>::new();
+        let mut next = Some(first);
+        while let Some(queued) = next.take() {
+            let count = counts.entry(queued.write.name.clone()).or_default();
+            *count += 1;
+            group.push(queued);
+            if group.len() < WAITING_WRITES && *count < S::MAX_WRITES_PER_NAME {
+                next = self.waiting.try_recv().ok();
+            }
+        }
+        group
     }
 
     fn time_to_expiry(&self) -> Option<Duration> {

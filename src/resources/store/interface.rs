@@ -124,7 +124,7 @@ pub enum WriteError {
     #[error("the data folder's disk is full: {0}")]
     DiskFull(String),
     #[error("the value is over the limit of the NATS bucket's max_value_size")]
-    #[cfg_attr(not(feature = "nats"), expect(dead_code))]
+    #[cfg_attr(not(feature = "nats"), allow(dead_code))]
     TooLargeForBucket,
     #[error("the name is over the limit of {NAME_BYTES} bytes")]
     LongName,
@@ -222,6 +222,9 @@ pub trait Status: Send + Sync {
 }
 
 pub trait Store: 'static {
+    /// In one commit.
+    const MAX_WRITES_PER_NAME: usize = usize::MAX;
+
     fn status(&self) -> Arc<dyn Status>;
 
     async fn commit(&mut self, writes: &[Write]) -> Committed;

@@ -266,6 +266,9 @@ impl Nats {
 }
 
 impl Store for Nats {
+    /// Each takes a round trip of its own, and reads wait for the whole commit.
+    const MAX_WRITES_PER_NAME: usize = 8;
+
     fn status(&self) -> Arc<dyn Status> {
         self.connection.clone()
     }

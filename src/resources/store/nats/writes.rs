@@ -45,7 +45,7 @@ pub struct NameWrites<'a> {
 }
 
 enum Attempt {
-    Written(Written, Known, Event),
+    Written(Written, Known, Box<Event>),
     NothingToDelete,
     LostRace,
     /// The write would be refused, but on a message that may be outdated.
@@ -64,7 +64,7 @@ impl<'a> NameWrites<'a> {
                 Ok(Attempt::Written(written, now_known, event)) => {
                     known = now_known;
                     is_current = true;
-                    self.written.push((known.clone(), event));
+                    self.written.push((known.clone(), *event));
                     Ok(written)
                 }
                 Ok(Attempt::NothingToDelete) => Ok(Written::NotFound),
@@ -126,7 +126,7 @@ impl Target<'_> {
                 Ok(Attempt::Written(
                     Written::put(place.is_none(), record.revision),
                     known,
-                    Event::Stored(record),
+                    Event::Stored(record).into(),
                 ))
             }
             (Ok(Decision::Delete), _) => {
@@ -134,7 +134,7 @@ impl Target<'_> {
                     return Ok(Attempt::LostRace);
                 };
                 let known = Known { sequence, state: KeyState::Absent };
-                Ok(Attempt::Written(Written::Removed, known, Event::Removed(name)))
+                Ok(Attempt::Written(Written::Removed, known, Event::Removed(name).into()))
             }
             // Nobody waits for an expiry, so that can be passed over on an outdated copy too.
             (_, Change::Put { .. } | Change::Delete) if !is_current => Ok(Attempt::NeedsBarrier),

@@ -23,7 +23,7 @@ use super::{
     presence::Presence,
     publish_resource,
     remembered::Remembered,
-    schema, tools,
+    tool_list, tools,
     uris::{name_in, uri_of},
     wait_for_result, what_changed,
 };
@@ -206,17 +206,6 @@ impl Handler {
         }
     }
 
-    /// The tool is for those who were given a token to publish with. An action of its name takes its place.
-    fn offers_publishing(&self, principal: &Principal) -> bool {
-        let core = &self.mcp.core;
-        let has_token = match principal {
-            Principal::Publisher => core.keyring.tokens().publishers.is_some(),
-            Principal::Scoped(grants) => grants.may_publish_some_name(),
-            Principal::Agent | Principal::Stranger => false,
-        };
-        has_token && !core.actions.contains(principal, publish_resource::NAME)
-    }
-
     async fn run_tool(
         &self,
         request: CallToolRequestParams,
@@ -234,7 +223,7 @@ impl Handler {
         {
             return Ok(wait_for_result::call(core, &principal, &arguments).await.into());
         }
-        if request.name == publish_resource::NAME && self.offers_publishing(&principal) {
+        if request.name == publish_resource::NAME && publish_resource::is_offered(core, &principal) {
             return Ok(tools::result(publish_resource::call(core, &principal, &arguments).await).into());
         }
         if let Some(outcome) = tools::call(core, &principal, &request.name, &arguments).await {
@@ -413,31 +402,7 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         self.hear(&context, "tools/list", None);
-        let actions = self.mcp.core.actions.descriptors(&self.principal(&context)).into_iter();
-        let actions = actions.map(|action| {
-            Tool::new(
-                action.name.to_string(),
-                action.description.to_string(),
-                if action.takes_no_object() {
-                    schema::wrapped(&action.input_schema)
-                } else {
-                    schema::plain(&action.input_schema)
-                },
-            )
-        });
-        let (replacement, actions): (Vec<_>, Vec<_>) =
-            actions.partition(|action| action.name == what_changed::NAME);
-        let first = replacement.into_iter().next().unwrap_or_else(what_changed::tool);
-        let is_replaced = actions.iter().any(|action| action.name == wait_for_result::NAME);
-        let waiting = (!is_replaced).then(wait_for_result::tool);
-        let publishing = self.offers_publishing(&self.principal(&context)).then(publish_resource::tool);
-        let tools = [first]
-            .into_iter()
-            .chain(tools::built_in())
-            .chain(publishing)
-            .chain(waiting)
-            .chain(actions)
-            .collect();
+        let tools = tool_list::offered_to(&self.mcp.core, &self.principal(&context));
         Ok(ListToolsResult::with_all_items(tools).with_ttl_ms(0).with_cache_scope(CacheScope::Private))
     }
 

@@ -9,6 +9,7 @@ mod publish_resource;
 mod remembered;
 mod schema;
 mod stdio;
+mod tool_list;
 mod tools;
 mod uris;
 mod wait_for_result;

@@ -48,6 +48,16 @@ pub fn tool() -> Tool {
     tool
 }
 
+/// The tool is for those who were given a token to publish with. An action of its name takes its place.
+pub fn is_offered(core: &Core, principal: &Principal) -> bool {
+    let has_token = match principal {
+        Principal::Publisher => core.keyring.tokens().publishers.is_some(),
+        Principal::Scoped(grants) => grants.may_publish_some_name(),
+        Principal::Agent | Principal::Stranger => false,
+    };
+    has_token && !core.actions.contains(principal, NAME)
+}
+
 pub async fn call(core: &Core, principal: &Principal, arguments: &Arguments) -> Result<Json, ActionError> {
     let PublishResource { name, value, if_revision } = arguments.parse()?;
     let value = Json::of(&value).map_err(|cause| ActionError::invalid_params(format!("value is {cause}")))?;

@@ -134,15 +134,17 @@ impl Nats {
         let mut lost_values = 0;
         for (name, known) in std::mem::take(&mut self.known) {
             let sequence = sequences.get(&record::key(&name)).copied();
-            let was_present = matches!(known.state, KeyState::Present(_));
-            if !is_same_bucket && was_present && sequence.is_none_or(|sequence| sequence < known.sequence) {
+            // In the same bucket, a key is missing if it was purged, and that is no loss.
+            let is_lost = sequence.map_or(!is_same_bucket, |sequence| sequence < known.sequence);
+            if is_lost && matches!(known.state, KeyState::Present(_)) {
                 lost_values += 1;
             }
             match sequence {
                 None => self.events.push(Event::Removed(name)),
                 Some(sequence) if is_same_bucket && sequence == known.sequence => {
-                    drop(self.known.insert(name, known))
+                    self.known.insert(name, known);
                 }
+                // It is taken in below.
                 Some(_) => {}
             }
         }

@@ -194,6 +194,22 @@ async fn a_held_damaged_or_newer_data_folder_is_refused_and_left_untouched() {
 }
 
 #[tokio::test]
+async fn a_data_folder_with_damaged_terms_is_refused_before_it_is_migrated() {
+    let mut server = Server::start(&DATA).await;
+    server.process.signal(rustix::process::Signal::TERM);
+    server.process.exit().await;
+    let file = server.outside.join("data/tidings.redb");
+    fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-2/tidings.redb"), &file).unwrap();
+    let database = redb::Database::open(&file).unwrap();
+    let transaction = database.begin_write().unwrap();
+    let terms = redb::TableDefinition::<&str, &[u8]>::new("terms");
+    transaction.open_table(terms).unwrap().insert("a", &b"not JSON"[..]).unwrap();
+    transaction.commit().unwrap();
+    drop(database);
+    assert_refused_untouched(&server, "damaged").await;
+}
+
+#[tokio::test]
 async fn a_failed_write_is_neither_acknowledged_nor_pushed() {
     let mut server = Server::start_with(&DATA, |_| {
         let mut limited = process::command("sh");

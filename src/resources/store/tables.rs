@@ -53,15 +53,9 @@ pub fn format_of(database: &impl ReadableDatabase) -> Result<u64, OpenFailure> {
     }
 }
 
-/// Whether the file has a known format, and every value in it is JSON.
+/// Reads a file of any known format, so that damage is found before anything is written to it.
 pub fn check(database: &impl ReadableDatabase) -> Result<(), OpenFailure> {
-    format_of(database)?;
-    for row in database.begin_read()?.open_table(RESOURCES)?.iter()? {
-        let (_, row) = row?;
-        let (_, _, value) = row.value();
-        Json::parse(value).map_err(damaged)?;
-    }
-    Ok(())
+    read(database, drop).map(drop)
 }
 
 fn begin_write(database: &Database) -> Result<WriteTransaction, redb::Error> {
@@ -91,31 +85,45 @@ pub fn migrate(database: &Database) -> Result<(), redb::Error> {
 
 /// Also gives the last revision that was given. The file must have the present format.
 pub fn read_records(database: &Database) -> Result<(Vec<Record>, Revision), OpenFailure> {
-    let transaction = database.begin_read()?;
-    let all_terms = transaction.open_table(TERMS)?;
-    let revisions = transaction.open_table(REVISIONS)?;
     let mut records = Vec::new();
+    let last_revision = read(database, |record| records.push(record))?;
+    Ok((records, last_revision))
+}
+
+/// Also gives the last revision that was given. In a file that is not migrated yet, every revision is 0.
+fn read(database: &impl ReadableDatabase, mut each: impl FnMut(Record)) -> Result<Revision, OpenFailure> {
+    let format = format_of(database)?;
+    let transaction = database.begin_read()?;
+    let all_terms = if format >= 2 { Some(transaction.open_table(TERMS)?) } else { None };
+    let revisions = if format >= 3 { Some(transaction.open_table(REVISIONS)?) } else { None };
     for row in transaction.open_table(RESOURCES)?.iter()? {
         let (name, row) = row?;
         let name = name.value();
         let (place, description, value) = row.value();
-        let revision = revisions.get(name)?.ok_or_else(|| damaged("a value has no revision"))?;
-        let terms = match all_terms.get(name)? {
-            Some(terms) => serde_json::from_slice(terms.value()).map_err(damaged)?,
-            None => Terms::default(),
+        let revision = match &revisions {
+            Some(table) => table.get(name)?.ok_or_else(|| damaged("a value has no revision"))?.value(),
+            None => 0,
         };
-        records.push(Record {
+        let mut terms = Terms::default();
+        if let Some(table) = &all_terms
+            && let Some(stored) = table.get(name)?
+        {
+            terms = serde_json::from_slice(stored.value()).map_err(damaged)?;
+        }
+        each(Record {
             name: name.into(),
             description: description.into(),
             place,
-            revision: Revision(revision.value()),
+            revision: Revision(revision),
             values: vec![Json::parse(value).map_err(damaged)?],
             terms,
         });
     }
-    let meta = transaction.open_table(META)?;
-    let last = meta.get("revision")?.ok_or_else(|| damaged("it names no revision"))?;
-    Ok((records, Revision(last.value())))
+    match transaction.open_table(META)?.get("revision")? {
+        Some(last) => Ok(Revision(last.value())),
+        None if revisions.is_none() => Ok(Revision(0)),
+        None => Err(damaged("it names no revision")),
+    }
 }
 
 pub fn write(database: &Database, events: &[Event]) -> Result<(), redb::Error> {

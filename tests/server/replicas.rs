@@ -1,5 +1,7 @@
 //! Two servers on one real NATS.
 
+use std::time::{Duration, Instant};
+
 use rustix::process::Signal;
 
 use crate::{
@@ -71,6 +73,7 @@ async fn while_nats_is_away_watches_go_on_and_then_everyone_catches_up() {
     let (one, other) = pair(&nats).await;
     one.put("r", "1").await;
     one.put("doomed", "1").await;
+    let before_last_read = Instant::now();
     agree(&one, &other).await;
     let mut agent = other.follower("r").await;
     let mut mirror = other.mirror(json!({})).await;
@@ -86,12 +89,16 @@ async fn while_nats_is_away_watches_go_on_and_then_everyone_catches_up() {
     until("readiness", async || one.get("/readyz").await.status == 200).await;
     assert_eq!([one.put("r", "3").await.status, one.delete("doomed").await.status], [204, 204]);
     other.process.signal(Signal::CONT);
-    // A subscriber is closed if the outage has lasted 5 s, as it can on a busy machine.
     loop {
         match agent.frame().await {
-            Ok(message) if message.contains(r#""value":3"#) => break,
+            Ok(message) if serde_json::from_str::<Value>(&message).unwrap()["params"]["value"] == 3 => break,
             Ok(_) => {}
-            Err(code) => break assert_eq!(code, 1013),
+            // On a busy machine the outage can last 5 s, and only then may the subscriber be closed.
+            Err(code) => {
+                assert_eq!(code, 1013);
+                assert!(before_last_read.elapsed() >= Duration::from_secs(5));
+                break;
+            }
         }
     }
     until("readiness", async || other.get("/readyz").await.status == 200).await;

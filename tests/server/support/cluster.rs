@@ -71,8 +71,20 @@ impl NatsNode {
 }
 
 impl NatsCluster {
-    /// It has the bucket `tidings`, with three copies.
+    /// It has the bucket `tidings`, with three copies. In about one new cluster of twenty, NATS never admits
+    /// the third node, so such a cluster is replaced.
     pub async fn start() -> Self {
+        for _ in 0..5 {
+            let cluster = Self::launch_nodes().await;
+            let formed = until("the bucket", async || cluster.make_bucket("tidings", 3).await);
+            if tokio::time::timeout(Duration::from_secs(20), formed).await.is_ok() {
+                return cluster;
+            }
+        }
+        panic!("NATS formed no cluster of three");
+    }
+
+    async fn launch_nodes() -> Self {
         let route_addresses = [(); 3].map(|()| own_address());
         let mut cluster = Self { nodes: Vec::new(), routes: Vec::new() };
         for from in 0..3 {
@@ -95,7 +107,6 @@ impl NatsCluster {
             fs::write(store.path().join("nats.conf"), config).unwrap();
             cluster.nodes.push(NatsNode { process: launch(&store), address, store });
         }
-        until("the bucket", async || cluster.make_bucket("tidings", 3).await).await;
         cluster
     }
 

@@ -2,12 +2,13 @@
 
 use url::Url;
 
-use crate::Outcome;
+use crate::{Outcome, proxy::Proxy};
 
 pub struct Address {
     /// `http` or `https`, with no query and no trailing slash, so it can be shown.
     pub base: String,
     pub authorization: Option<String>,
+    pub proxy: Option<Proxy>,
     pub is_of_project: bool,
 }
 
@@ -25,7 +26,7 @@ impl Address {
         let in_url = url.query_pairs().find(|(key, _)| key == "tkn").map(|(_, token)| token);
         let authorization = token.or(in_url.as_deref()).map(|token| format!("Bearer {}", token.trim()));
         let base = format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
-        Ok(Self { base, authorization, is_of_project: false })
+        Ok(Self { base, authorization, proxy: Proxy::for_server(&url)?, is_of_project: false })
     }
 
     pub fn unreachable(&self, cause: impl std::fmt::Display) -> String {
@@ -33,6 +34,12 @@ impl Address {
             return format!(
                 "this project's server runs at {}, but cannot be reached from here: {cause}; a sandbox without a network, \
                  such as Codex's, allows only `tidings history` and `tidings restore`",
+                self.base
+            );
+        }
+        if let Some(Proxy { host, port, .. }) = &self.proxy {
+            return format!(
+                "cannot reach {} through the proxy {host}:{port}: {cause}; to connect directly, name the server in NO_PROXY",
                 self.base
             );
         }

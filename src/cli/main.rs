@@ -13,6 +13,7 @@ mod output;
 mod progress;
 mod project;
 mod project_server;
+mod proxy;
 mod resources;
 mod run;
 mod serve;

@@ -18,6 +18,7 @@ use crate::{
     args::Remote,
     http::{address_of, refusal},
     output,
+    proxy::Proxy,
 };
 
 /// After this much silence the server is pinged, and after as much again it is given up.
@@ -61,9 +62,15 @@ fn broken(cause: impl ToString) -> Failure {
 }
 
 fn connect(host: &str, port: u16) -> std::io::Result<TcpStream> {
-    let tcp = TcpStream::connect((host, port))?;
+    let tcp = TcpStream::connect((host.trim_matches(['[', ']']), port))?;
     tcp.set_read_timeout(Some(SILENCE))?;
     tcp.set_nodelay(true)?;
+    Ok(tcp)
+}
+
+fn connect_through(proxy: &Proxy, host: &str, port: u16) -> std::io::Result<TcpStream> {
+    let mut tcp = connect(&proxy.host, proxy.port)?;
+    proxy.open_tunnel(&mut tcp, host, port)?;
     Ok(tcp)
 }
 
@@ -80,18 +87,23 @@ impl Socket {
         }
         let port =
             request.uri().port_u16().unwrap_or(if address.base.starts_with("https") { 443 } else { 80 });
-        let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-        let tcp = connect(host, port).map_err(|cause| unreachable(&cause))?;
+        let host = request.uri().host().unwrap_or_default();
+        let tcp = match &address.proxy {
+            Some(proxy) => connect_through(proxy, host, port),
+            None => connect(host, port),
+        };
+        let tcp = tcp.map_err(|cause| unreachable(&cause))?;
         match tungstenite::client_tls(request, tcp) {
             Ok((stream, _)) => Ok(Self { stream, last_id: 0 }),
             Err(HandshakeError::Failure(tungstenite::Error::Http(response))) => {
-                let cause =
-                    refusal(response.status().as_u16(), response.body().as_deref().unwrap_or_default());
-                Err(if response.status().is_client_error() {
-                    Failure::Denied(cause)
-                } else {
-                    Failure::Broken(cause)
-                })
+                let status = response.status().as_u16();
+                let cause = refusal(status, response.body().as_deref().unwrap_or_default());
+                match status {
+                    // A proxy answers 404 while it has no route to the server.
+                    404 | 408 | 429 => Err(Failure::Broken(cause)),
+                    400..500 => Err(Failure::Denied(cause)),
+                    _ => Err(Failure::Broken(cause)),
+                }
             }
             Err(cause) => Err(unreachable(&cause)),
         }

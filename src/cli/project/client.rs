@@ -38,6 +38,7 @@ impl Project {
                     return Ok(Address {
                         base: format!("http://{address}"),
                         authorization: Some(format!("Bearer {token}")),
+                        proxy: None,
                         is_of_project: true,
                     });
                 }

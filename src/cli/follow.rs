@@ -56,7 +56,8 @@ pub fn follow(Follow { resource: Named { name, remote }, pattern }: &Follow) -> 
 /// The last known list is asked first, so that a file's resource can be followed on a replica that is cut off.
 fn exists(socket: &mut Socket, name: &str) -> Result<bool, Failure> {
     for stale in [true, false] {
-        if is_listed(&socket.call("resources/list", &ListResources { stale: Some(stale) })?, name) {
+        if is_listed(&socket.call("resources/list", &ListResources { stale: Some(stale), once: None })?, name)
+        {
             return Ok(true);
         }
     }

@@ -9,11 +9,15 @@ use actix_web::{
         header::{self, HeaderValue},
     },
 };
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
 use super::{HttpError, connections::Connection, local_user::LocalUser};
 use crate::access::{Caller, Keyring, Principal, TokenError};
+
+/// A browser can set no other header of a WebSocket than its subprotocols, so one of them carries the token.
+const TOKEN_SUBPROTOCOL_PREFIX: &str = "tidings.bearer.";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
@@ -138,7 +142,17 @@ fn presented_tokens(head: &RequestHead) -> Vec<Vec<u8>> {
     // A `+` in a token is meant as one, whether or not the client has escaped it.
     let in_query = head.uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("tkn="));
     let in_query = in_query.map(|token| percent_decode_str(token).collect());
-    in_header.map(|(_, token)| token.trim_ascii().into()).into_iter().chain(in_query).collect()
+    let in_subprotocol =
+        subprotocols(head).find_map(|offered| offered.strip_prefix(TOKEN_SUBPROTOCOL_PREFIX));
+    let in_subprotocol = in_subprotocol.and_then(|token| BASE64_URL_SAFE_NO_PAD.decode(token).ok());
+    let in_header = in_header.map(|(_, token)| token.trim_ascii().into());
+    [in_header, in_query, in_subprotocol].into_iter().flatten().collect()
+}
+
+/// The WebSocket subprotocols that the client offers.
+pub fn subprotocols(head: &RequestHead) -> impl Iterator<Item = &str> {
+    let lists = head.headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).filter_map(|list| list.to_str().ok());
+    lists.flat_map(|list| list.split(',')).map(str::trim)
 }
 
 /// The guard in front of all routes leaves it in the request.

@@ -79,21 +79,7 @@ impl From<JsonError> for HttpError {
 
 impl From<WriteError> for HttpError {
     fn from(error: WriteError) -> Self {
-        let status = match error {
-            WriteError::Forbidden => StatusCode::FORBIDDEN,
-            WriteError::Unmet(_) | WriteError::WrongRevision(_) => StatusCode::PRECONDITION_FAILED,
-            WriteError::Owned => StatusCode::CONFLICT,
-            WriteError::TooMany | WriteError::LongList | WriteError::LongName | WriteError::UnusableName => {
-                StatusCode::BAD_REQUEST
-            }
-            WriteError::Full(_) | WriteError::OverShare(_) | WriteError::DiskFull(_) => {
-                StatusCode::INSUFFICIENT_STORAGE
-            }
-            WriteError::TooLarge(_) | WriteError::TooLargeForBucket => StatusCode::PAYLOAD_TOO_LARGE,
-            WriteError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
-            WriteError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
-        };
         let revision = if let WriteError::WrongRevision(current) = error { Some(current) } else { None };
-        Self { revision, ..Self::new(status, error) }
+        Self { revision, ..Self::new(error.http_status(), error) }
     }
 }

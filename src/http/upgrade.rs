@@ -21,7 +21,11 @@ use actix_web::{
 use futures_util::SinkExt;
 
 use super::{
-    access::Need, connections::Connection, error::HttpError, query::parse_query, socket::Socket,
+    access::{Need, subprotocols},
+    connections::Connection,
+    error::HttpError,
+    query::parse_query,
+    socket::Socket,
     state::HttpState,
 };
 use crate::{
@@ -51,6 +55,8 @@ pub struct UpgradeQuery {
 }
 
 const APPS_PATH: &str = "/apps";
+/// A browser that offers its token as a subprotocol needs one to be chosen, and the token is not echoed.
+const OWN_SUBPROTOCOL: &str = "tidings";
 
 pub async fn upgrade(
     state: Arc<HttpState>,
@@ -127,9 +133,11 @@ fn admit(
         return Err(HttpError::unavailable(state.connections.refusal()));
     }
 
-    let offered =
-        head.headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).filter_map(|value| value.to_str().ok());
-    if !offered.flat_map(|list| list.split(',')).any(|protocol| protocol.trim() == SUBPROTOCOL) {
+    if !subprotocols(head).any(|offered| offered == SUBPROTOCOL) {
+        if subprotocols(head).any(|offered| offered == OWN_SUBPROTOCOL) {
+            let chosen = HeaderValue::from_static(OWN_SUBPROTOCOL);
+            response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, chosen);
+        }
         return Ok((response, Admitted { dialect: Dialect::Ahp, caller, slot, shares }));
     }
     if agent_key.as_ref().is_some_and(|key| key.len() > NAME_BYTES) {

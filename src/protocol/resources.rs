@@ -133,7 +133,7 @@ impl ResourceMethods {
     }
 
     fn list(&mut self, call: &RpcCall<'_>) -> Handled {
-        let ListResources { stale } = call.params()?;
+        let ListResources { stale, .. } = call.params()?;
         let resources = self.resources.clone();
         let peer = self.peer.clone();
         let reply = call.reply();
@@ -196,6 +196,7 @@ impl ResourceMethods {
             "resources/subscribe" => !call
                 .params::<SubscribeToResource>()
                 .is_ok_and(|asked| asked.pattern.is_some() || asked.removals == Some(true)),
+            "resources/list" => !call.params::<ListResources>().is_ok_and(|asked| asked.once == Some(true)),
             method => method != "resources/unsubscribe",
         }
     }

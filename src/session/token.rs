@@ -43,15 +43,20 @@ impl TokenWatch {
     }
 }
 
+/// The `data` of a refusal that trying again cannot cure, although the token is valid.
+#[derive(serde::Serialize)]
+struct NeedsNewSession {
+    reconnect: bool,
+}
+
 /// Checks the token of `tidings/renew`.
 pub fn renewal(keyring: &Keyring, present: &Principal, token: String) -> Result<Caller, ActionError> {
     let caller = keyring
         .identify(vec![token.into_bytes()])
         .map_err(|cause| ActionError::invalid_params(format!("the token is refused: {cause}")))?;
     if !caller.principal.covers(present) {
-        return Err(ActionError::invalid_params(
-            "the token is of another sub, or its grants are narrower; connect again with it",
-        ));
+        let cause = "the token is of another sub, or its grants are narrower; connect again with it";
+        return Err(ActionError::invalid_params(cause).data(NeedsNewSession { reconnect: true }));
     }
     Ok(caller)
 }

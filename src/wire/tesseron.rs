@@ -181,6 +181,8 @@ impl ReadResource {
 #[derive(Serialize, Deserialize)]
 pub struct ListResources {
     pub stale: Option<bool>,
+    /// The session wants this one list, and no `list_changed`.
+    pub once: Option<bool>,
 }
 
 #[derive(Deserialize)]

@@ -58,6 +58,33 @@ async fn everything_but_the_probes_needs_a_token_and_none_reaches_the_log() {
 }
 
 #[tokio::test]
+async fn a_token_can_come_as_a_subprotocol_and_is_not_echoed() {
+    let server = Server::start(&["--token", "a+b/c=???"]).await;
+    // The WebSocket library refuses an answer that chooses none of the offered subprotocols.
+    for (offered, refusal) in [
+        ("tidings, tidings.bearer.YStiL2M9Pz8_", None),
+        ("tidings.bearer.YStiL2M9Pz8_,tesseron-gateway", None),
+        ("tidings, tidings.bearer.YStiL2M9Pz8", Some(401)),
+        ("tidings, tidings.bearer.!", Some(401)),
+        ("tidings", Some(401)),
+    ] {
+        assert_eq!(server.dial("", &[("sec-websocket-protocol", offered)]).await.err(), refusal, "{offered}");
+    }
+    let handshake = [
+        ("connection", "upgrade"),
+        ("upgrade", "websocket"),
+        ("sec-websocket-version", "13"),
+        ("sec-websocket-key", "AAAAAAAAAAAAAAAAAAAAAA=="),
+        ("sec-websocket-protocol", "tidings.bearer.YStiL2M9Pz8_, tidings"),
+    ];
+    let mut request = server.request(Method::GET, "/");
+    for (name, value) in handshake {
+        request = request.header(name, value);
+    }
+    assert_eq!(request.send().await.unwrap().headers()["sec-websocket-protocol"], "tidings");
+}
+
+#[tokio::test]
 async fn the_agents_token_never_publishes() {
     let both = ["--token", "a", "--publish-token", "p"];
     for (options, expected) in [

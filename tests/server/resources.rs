@@ -87,6 +87,18 @@ async fn removal_says_whether_there_was_a_resource_and_ends_live_subscriptions()
 }
 
 #[tokio::test]
+async fn a_list_that_is_asked_for_once_brings_no_list_changed() {
+    let server = Server::start(&[]).await;
+    let mut once = server.agent().await;
+    let mut always = server.agent().await;
+    once.ok("resources/list", json!({"once": true})).await;
+    always.ok("resources/list", json!({})).await;
+    server.put("r", "1").await;
+    always.notification("resources/list_changed").await;
+    once.assert_quiet().await;
+}
+
+#[tokio::test]
 async fn each_change_sends_one_list_changed() {
     let (host, endpoint) = listen(app()).await;
     let mut gateway = endpoint.gateway().await;

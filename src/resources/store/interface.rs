@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use actix_http::StatusCode;
+
 use crate::{
     access::OverShare,
     conditions::{Conditions, Unmet},
@@ -138,18 +140,39 @@ pub enum WriteError {
     Failed(String),
 }
 
-/// The `data` of a conflict.
+impl WriteError {
+    pub fn http_status(&self) -> StatusCode {
+        match self {
+            Self::Forbidden => StatusCode::FORBIDDEN,
+            Self::Unmet(_) | Self::WrongRevision(_) => StatusCode::PRECONDITION_FAILED,
+            Self::Owned => StatusCode::CONFLICT,
+            Self::TooMany | Self::LongList | Self::LongName | Self::UnusableName => StatusCode::BAD_REQUEST,
+            Self::Full(_) | Self::OverShare(_) | Self::DiskFull(_) => StatusCode::INSUFFICIENT_STORAGE,
+            Self::TooLarge(_) | Self::TooLargeForBucket => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+}
+
+/// The `data` of a refused write.
 #[derive(serde::Serialize)]
-struct CurrentRevision {
-    revision: Revision,
+#[serde(rename_all = "camelCase")]
+enum RefusalData {
+    Revision(Revision),
+    /// It lets a client give the same code, whether it sent the value over HTTP or the WebSocket.
+    Status(u16),
 }
 
 impl From<WriteError> for ActionError {
     fn from(error: WriteError) -> Self {
+        let data = match error {
+            WriteError::WrongRevision(revision) => RefusalData::Revision(revision),
+            _ => RefusalData::Status(error.http_status().as_u16()),
+        };
         let coded = |code| Self::coded(code, error.to_string());
-        match error {
-            WriteError::WrongRevision(revision) => coded(code::CONFLICT).data(CurrentRevision { revision }),
-            WriteError::Unmet(_) => coded(code::CONFLICT),
+        let refusal = match error {
+            WriteError::WrongRevision(_) | WriteError::Unmet(_) => coded(code::CONFLICT),
             WriteError::Forbidden | WriteError::Owned => coded(code::FORBIDDEN),
             WriteError::Unavailable(_) => coded(code::UNAVAILABLE),
             WriteError::Failed(_) | WriteError::DiskFull(_) => coded(code::INTERNAL_ERROR),
@@ -161,7 +184,8 @@ impl From<WriteError> for ActionError {
             | WriteError::LongName
             | WriteError::UnusableName
             | WriteError::TooLarge(_) => Self::invalid_params(error),
-        }
+        };
+        refusal.data(data)
     }
 }
 

@@ -54,6 +54,7 @@ async fn main() {
         fleets::tenants,
         fleets::replicas,
         clients::clients,
+        clients::counter,
         watching::arming,
         watching::latency,
         watching::filtering,

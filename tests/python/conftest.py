@@ -34,8 +34,14 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def mint(seconds=600, **grants):
-    return jwt.encode({"sub": "agent", "exp": time.time() + seconds, "tidings": grants}, KEY)
+def mint(seconds=600, key=KEY, **grants):
+    return jwt.encode({"sub": "agent", "exp": time.time() + seconds, "tidings": grants}, key)
+
+
+def replace_text(path, text):
+    """A reader never sees the file half written."""
+    path.with_suffix(".next").write_text(text)
+    path.with_suffix(".next").replace(path)
 
 
 class Program:
@@ -80,16 +86,31 @@ class Rig:
         self.stack.callback(program.kill)
         return program
 
-    def serve(self, *options):
+    def serve(self, *options, **how):
         keys = ["--signing-key-file=key", "--publish-token=publisher", "--writable", "--log-level=warn"]
-        return self.run(BINARY, "serve", self.root, "--listen=127.0.0.1:0", *keys, *options, kind=Server, stdout=subprocess.PIPE)
+        command = [BINARY, "serve", self.root, "--listen=127.0.0.1:0", *keys, *options]
+        return self.run(*command, kind=Server, stdout=subprocess.PIPE, **how)
 
     def nats(self):
         port = free_port()
         nats = self.run("nats-server", "-js", "-sd", "nats", "-a", "127.0.0.1", "-p", port, stderr=subprocess.DEVNULL)
+        nats.port = port
         nats.url = f"nats://127.0.0.1:{port}"
         until("NATS", lambda: is_listening(port))
         return nats
+
+    def nginx(self, *ports):
+        """The shipped configuration, with only its addresses changed."""
+        port = free_port()
+        recipe = (CHECKOUT / "docker/nginx.conf").read_text().replace("listen 8080", f"listen 127.0.0.1:{port}")
+        for number in range(3):
+            recipe = recipe.replace(f"tidings-{number + 1}:7480 resolve", f"127.0.0.1:{ports[number % len(ports)]}")
+        scratch = "".join(f"{kind}_temp_path {self.folder};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
+        (self.folder / "nginx.conf").write_text(recipe.replace("http {", "http {" + scratch, 1))
+        options = "daemon off; master_process off; pid nginx.pid;"
+        self.run("nginx", "-p", self.folder, "-c", "nginx.conf", "-e", "nginx.log", "-g", options)
+        until("nginx", lambda: is_listening(port))
+        return f"http://127.0.0.1:{port}"
 
     def sh(self, script):
         subprocess.run(["sh", "-ec", script], cwd=self.root, check=True)

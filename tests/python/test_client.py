@@ -1,6 +1,7 @@
 """The Python client, as it is installed from its wheel."""
 
 import asyncio
+import contextlib
 import os
 import re
 import subprocess
@@ -10,7 +11,8 @@ import tracemalloc
 import pytest
 from conftest import BINARY, CHECKOUT, Server, mint, until
 from proxy import Proxy
-from tidings_client import Change, ConnectionLost, Refused, Update, connect
+from tidings_client import Change, ConnectionLost, Refused, Unavailable, Update, connect
+from tidings_client.retry import Reconnecting
 
 
 def with_client(url, test, **options):
@@ -178,3 +180,43 @@ def test_a_consumer_that_is_slow_costs_bounded_memory_and_ends_on_the_newest(rig
         assert update.value[0] == 100 and held < 50_000_000
 
     with_client(server.url, test)
+
+
+@pytest.mark.parametrize("seconds", [0, 0.001, 0.2])
+def test_a_timeout_around_a_step_ends_no_loop_and_loses_nothing(rig, seconds):
+    server = rig.serve()
+
+    async def test(tidings):
+        async with contextlib.aclosing(tidings.follow("order")) as orders, tidings.watch(rig.root) as watch:
+            for steps in [orders, orders, watch]:
+                with pytest.raises(asyncio.TimeoutError):
+                    await asyncio.wait_for(anext(steps), seconds)
+            await tidings.publish("order", "stop")
+            rig.sh("touch a")
+            assert (await anext(orders)).value == "stop"
+            assert (await anext(watch))[0].path == str(rig.root / "a")
+        assert await anext(orders, None) is None
+        await asyncio.to_thread(until, "the unsubscribe", lambda: server.metric("subscriptions") == 0)
+        assert (await anext(tidings.follow("order"))).value == "stop"
+
+    with_client(server.url, test)
+
+
+def test_a_401_is_waited_out_for_two_minutes_and_only_with_a_token_function():
+    unauthorized = Refused(401, "")
+    assert Reconnecting(can_renew_token=False).is_hopeless(unauthorized, 0)
+    reconnecting = Reconnecting(can_renew_token=True)
+    for now, failure, is_hopeless in [
+        (0, unauthorized, False),
+        (119, unauthorized, False),
+        (500, ConnectionLost(), False),
+        (501, Unavailable(-32013, ""), False),
+        (502, Refused(404, ""), False),
+        (503, Refused(500, ""), False),
+        (600, unauthorized, False),
+        (719, unauthorized, False),
+        (720, unauthorized, True),
+        (721, Refused(403, ""), True),
+        (722, Refused(-32005, ""), True),
+    ]:
+        assert reconnecting.is_hopeless(failure, now) == is_hopeless, now

@@ -13,7 +13,7 @@ import httpx
 import jsonpatch
 import jwt
 import openapi_spec_validator
-from conftest import CHECKOUT, free_port, is_listening, until
+from conftest import CHECKOUT, until
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from tidings_client import ConnectionLost, Refused, connect
 from websockets.sync.client import connect as open_socket
@@ -137,26 +137,13 @@ def test_a_client_that_is_generated_from_the_openapi_document_works(rig):
     subprocess.run([f"{tools}/python", "-c", USING_THE_GENERATED_CLIENT, server.url, rig.root], **options)
 
 
-def behind_nginx(rig, replicas):
-    port = free_port()
-    recipe = (CHECKOUT / "docker/nginx.conf").read_text().replace("listen 8080", f"listen 127.0.0.1:{port}")
-    for number, replica in enumerate(replicas, 1):
-        recipe = recipe.replace(f"tidings-{number}:7480 resolve", f"127.0.0.1:{replica.port}")
-    (rig.folder / "nginx.conf").write_text(recipe)
-    rig.run(
-        "nginx", "-p", rig.folder, "-c", "nginx.conf", "-e", "nginx.log", "-g", "daemon off; master_process off; pid nginx.pid;"
-    )
-    until("nginx", lambda: is_listening(port))
-    return f"http://127.0.0.1:{port}"
-
-
 def test_an_app_serves_fifty_agents_on_three_replicas_through_kill_9_of_its_replica_and_of_nats(rig):
     rig.run(sys.executable, CHECKOUT / "examples/deploys.py", stdout=subprocess.DEVNULL)
     nats = rig.nats()
     replicas = [rig.serve("--nats", nats.url, "--attach=Deploys")]
     until("the app", lambda: replicas[0].http.get("/resources/deploys__state").is_success)
     replicas += [rig.serve("--nats", nats.url, "--attach=Deploys") for _ in range(2)]
-    url = behind_nginx(rig, replicas)
+    url = rig.nginx(*(replica.port for replica in replicas))
     live = {}
 
     async def follow(number):

@@ -1,7 +1,10 @@
 // One WebSocket session.
 
-import { ConnectionLost, Refused } from "./errors.js";
-import type { Answer, Endpoint, HttpOptions } from "./http.js";
+import { ConnectionLost, refusal, type RefusalData, Refused, RPC_UNAVAILABLE, Unavailable } from "./errors.js";
+import { type Answer, type Endpoint, type HttpOptions, SLOWEST_UPLOAD } from "./http.js";
+import type { Heartbeat } from "./retry.js";
+import { type Dialled, dialler } from "./socket.js";
+import { Notifier, onAbort, sleep, within } from "./waiting.js";
 
 export interface Message<Params> {
   id?: number | string;
@@ -16,12 +19,7 @@ interface Incoming {
   method?: string;
   params?: { subscriptionId?: string; channel?: string; invocationId?: string };
   result?: unknown;
-  error?: { code: number; message: string; data?: unknown };
-}
-
-/** Node.js has a WebSocket of its own only from version 22. */
-async function socketClass(): Promise<typeof WebSocket> {
-  return globalThis.WebSocket ?? ((await import("ws")).WebSocket as unknown as typeof WebSocket);
+  error?: { code: number; message: string; data?: RefusalData };
 }
 
 export class Connection {
@@ -31,41 +29,53 @@ export class Connection {
   #replies = new Map<number, (reply: Incoming | undefined) => void>();
   #listeners = new Map<string, Listener<never>>();
   #lastId = 0;
-  #silentBeats = 0;
-  #heartbeat: ReturnType<typeof setInterval>;
+  #messages = 0;
+  /** How long the writes in flight may take to upload. */
+  #uploadingMs = 0;
 
-  private constructor(socket: WebSocket, endpoint: Endpoint, heartbeatMs: number) {
+  private constructor(socket: WebSocket, endpoint: Endpoint) {
     this.#socket = socket;
     this.#endpoint = endpoint;
     socket.addEventListener("message", ({ data }: MessageEvent<string>) => this.#dispatch(data));
     socket.addEventListener("close", () => this.close());
     socket.addEventListener("error", () => this.close());
-    // A page cannot send a WebSocket's own pings, so this uses the protocol's.
-    this.#heartbeat = setInterval(() => {
-      if (++this.#silentBeats > 1) this.close();
-      else this.send({ id: 0, method: "ping" });
-    }, heartbeatMs);
   }
 
-  static async open(endpoint: Endpoint, heartbeatMs: number, stop: AbortSignal): Promise<Connection> {
-    const Socket = await socketClass();
-    const query = endpoint.token && `?tkn=${encodeURIComponent(endpoint.token)}`;
-    const socket = new Socket(`${endpoint.base.replace(/^http/, "ws")}/${query}`);
-    const connection = new Connection(socket, endpoint, heartbeatMs);
-    const close = (): void => connection.close();
-    stop.addEventListener("abort", close, { signal: connection.ended });
-    if (stop.aborted) close();
-    const isOpen = await new Promise<boolean>((resolve) => {
-      socket.addEventListener("open", () => resolve(true));
-      connection.ended.addEventListener("abort", () => resolve(false));
-      if (connection.ended.aborted) resolve(false);
-    });
-    if (isOpen) return connection;
+  static async open(endpoint: Endpoint, heartbeat: Heartbeat, stop: AbortSignal): Promise<Connection> {
+    const dialled = (await dialler(endpoint))();
+    const connection = new Connection(dialled.socket, endpoint);
+    const stopListening = onAbort(stop, () => connection.close());
+    onAbort(connection.ended, stopListening);
+    const opening = new Notifier();
+    dialled.socket.addEventListener("open", () => opening.notify());
+    await opening.wait([connection.ended, stop], 2 * heartbeat.ms);
+    if (dialled.socket.readyState === dialled.socket.OPEN && !stop.aborted) {
+      void connection.#sendHeartbeats(heartbeat, dialled);
+      return connection;
+    }
+    connection.close();
     // A WebSocket does not say why it was refused. The same request without the upgrade does, or gives 426.
-    await endpoint.request("/", AbortSignal.timeout(stop.aborted ? 0 : heartbeatMs)).catch((error: unknown) => {
+    await within(2 * heartbeat.ms, endpoint.request("/", stop), "connecting").catch((error: unknown) => {
       if (!(error instanceof Refused && error.code === 426)) throw error;
     });
     throw new ConnectionLost(`cannot open a WebSocket to ${endpoint.base}`);
+  }
+
+  async #sendHeartbeats(heartbeat: Heartbeat, { bytesRead, terminate }: Dialled): Promise<void> {
+    let lastCount = -1;
+    for (;;) {
+      await sleep(heartbeat.ms, this.ended);
+      if (this.ended.aborted) return;
+      const count = bytesRead() ?? this.#messages;
+      // A ping waits behind a long upload, so silence means nothing until that is answered or timed out.
+      const isUploading = this.#uploadingMs > heartbeat.ms / 2;
+      if (heartbeat.isDead(count !== lastCount || isUploading, bytesRead() !== undefined)) break;
+      lastCount = count;
+      // A page cannot send a WebSocket's own pings, so this uses the protocol's.
+      this.send({ id: 0, method: "ping" });
+    }
+    this.close();
+    terminate();
   }
 
   /** It aborts when the connection ends. */
@@ -75,17 +85,14 @@ export class Connection {
 
   close(): void {
     if (this.ended.aborted) return;
-    clearInterval(this.#heartbeat);
     this.#aborter.abort();
     this.#socket.close();
-    // `ws` would wait half a minute for an answer that a dead link never gives.
-    if (this.#silentBeats > 1) (this.#socket as { terminate?: () => void }).terminate?.();
     for (const settle of this.#replies.values()) settle(undefined);
   }
 
   #dispatch(frame: string): void {
     if (this.ended.aborted) return;
-    this.#silentBeats = 0;
+    this.#messages++;
     const message = JSON.parse(frame) as Incoming;
     if (message.method === undefined) return this.#replies.get(message.id ?? 0)?.(message);
     const key = message.params?.subscriptionId ?? message.params?.channel ?? message.params?.invocationId;
@@ -116,12 +123,35 @@ export class Connection {
     });
     this.#replies.delete(id);
     if (!reply) throw new ConnectionLost(`the connection ended during ${method}`);
-    if (reply.error) throw new Refused(reply.error.code, reply.error.message, reply.error.data);
+    if (reply.error) throw refusal(reply.error.code, reply.error.message, reply.error.data);
     return reply.result as Result;
   }
 
+  /** Calls a method that changes something. `size` is that of a value among the params. */
+  async write<Result>(method: string, params: object, size = 0): Promise<Result> {
+    const uploadMs = Math.floor(size / SLOWEST_UPLOAD);
+    this.#uploadingMs += uploadMs;
+    try {
+      const timeoutMs = this.#endpoint.timeoutMs + uploadMs;
+      return await within(timeoutMs, this.call<Result>(method, params), `the answer to ${method}`);
+    } catch (error) {
+      // Another replica may still reach its store. Moving there must not break a call in flight.
+      if (error instanceof Refused && error.code === RPC_UNAVAILABLE && this.#replies.size === 0) this.close();
+      throw error;
+    } finally {
+      this.#uploadingMs -= uploadMs;
+    }
+  }
+
   /** An HTTP request, which fails if this connection ends first. */
-  request(route: string, options?: HttpOptions): Promise<Answer> {
-    return this.#endpoint.request(route, this.ended, options);
+  async request(route: string, options?: HttpOptions): Promise<Answer> {
+    const { token } = this.#endpoint;
+    try {
+      return await this.#endpoint.request(route, this.ended, options);
+    } catch (error) {
+      if (!(error instanceof Refused && error.code === 401 && token.canRenew)) throw error;
+      token.renewNow();
+      throw new Unavailable(error.code, error.cause);
+    }
   }
 }

@@ -1,3 +1,7 @@
+// What a call can throw.
+
+export const RPC_UNAVAILABLE = -32013;
+
 /** The base of this package's errors. */
 export class TidingsError extends Error {
   override name = "TidingsError";
@@ -15,18 +19,65 @@ export class Refused extends TidingsError {
     super(`${cause} (${code})`);
   }
 
-  /** Whether it says only that the server, or a proxy, is busy or away. */
+  /** Whether it is an `Unavailable`. */
   get isPassing(): boolean {
-    return [429, 502, 503, 504].includes(this.code);
+    return this instanceof Unavailable;
   }
 }
 
-/** The server was not reached, or its answer did not arrive. The call may have taken effect. */
-export class ConnectionLost extends TidingsError {
-  override name = "ConnectionLost";
+/** `ifRevision` does not hold, so nothing was changed. */
+export class Conflict extends Refused {
+  override name = "Conflict";
+
+  /** The name's current revision, or 0 if the name does not exist. */
+  get revision(): number {
+    return (this.data as { revision: number }).revision;
+  }
 }
 
-/** Whether the same step may well succeed in a moment. */
-export function isWorthRepeating(error: unknown): boolean {
-  return error instanceof ConnectionLost || (error instanceof Refused && error.isPassing);
+/**
+ * The server or a proxy answered "not now". There is a `code`, but a write may have taken effect all the same.
+ * So it is also an instance of `ConnectionLost`.
+ */
+export class Unavailable extends Refused {
+  override name = "Unavailable";
+}
+
+/** The server was not reached, or its answer did not arrive. A write may have taken effect. */
+export class ConnectionLost extends TidingsError {
+  override name = "ConnectionLost";
+
+  static override [Symbol.hasInstance](error: unknown): boolean {
+    return super[Symbol.hasInstance](error) || (this === ConnectionLost && error instanceof Unavailable);
+  }
+}
+
+/** What the server may say beside a refusal's code. */
+export interface RefusalData {
+  revision?: number;
+  status?: number;
+  reconnect?: boolean;
+}
+
+export function dataOf(error: unknown): RefusalData {
+  return (error instanceof Refused && error.data) || {};
+}
+
+/** Gives the error for an answer of Tidings itself. */
+export function refusal(code: number, cause: string, data?: RefusalData): Refused {
+  if (code === 412 && data?.revision !== undefined) return new Conflict(code, cause, data);
+  // 500 means that a reader or the store failed, and 507 that the store is full.
+  const isPassing = [408, 429, RPC_UNAVAILABLE].includes(code) || (code > 500 && code !== 507);
+  return new (isPassing ? Unavailable : Refused)(code, cause, data);
+}
+
+export function httpRefusal(status: number, body: string): Refused {
+  try {
+    const { error, revision } = JSON.parse(body) as { error: string; revision?: number };
+    return refusal(status, error.toString(), revision === undefined ? undefined : { revision });
+  } catch {
+    // This is a proxy's own page. Its 404 means that it has no route, and not that a name is unknown.
+    const isPassing = [404, 408, 429].includes(status) || status >= 500;
+    return new (isPassing ? Unavailable : Refused)(status, `a proxy answered ${JSON.stringify(body.slice(0, 200))}`);
+  }
 }

@@ -1,9 +1,9 @@
 // Following a name or a pattern.
 
 import type { Connection } from "./connection.js";
-import { isWorthRepeating } from "./errors.js";
-import { jsonOf } from "./http.js";
+import { ConnectionLost } from "./errors.js";
 import { applyPatch, type Json, type Operation } from "./patch.js";
+import { backoff } from "./retry.js";
 import type { Session } from "./session.js";
 import { Notifier, sleep } from "./waiting.js";
 
@@ -31,6 +31,8 @@ type Present = { frame: string } | { value: Json };
 /** A consumer that is further behind gets only the newest value of each name, as the server has it too. */
 const MAX_UNREAD_CHARACTERS = 8 * 2 ** 20;
 const RETRY_DELAY_MS = 250;
+const FIRST_LIST_DELAY_MS = 500;
+const LONGEST_LIST_DELAY_MS = 30_000;
 
 function valueOf(present: Present): Json {
   return "value" in present ? present.value : (JSON.parse(present.frame) as { params: { value: Json } }).params.value;
@@ -83,7 +85,7 @@ class Follower {
   backlog = new Backlog();
   arrivals = new Notifier();
   #present = new Map<string, Present>();
-  /** The names that were there before a cut, and have not been heard of since. */
+  /** The names that were there before a disconnect, and have not been heard of since. */
   #unconfirmed = new Set<string>();
 
   constructor(readonly target: Target) {}
@@ -91,11 +93,22 @@ class Follower {
   async subscribe(connection: Connection, subscriptionId: string): Promise<void> {
     this.#unconfirmed = new Set(this.#present.keys());
     await connection.call("resources/subscribe", { ...this.target, subscriptionId, patches: true });
-    if (this.#unconfirmed.size === 0) return;
-    // No update tells of a name that went during the cut.
-    const { resources } = jsonOf<{ resources: { name: string }[] }>(await connection.request("/resources"));
-    const listed = new Set(resources.map(({ name }) => name));
-    for (const name of this.#unconfirmed) if (!listed.has(name)) this.#remove(name);
+  }
+
+  /** No update tells of a name that was removed during a disconnect, so this asks the same replica. */
+  async findRemovals(connection: Connection, unsubscribed: AbortSignal): Promise<void> {
+    const nextDelay = backoff(FIRST_LIST_DELAY_MS, LONGEST_LIST_DELAY_MS);
+    while (this.#unconfirmed.size > 0 && !unsubscribed.aborted && !connection.ended.aborted) {
+      const listing = connection.call<{ resources: { name: string }[] }>("resources/list", { once: true });
+      const answer = await listing.catch(() => undefined);
+      if (answer && !unsubscribed.aborted) {
+        const listed = new Set(answer.resources.map(({ name }) => name));
+        for (const name of this.#unconfirmed) if (!listed.has(name)) this.#remove(name);
+        this.arrivals.notify();
+      }
+      // A name that is listed can still be removed before its first value is sent.
+      await sleep(nextDelay(), unsubscribed, connection.ended);
+    }
   }
 
   hear(params: Params, frame: string): void {
@@ -133,8 +146,10 @@ export async function* follow(session: Session, target: Target, stop = session.c
     const stopListening = connection.listen<Params>(subscriptionId, ({ params }, frame) =>
       follower.hear(params, frame),
     );
+    const unsubscribed = new AbortController();
     try {
       await follower.subscribe(connection, subscriptionId);
+      void follower.findRemovals(connection, unsubscribed.signal);
       while (!stop.aborted) {
         const update = follower.backlog.take();
         if (update) yield update;
@@ -142,9 +157,10 @@ export async function* follow(session: Session, target: Target, stop = session.c
         else await follower.arrivals.wait([connection.ended, stop]);
       }
     } catch (error) {
-      if (!isWorthRepeating(error)) throw error;
+      if (!(error instanceof ConnectionLost)) throw error;
       await sleep(RETRY_DELAY_MS, connection.ended, stop);
     } finally {
+      unsubscribed.abort();
       stopListening();
       connection.send({ method: "resources/unsubscribe", params: { subscriptionId } });
     }

@@ -1,6 +1,10 @@
 export { connect } from "./client.js";
-export type { Client, ConnectOptions, InvokeOptions, News, NewsOptions, Resource } from "./client.js";
-export { ConnectionLost, Refused, TidingsError } from "./errors.js";
+export type { Client, ConnectOptions, InvokeOptions, News, NewsOptions, Reading, Resource } from "./client.js";
+export { Conflict, ConnectionLost, Refused, TidingsError, Unavailable } from "./errors.js";
+export type { FileEntry } from "./files.js";
 export type { Update } from "./follow.js";
 export type { Json } from "./patch.js";
+export type { Presence } from "./presence.js";
+export type { Condition, ValueOptions } from "./resources.js";
+export type { State } from "./session.js";
 export type { Change, Watch, WatchOptions } from "./watch.js";

@@ -1,5 +1,28 @@
 // Waits that an AbortSignal can end.
 
+import { ConnectionLost } from "./errors.js";
+
+const abortListeners = new WeakMap<AbortSignal, Set<() => void>>();
+
+/**
+ * Calls `listener` when the signal aborts, until the function that it returns is called. All share one real listener,
+ * because Node.js warns of a leak from the eleventh.
+ */
+export function onAbort(signal: AbortSignal, listener: () => void): () => void {
+  const listeners = abortListeners.get(signal) ?? new Set();
+  if (!abortListeners.has(signal)) {
+    abortListeners.set(signal, listeners);
+    signal.addEventListener("abort", () => listeners.forEach((each) => each()));
+  }
+  listeners.add(listener);
+  return () => void listeners.delete(listener);
+}
+
+/** A longer timer would fire at once, so an infinite time sets none. */
+export function startTimer(ms: number, action: () => void): ReturnType<typeof setTimeout> | undefined {
+  return ms < Infinity ? setTimeout(action, Math.min(Math.max(ms, 0), 2 ** 31 - 1)) : undefined;
+}
+
 /** Lets any number of loops sleep until something has changed. */
 export class Notifier {
   #waiting = new Set<() => void>();
@@ -14,13 +37,12 @@ export class Notifier {
       const resume = (): void => {
         clearTimeout(timer);
         this.#waiting.delete(resume);
-        for (const signal of signals) signal.removeEventListener("abort", resume);
+        for (const stopListening of listening) stopListening();
         resolve();
       };
-      // A longer timer would fire at once.
-      const timer = ms < Infinity ? setTimeout(resume, Math.min(ms, 2 ** 31 - 1)) : undefined;
+      const timer = startTimer(ms, resume);
+      const listening = signals.map((signal) => onAbort(signal, resume));
       this.#waiting.add(resume);
-      for (const signal of signals) signal.addEventListener("abort", resume);
       if (signals.some((signal) => signal.aborted)) resume();
     });
   }
@@ -29,4 +51,18 @@ export class Notifier {
 /** Ends early when a signal aborts. */
 export function sleep(ms: number, ...signals: AbortSignal[]): Promise<void> {
   return new Notifier().wait(signals, ms);
+}
+
+/** Throws `ConnectionLost` if the work takes longer than `ms`, or `stop` aborts first. The work itself goes on. */
+export async function within<Result>(
+  ms: number,
+  work: Promise<Result>,
+  what: string,
+  ...stop: AbortSignal[]
+): Promise<Result> {
+  const end = new Notifier();
+  const lateness = end.wait(stop, ms).then(() => {
+    throw new ConnectionLost(`${what} took over ${ms / 1000} s`);
+  });
+  return Promise.race([work, lateness]).finally(() => end.notify());
 }

@@ -1,16 +1,15 @@
-// Watching files. A watch knows each path by a signature, such as a file's etag. After a cut it lists the folder
-// again and compares, so it needs nothing of the server's memory.
+// Watching files. A watch knows each path by a signature, such as a file's etag. After a disconnect it lists the
+// folder again and compares, so it needs nothing of the server's memory.
 
 import type { Connection } from "./connection.js";
-import { ConnectionLost, isWorthRepeating, Refused } from "./errors.js";
-import { encodePath, textOf } from "./http.js";
+import { ConnectionLost, Refused } from "./errors.js";
+import { type FileEntry, listFolder, type ListOptions, pathOf, uriOf } from "./files.js";
 import type { Session } from "./session.js";
 import { Notifier, sleep } from "./waiting.js";
 
-export interface WatchOptions {
-  recursive?: boolean;
-  include?: string[];
-  exclude?: string[];
+export interface WatchOptions extends ListOptions {
+  /** For how many seconds the server may gather changes that keep coming into one batch. */
+  maxLatency?: number;
 }
 
 export interface Change {
@@ -21,13 +20,7 @@ export interface Change {
   isFolder: boolean;
 }
 
-interface Entry {
-  uri: string;
-  type: "file" | "directory" | "symlink";
-  size?: number;
-  mtime?: string;
-  etag?: string;
-}
+type Entry = Pick<FileEntry, "type" | "size" | "mtime" | "etag">;
 
 interface Reported {
   action: { changes: { items: Pick<Change, "uri" | "type">[] } };
@@ -49,20 +42,12 @@ function signatureOf({ type, etag, size, mtime }: Entry): string | undefined {
   return { directory: FOLDER, file: etag, symlink: `link ${size} ${mtime}` }[type];
 }
 
-function pathOf(uri: string): string {
-  const encoded = uri.slice("file://".length);
-  try {
-    return decodeURIComponent(encoded);
-  } catch {
-    return encoded;
-  }
-}
-
 /** Batches of changes. Applied to `paths` as it was at the start, they give what is on the disk. */
 export class Watch implements AsyncIterable<Change[]> {
   #session: Session;
+  #path: string;
   #uri: string;
-  #options: Required<WatchOptions>;
+  #options: WatchOptions;
   #known: Signatures = new Map();
   /** What the server last said of each URI since the last batch. */
   #pending = new Map<string, Change["type"]>();
@@ -72,19 +57,21 @@ export class Watch implements AsyncIterable<Change[]> {
   #arrivals = new Notifier();
   #closer = new AbortController();
 
-  private constructor(session: Session, path: string, { recursive = false, include = [], exclude = [] }: WatchOptions) {
+  private constructor(session: Session, path: string, options: WatchOptions) {
     this.#session = session;
-    this.#uri = `file://${encodePath(path)}`;
-    this.#options = { recursive, include, exclude };
+    this.#path = path;
+    this.#uri = uriOf(path);
+    this.#options = { ...options };
   }
 
   /** @internal */
   static async open(session: Session, path: string, options: WatchOptions): Promise<Watch> {
     const watch = new Watch(session, path, options);
-    const connection = await session.connectionSoon();
     try {
-      await watch.#arm(connection, false);
-      watch.#known = await watch.#list(connection);
+      await session.retry(async (connection) => {
+        await watch.#arm(connection, false);
+        watch.#known = await watch.#list(connection);
+      });
     } catch (error) {
       watch.close();
       throw error;
@@ -108,7 +95,7 @@ export class Watch implements AsyncIterable<Change[]> {
     try {
       for (let connection; (connection = await this.#session.connection(closed));) {
         const batch = await this.#nextBatch(connection).catch(async (error: unknown) => {
-          if (!isWorthRepeating(error)) throw error;
+          if (!(error instanceof ConnectionLost)) throw error;
           this.#listAt = 0;
           await sleep(RETRY_DELAY_MS, closed);
           return [];
@@ -139,7 +126,7 @@ export class Watch implements AsyncIterable<Change[]> {
   }
 
   async #arm(connection: Connection, mayBeMissing: boolean): Promise<void> {
-    const { recursive, include, exclude } = this.#options;
+    const { recursive = false, include = [], exclude = [], maxLatency } = this.#options;
     this.#disarm();
     const { channel } = await connection.call<{ channel: string }>("createResourceWatch", {
       uri: this.#uri,
@@ -153,7 +140,8 @@ export class Watch implements AsyncIterable<Change[]> {
       stopListening();
       connection.send({ method: "unsubscribe", params: { channel } });
     };
-    await connection.call("subscribe", { channel });
+    const delivery = maxLatency === undefined ? {} : { maxLatencyMs: Math.round(maxLatency * 1000) };
+    await connection.call("subscribe", { channel, delivery });
     this.#armedOn = connection;
   }
 
@@ -192,19 +180,11 @@ export class Watch implements AsyncIterable<Change[]> {
     const own = await this.#sign(connection, this.#uri);
     const listed: Signatures = new Map(own ? [[this.#uri, own]] : []);
     if (own !== FOLDER) return listed;
-    const query = new URLSearchParams({ recursive: String(this.#options.recursive) });
-    for (const pattern of this.#options.include) query.append("include", pattern);
-    for (const pattern of this.#options.exclude) query.append("exclude", pattern);
-    const answer = await connection
-      .request(`${this.#uri.replace("file://", "/files")}?${query}`)
-      .catch((error: unknown) => {
-        if (!(error instanceof Refused && error.code === 404)) throw error;
-      });
-    if (!answer?.headers.has("tidings-cursor")) throw new ConnectionLost("the folder went while it was listed");
-    for (const line of textOf(answer).split("\n").filter(Boolean)) {
-      const entry = JSON.parse(line) as Entry;
-      listed.set(entry.uri, signatureOf(entry));
-    }
+    const entries = await listFolder(connection, this.#path, this.#options).catch((error: unknown) => {
+      if (!(error instanceof Refused && error.code === 404)) throw error;
+    });
+    if (!entries) throw new ConnectionLost("the folder was removed while it was listed");
+    for (const entry of entries) listed.set(entry.uri, signatureOf(entry));
     return listed;
   }
 

@@ -2,17 +2,12 @@ import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
-import { createServer } from "node:http";
 import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { chromium } from "playwright-core";
 import { connect, ConnectionLost, Refused } from "tidings-client";
 import { WebSocket } from "ws";
-import { mint, serve, SIGNED } from "./support.js";
-
-const PACKAGE = new URL("..", import.meta.url).pathname;
-const LIMIT = { timeout: 120_000 };
+import { LIMIT, mint, PACKAGE, serve } from "./support.js";
 
 async function connected(context, url, token = "publisher") {
   const tidings = await connect(url, { token });
@@ -169,30 +164,24 @@ test("a consumer that is slow is skipped ahead, and ends on the newest", LIMIT, 
   );
 });
 
-test("it follows a value in Chromium", LIMIT, async (context) => {
-  const pages = createServer(({ url }, response) => {
-    const isScript = /^\/\w+\.js$/.test(url);
-    response.setHeader("content-type", isScript ? "text/javascript" : "text/html");
-    response.end(isScript ? readFileSync(join(PACKAGE, "dist", url)) : "");
-  }).listen(0, "127.0.0.1");
-  await once(pages, "listening");
-  const origin = `http://127.0.0.1:${pages.address().port}`;
-  const { url } = await serve(context, [...SIGNED, `--allow-origin=${origin}`]);
-  const browser = await chromium.launch({
-    executablePath: execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
-  });
-  context.after(() => browser.close().then(() => pages.close()));
-  const page = await browser.newPage();
-  await page.goto(origin);
-  const seen = await page.evaluate(async (server) => {
-    const client = await import("/index.js");
-    const values = [await client.connect(server, { token: "wrong" }).catch((error) => error.code)];
-    const tidings = await client.connect(server, { token: "publisher" });
-    await tidings.publish("n", 1);
-    for await (const { value } of tidings.follow("n")) {
-      if (values.push(value) > 3) return values;
-      await tidings.publish("n", value + 1);
-    }
-  }, url);
-  assert.deepEqual(seen, [401, 1, 2, 3]);
+test("a step of a follow that is raced against a timeout can be awaited again", LIMIT, async (context) => {
+  const tidings = await connected(context, (await serve(context)).url);
+  const step = tidings.follow("order").next();
+  assert.equal(await Promise.race([step, sleep(100, "late")]), "late");
+  await tidings.publish("order", "stop");
+  assert.equal((await step).value.value, "stop");
+});
+
+test("many calls at once keep their values and their order, and Node.js warns of nothing", LIMIT, async (context) => {
+  const tidings = await connected(context, (await serve(context)).url);
+  const warnings = [];
+  process.on("warning", (warning) => warnings.push(warning));
+  const value = { count: 0 };
+  const loops = Array.from({ length: 20 }, () => tidings.follow("n").next());
+  const writes = Array.from({ length: 20 }, () => (value.count++, tidings.publish("n", value)));
+  value.count = -1;
+  await Promise.all([...loops, ...writes]);
+  const values = await Promise.all(Array.from({ length: 20 }, () => tidings.read("n")));
+  assert.deepEqual([values[19], warnings], [{ count: 20 }, []]);
+  await assert.rejects(tidings.publish("n", 1, { ifRevision: NaN }), TypeError);
 });

@@ -5,6 +5,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { SignJWT } from "jose";
 
+export const PACKAGE = new URL("..", import.meta.url).pathname;
+export const LIMIT = { timeout: 120_000 };
 export const KEY = "k".repeat(32);
 export const SIGNED = ["--signing-key-file=key", "--publish-token=publisher", "--writable"];
 

@@ -5,30 +5,35 @@ import builtins
 import contextlib
 import inspect
 import json
-import math
 import os
-import ssl
 import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qs, quote, urlsplit
 
 import httpx
 
-from .connection import Connection, Json, Settings
-from .follow import Follower, Update
-from .session import Session
-from .token import Token, TokenSource
-from .watch import Watch, encode_path
+from . import resources
+from .connection import Connection
+from .errors import Conflict, ConnectionLost, Refused, Unavailable
+from .files import File, FileEntry, Path, encode_path, list_folder, uri_of
+from .follow import Follower, Update, Updates
+from .presence import Presence
+from .retry import backoff
+from .session import OnState, Session, State
+from .settings import Settings
+from .token import TokenSource
+from .values import Json
+from .watch import Watch
 
-Path = str | os.PathLike[str]
 OnProgress = Callable[[float, str | None], object]
 Confirm = Callable[[str], bool | Awaitable[bool]]
 
 # The server holds a call for news no longer.
 LONGEST_WAIT = 50.0
+FIRST_CONFLICT_DELAY = 0.01
+LONGEST_CONFLICT_DELAY = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +44,10 @@ class Resource:
 
 
 @dataclass(frozen=True, slots=True)
-class File:
-    content: bytes
-    etag: str
+class Reading:
+    value: Any
+    revision: int | None
+    """Only a published value has one. A value from a file, an app or the library has none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,22 +63,20 @@ class News:
 
 @contextlib.asynccontextmanager
 async def connect(
-    url: str, *, token: TokenSource = None, timeout: float = 30, heartbeat: float = 10
+    url: str,
+    *,
+    token: TokenSource = None,
+    timeout: float = 30,
+    heartbeat: float = 10,
+    on_state: OnState | None = None,
 ) -> AsyncIterator["Client"]:
     """Connects, and stays connected until the block ends.
 
     A function as `token` is called for each connection, and again when half of its token's time is up. `timeout` is
-    how long a call waits for a server that is away or silent. A connection that answers no ping is given up within
-    twice `heartbeat`.
+    how long a call waits for a server that is unreachable or silent. A connection on which nothing arrives is given up
+    within twice `heartbeat`. `on_state` is called with each new `Client.state`.
     """
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https", "ws", "wss"):
-        raise ValueError("write the URL as http://HOST:PORT")
-    is_secure = parts.scheme in ("https", "wss")
-    base = f"{'https' if is_secure else 'http'}://{parts.netloc}{parts.path.rstrip('/')}"
-    token = token or parse_qs(parts.query.replace("+", "%2B")).get("tkn", [""])[0]
-    tls = ssl.create_default_context() if is_secure else None
-    session = Session(Settings(base, Token(token), timeout, heartbeat, tls))
+    session = Session(Settings(url, token, timeout, heartbeat), on_state)
     await session.start()
     try:
         yield Client(session)
@@ -84,38 +88,114 @@ class Client:
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    async def _fetch(self, method: str, route: str, **options: Any) -> httpx.Response:
+    @property
+    def state(self) -> State:
+        return self._session.state
+
+    async def _get(self, route: str) -> httpx.Response:
+        return await self._session.retry(lambda connection: connection.fetch("GET", route))
+
+    async def _fetch_once(self, method: str, route: str, **options: Any) -> httpx.Response:
         return await (await self._session.connection_soon()).fetch(method, route, **options)
 
+    async def _call_once(self, method: str, **params: Any) -> None:
+        await (await self._session.connection_soon()).write(method, params)
+
     async def list(self) -> builtins.list[Resource]:
-        listed = (await self._fetch("GET", "/resources")).json()["resources"]
+        listed = (await self._get("/resources")).json()["resources"]
         return [Resource(item["name"], item["description"], item["subscribable"]) for item in listed]
 
     async def read(self, name: str) -> Any:
-        return (await self._fetch("GET", route_of(name))).json()
+        return (await self.get(name)).value
 
-    async def publish(self, name: str, value: Any, *, ttl: float | None = None, description: str | None = None) -> None:
-        """With `ttl`, the resource is removed unless it is published again within so many seconds."""
-        query = {} if description is None else {"description": description}
-        if ttl is not None:
-            query["ttl"] = f"{math.ceil(ttl * 1000)}ms"
-        await self._fetch("PUT", route_of(name), params=query, content=json.dumps(value, allow_nan=False))
+    async def get(self, name: str) -> Reading:
+        """Gives the value with its revision. An unknown name is refused with 404."""
+        response = await self._get(resources.route_of(name))
+        revision = response.headers.get("tidings-revision")
+        return Reading(response.json(), int(revision) if revision else None)
 
-    async def remove(self, name: str) -> None:
-        await self._fetch("DELETE", route_of(name))
+    async def publish(
+        self,
+        name: str,
+        value: Any,
+        *,
+        ttl: float | None = None,
+        description: str | None = None,
+        if_revision: int | None = None,
+    ) -> int:
+        """Returns the new revision.
+
+        With `ttl`, the resource is removed unless it is published again within so many seconds. With `if_revision`, it
+        raises `Conflict` unless the name has that revision, where 0 means that the name does not exist.
+        """
+        publication = resources.Publication(name, value, ttl, description)
+        return await publication.send(await self._session.connection_soon(), if_revision)
+
+    async def remove(self, name: str, *, if_revision: int | None = None) -> None:
+        connection = await self._session.connection_soon()
+        await resources.write(connection, "resources/remove", {"name": name, "ifRevision": if_revision})
+
+    async def update(
+        self, name: str, change: Callable[[Any], Any], *, ttl: float | None = None, description: str | None = None
+    ) -> Any:
+        """Publishes `change(value)` if nobody wrote in between, and returns that new value.
+
+        `change` gets `None` if there is no value, may be async, and is called again after each conflict. After
+        `ConnectionLost` the change may or may not have been made, so read the value to find out.
+        """
+        delays = backoff(FIRST_CONFLICT_DELAY, LONGEST_CONFLICT_DELAY)
+        missed_revision = 0
+        while True:
+            before = await self._get_or_absent(name)
+            value = change(before.value)
+            if inspect.isawaitable(value):
+                value = await value
+            try:
+                await self.publish(name, value, ttl=ttl, description=description, if_revision=before.revision or 0)
+                return value
+            except Conflict as conflict:
+                # The read should have seen the revision of the last conflict, so trying again cannot help.
+                if conflict.revision == missed_revision != 0:
+                    raise Refused(403, f"{name!r} exists, but this token may not read it") from conflict
+                missed_revision = conflict.revision
+                await asyncio.sleep(next(delays))
+            except Unavailable as failure:
+                # A caller that catches `Refused` must not take this for a change that was not made.
+                raise ConnectionLost(f"{name!r} may or may not have been updated: {failure}") from failure
+
+    async def _get_or_absent(self, name: str) -> Reading:
+        try:
+            return await self.get(name)
+        except Refused as refusal:
+            if refusal.code != 404 or refusal.is_passing:
+                raise
+            return Reading(None, 0)
+
+    def keep_alive(self, name: str, value: Any, ttl: float = 10) -> contextlib.AbstractAsyncContextManager[None]:
+        """Use it with `async with`. It publishes the value, renews it in the background, and removes it on exit."""
+        return Presence(self._session, name, value, ttl).kept_alive()
 
     def follow(self, name: str | None = None, *, pattern: str | None = None) -> AsyncGenerator[Update, None]:
         """Gives the present values, and then each update. In a pattern, `*` stands for any text."""
         if (name is None) == (pattern is None):
             raise TypeError("give either a name or a pattern")
         target = {"pattern": pattern} if name is None else {"name": name, "follow": True, "removals": True}
-        return Follower(name or "").updates(self._session, dict(target))
+        return Updates(Follower(self._session, dict(target)))
 
     def watch(
-        self, path: Path, *, recursive: bool = False, include: Sequence[str] = (), exclude: Sequence[str] = ()
+        self,
+        path: Path,
+        *,
+        recursive: bool = False,
+        include: Sequence[str] = (),
+        exclude: Sequence[str] = (),
+        max_latency: float | None = None,
     ) -> Watch:
-        """Use it with `async with`, which arms it. `path` is absolute, as the server has it."""
-        return Watch(self._session, path, recursive, include, exclude)
+        """Use it with `async with`, which arms it. `path` is absolute, as the server has it.
+
+        `max_latency` is for how many seconds the server may gather changes that keep coming into one batch.
+        """
+        return Watch(self._session, path, recursive, include, exclude, max_latency)
 
     async def invoke(
         self, name: str, input: Any = None, *, on_progress: OnProgress | None = None, confirm: Confirm | None = None
@@ -152,14 +232,15 @@ class Client:
             # A call must be over before its token is.
             longest = min(LONGEST_WAIT, self._session.settings.token.seconds_to_renewal)
             held = max(0, min(deadline - time.monotonic(), longest))
-            told = (await self._fetch("POST", "/news", json={**asked, "waitMs": int(held * 1000)}, wait=held)).json()
+            body = json.dumps({**asked, "waitMs": int(held * 1000)})
+            told = (await self._fetch_once("POST", "/news", content=body, wait=held)).json()
             is_fresh = is_fresh or told["fresh"]
             if told["text"] or held < longest:
                 return News(reader, is_fresh, told["text"], told["files"], told["resources"])
             asked["seen"] = []
 
     async def read_file(self, path: Path) -> File:
-        response = await self._fetch("GET", f"/files{encode_path(path)}")
+        response = await self._get(f"/files{encode_path(path)}")
         if "tidings-cursor" in response.headers:
             raise IsADirectoryError(os.fspath(path))
         return File(response.content, response.headers["etag"])
@@ -171,12 +252,25 @@ class Client:
         headers = {"if-none-match": "*"} if create_only else {}
         if if_match is not None:
             headers["if-match"] = if_match
-        response = await self._fetch("PUT", f"/files{encode_path(path)}", content=content, headers=headers)
+        response = await self._fetch_once("PUT", f"/files{encode_path(path)}", content=content, headers=headers)
         return response.headers["etag"]
 
+    async def list_files(self, path: Path, recursive: bool = False) -> builtins.list[FileEntry]:
+        """Gives what is in the folder, sorted by path. Links in it are not followed."""
+        lines = await self._session.retry(lambda connection: list_folder(connection, path, recursive))
+        return sorted(map(FileEntry.of, lines), key=lambda entry: entry.path)
 
-def route_of(name: str) -> str:
-    return f"/resources/{quote(name, safe='')}"
+    async def make_dir(self, path: Path) -> None:
+        """Makes the folder and its missing parents. A folder that exists already is no error."""
+        await self._call_once("resourceMkdir", uri=uri_of(path))
+
+    async def move_file(self, source: Path, destination: Path) -> None:
+        """Moves a file, a link or a folder, and replaces what is at `destination`."""
+        await self._call_once("resourceMove", source=uri_of(source), destination=uri_of(destination))
+
+    async def remove_file(self, path: Path, recursive: bool = False) -> None:
+        """Removes a file, a link or a folder. A folder that is not empty needs `recursive`."""
+        await self._call_once("resourceDelete", uri=uri_of(path), recursive=recursive)
 
 
 @dataclass

@@ -4,81 +4,86 @@ import asyncio
 import contextlib
 import itertools
 import json
-import math
-import ssl
-import time
 from collections.abc import Callable, Coroutine, Iterator
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import httpx
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from .errors import ConnectionLost, Refused, http_refusal
-from .token import Token
-
-Json = dict[str, Any]
+from .errors import RPC_UNAVAILABLE, ConnectionLost, Unavailable, http_refusal, refusal
+from .retry import within
+from .settings import Settings
+from .values import Json, parse_leniently
 
 MAX_MESSAGE_BYTES = 16 * 2**20
-
-
-@dataclass(frozen=True)
-class Settings:
-    url: str
-    token: Token
-    timeout: float
-    heartbeat: float
-    tls: ssl.SSLContext | None
+# Nothing is received during an upload, so a request gets time for its body at this many bytes a second.
+SLOWEST_UPLOAD = 10_000
 
 
 class Listener(Protocol):
     """Takes the server's messages for one subscription, channel or invocation."""
 
-    def hear(self, message: Json, frame: bytes) -> None: ...
+    def hear(self, message: Json, frame: bytes) -> None:
+        """A message that Python could not parse whole has the error under `unparsable`."""
 
     def wake(self) -> None:
         """The connection has ended."""
 
 
+class Socket(ClientConnection):
+    """Notes each arrival of bytes, because on a slow link a ping's answer waits behind a large message."""
+
+    was_heard = True
+
+    def data_received(self, data: bytes) -> None:
+        self.was_heard = True
+        super().data_received(data)
+
+
 class Connection:
-    def __init__(self, socket: ClientConnection, settings: Settings) -> None:
+    def __init__(self, socket: Socket, settings: Settings) -> None:
         self._socket = socket
-        self._settings = settings
+        self.settings = settings
         # Without TLS there is nothing to verify, and loading the certificates would slow each connection.
-        self._http = httpx.AsyncClient(base_url=settings.url, verify=settings.tls or False, trust_env=False)
+        self._http = httpx.AsyncClient(
+            base_url=settings.url, verify=settings.tls or False, proxy=settings.proxy, trust_env=False
+        )
         self._ids = itertools.count(1)
         self._replies: dict[int, asyncio.Future[Json | None]] = {}
         self._listeners: dict[str, Listener] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._uploading_bytes = 0
         self.is_open = True
         self.reading = asyncio.create_task(self._read())
+        self.spawn(self._send_heartbeats)
 
     @classmethod
     async def open(cls, settings: Settings) -> "Connection":
-        expiry = settings.token.expiry
         try:
             socket = await connect(
                 "ws" + settings.url.removeprefix("http") + "/",
                 additional_headers=settings.token.headers,
                 ssl=settings.tls,
-                proxy=None,
+                proxy=settings.proxy,
                 compression=None,
                 max_size=MAX_MESSAGE_BYTES,
-                open_timeout=settings.heartbeat,
-                ping_interval=settings.heartbeat,
-                ping_timeout=settings.heartbeat,
+                open_timeout=2 * settings.heartbeat,
+                ping_interval=None,
                 close_timeout=1,
+                create_connection=Socket,
             )
-        except InvalidStatus as refusal:
-            raise failure_of(refusal.response.status_code, refusal.response.body, expiry) from None
+        except InvalidStatus as refused:
+            raise http_refusal(refused.response.status_code, refused.response.body) from None
         except (OSError, EOFError, asyncio.TimeoutError, WebSocketException) as failure:
-            raise ConnectionLost(f"cannot reach {settings.url}: {failure}") from failure
+            route = " through the environment's proxy" if settings.proxy else ""
+            raise ConnectionLost(f"cannot reach {settings.url}{route}: {failure}") from failure
+        assert isinstance(socket, Socket)
         return cls(socket, settings)
 
     async def close(self) -> None:
         await self._socket.close()
-        await self.reading
+        await asyncio.wait([self.reading])
 
     async def _read(self) -> None:
         try:
@@ -97,8 +102,22 @@ class Connection:
             await self._socket.close()
             await self._http.aclose()
 
+    async def _send_heartbeats(self) -> None:
+        await asyncio.sleep(self.settings.heartbeat)
+        # A ping waits behind a long upload, so silence means nothing until that is answered or timed out.
+        while self._socket.was_heard or self._uploading_bytes / SLOWEST_UPLOAD > self.settings.heartbeat / 2:
+            self._socket.was_heard = False
+            self.spawn(lambda: self.send(id=0, method="ping"))
+            # The ping leaves before its time starts, in case the program then blocks the event loop.
+            await asyncio.sleep(0)
+            await asyncio.sleep(self.settings.heartbeat)
+        self._socket.transport.abort()
+
     def _dispatch(self, frame: bytes) -> None:
-        message = json.loads(frame.decode())
+        try:
+            message = json.loads(frame.decode())
+        except ValueError as error:
+            message = {**parse_leniently(frame), "unparsable": error}
         if "method" in message:
             params = message.get("params", {})
             key = params.get("subscriptionId") or params.get("channel") or params.get("invocationId")
@@ -142,21 +161,47 @@ class Connection:
             del self._replies[number]
         if reply is None:
             raise ConnectionLost(f"the connection ended during {method}")
+        if "unparsable" in reply:
+            raise reply["unparsable"]
         if error := reply.get("error"):
-            raise Refused(error["code"], error["message"], error.get("data"))
+            raise refusal(error["code"], error["message"], error.get("data"))
         return reply["result"]
 
+    async def write(self, method: str, params: Json, size: int = 0) -> Any:
+        """Calls a method that changes something. `size` is that of a value among the params."""
+        self._uploading_bytes += size
+        try:
+            timeout = self.settings.timeout + size / SLOWEST_UPLOAD
+            return await within(timeout, self.call(method, **params), f"the answer to {method}")
+        except Unavailable as failure:
+            # Another replica may still reach its store. Moving there must not break a call in flight.
+            if failure.code == RPC_UNAVAILABLE and not self._replies:
+                await self.close()
+            raise
+        finally:
+            self._uploading_bytes -= size
+
     async def fetch(
-        self, method: str, route: str, *, headers: dict[str, str] | None = None, wait: float = 0, **options: Any
+        self,
+        method: str,
+        route: str,
+        *,
+        headers: dict[str, str] | None = None,
+        content: bytes | str | None = None,
+        params: Json | None = None,
+        wait: float = 0,
     ) -> httpx.Response:
         """`wait` is how long the server is asked to hold the call."""
         if not self.is_open:
             raise ConnectionLost(f"the connection ended before {method} {route}")
-        token = self._settings.token
-        expiry = token.expiry
+        token = self.settings.token
         headers = {**token.headers, **(headers or {})}
-        timeout = self._settings.timeout + wait
-        request = self.spawn(lambda: self._http.request(method, route, headers=headers, timeout=timeout, **options))
+        upload_seconds = len(content) / SLOWEST_UPLOAD if isinstance(content, bytes | str) else 0
+        # It limits each silence, so a large answer may take as long as it needs.
+        timeout = self.settings.timeout + wait + upload_seconds
+        request = self.spawn(
+            lambda: self._http.request(method, route, headers=headers, content=content, params=params, timeout=timeout)
+        )
         try:
             await asyncio.wait([request])
         finally:
@@ -167,14 +212,10 @@ class Connection:
             response: httpx.Response = request.result()
         except httpx.TransportError as failure:
             raise ConnectionLost(f"no answer to {method} {route}: {failure!r}") from failure
-        if not response.is_success:
-            raise failure_of(response.status_code, response.content, expiry)
-        return response
-
-
-def failure_of(status: int, body: bytes | bytearray, expiry: float = math.inf) -> Exception:
-    """A token that ran out on its way is a slow network, and the next one may well be taken."""
-    refusal = http_refusal(status, body)
-    if status == 401 and expiry <= time.time() and "expired" in refusal.cause:
-        return ConnectionLost(str(refusal))
-    return refusal
+        if response.is_success:
+            return response
+        refused = http_refusal(response.status_code, response.content)
+        if refused.code == 401 and token.can_renew:
+            token.renew_now()
+            raise Unavailable(refused.code, refused.cause)
+        raise refused

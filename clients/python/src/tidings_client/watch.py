@@ -1,22 +1,23 @@
 """Watching files.
 
-The watch knows each path by a signature, such as a file's etag. After a cut it lists the folder again and compares,
-so it needs nothing of the server's memory.
+The watch knows each path by a signature, such as a file's etag. After a disconnect it lists the folder again and
+compares, so it needs nothing of the server's memory.
 """
 
 import asyncio
 import contextlib
-import json
-import os
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
-from urllib.parse import quote, unquote_to_bytes
 
-from .connection import Connection, Json
+from .connection import Connection
 from .errors import ConnectionLost, Refused
+from .files import Path, list_folder, path_of, uri_of
+from .retry import wait_for_event
 from .session import Session
+from .values import Json
 
 ChangeType = Literal["added", "updated", "deleted"]
 
@@ -38,18 +39,6 @@ class Change:
     is_folder: bool
 
 
-def encode_path(path: str | os.PathLike[str]) -> str:
-    """As the server spells a path in URIs and routes."""
-    text = os.fspath(path)
-    if not text.startswith("/"):
-        raise ValueError(f"the path must be absolute, as the server has it: {text!r}")
-    return quote(os.fsencode(os.path.normpath(text)))
-
-
-def path_of(uri: str) -> str:
-    return os.fsdecode(unquote_to_bytes(uri.removeprefix("file://")))
-
-
 def signature_of(entry: Json) -> str:
     if entry["type"] == "directory":
         return FOLDER
@@ -62,14 +51,16 @@ class Watch:
     def __init__(
         self,
         session: Session,
-        path: str | os.PathLike[str],
+        path: Path,
         recursive: bool,
         include: Sequence[str],
         exclude: Sequence[str],
+        max_latency: float | None,
     ) -> None:
         self._session = session
-        self._encoded = encode_path(path)
-        self._uri = f"file://{self._encoded}"
+        self._path = path
+        self._uri = uri_of(path)
+        self._delivery = {} if max_latency is None else {"maxLatencyMs": round(max_latency * 1000)}
         self._recursive = recursive
         self._include = [include] if isinstance(include, str) else list(include)
         self._exclude = [exclude] if isinstance(exclude, str) else list(exclude)
@@ -88,10 +79,8 @@ class Watch:
         return [path_of(uri) for uri in sorted(self._known)]
 
     async def __aenter__(self) -> "Watch":
-        connection = await self._session.connection_soon()
         try:
-            await self._arm(connection, may_be_missing=False)
-            self._known = await self._list(connection)
+            await self._session.retry(self._start)
         except BaseException:
             self.close()
             raise
@@ -129,6 +118,10 @@ class Watch:
             self._list_at = 0
         self.wake()
 
+    async def _start(self, connection: Connection) -> None:
+        await self._arm(connection, may_be_missing=False)
+        self._known = await self._list(connection)
+
     async def _arm(self, connection: Connection, may_be_missing: bool) -> None:
         self._subscription.close()
         created = await connection.call(
@@ -141,7 +134,7 @@ class Watch:
         )
         channel = created["channel"]
         self._subscription.enter_context(connection.listening(channel, self, "unsubscribe", {"channel": channel}))
-        await connection.call("subscribe", channel=channel)
+        await connection.call("subscribe", channel=channel, delivery=self._delivery)
         self._connection = connection
 
     async def _look(self, connection: Connection) -> list[Change]:
@@ -155,9 +148,8 @@ class Watch:
         is_listing_due = self._list_at is not None and self._list_at <= time.monotonic()
         if not is_listing_due and not self._pending:
             self._has_news.clear()
-            timeout = None if self._list_at is None else self._list_at - time.monotonic()
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._has_news.wait(), timeout)
+            seconds = math.inf if self._list_at is None else self._list_at - time.monotonic()
+            await wait_for_event(self._has_news, seconds)
             return []
         reported, self._pending = self._pending, {}
         try:
@@ -200,16 +192,14 @@ class Watch:
         own = await self._sign(connection, self._uri)
         if own != FOLDER:
             return {} if own is None else {self._uri: own}
-        query = {"recursive": self._recursive, "include": self._include, "exclude": self._exclude}
         try:
-            response = await connection.fetch("GET", f"/files{self._encoded}", params=query)
+            entries = await list_folder(connection, self._path, self._recursive, self._include, self._exclude)
+        except NotADirectoryError:
+            raise ConnectionLost("the folder became a file while it was listed") from None
         except Refused as refusal:
-            if refusal.is_passing or refusal.code == 404:
-                raise ConnectionLost(f"the folder cannot be listed just now: {refusal}") from refusal
+            if refusal.code == 404:
+                raise ConnectionLost("the folder was removed while it was listed") from refusal
             raise
-        if "tidings-cursor" not in response.headers:
-            raise ConnectionLost("the folder became a file while it was listed")
-        entries = map(json.loads, response.content.splitlines())
         return {self._uri: FOLDER} | {entry["uri"]: signature_of(entry) for entry in entries}
 
     def _apply(self, signatures: dict[str, str | None]) -> list[Change]:

@@ -1,66 +1,95 @@
-"""Keeps a local copy of a folder that Tidings serves. After a cut it fetches only what has changed.
+"""Keeps a local copy of a folder that Tidings serves. After a disconnect it fetches only what has changed.
 
 Usage: TIDINGS_TOKEN=... python mirror.py http://127.0.0.1:7480 /workspace/app ./copy
 
-It needs the package in clients/python. The local folder must be new or empty. A link is copied as what it leads to.
+It needs the package in clients/python. The local folder must be new or empty. Links are copied as links, and
+permissions are kept, except that you can always write to a copied folder.
 """
 
 import asyncio
 import os
 import shutil
 import sys
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TypeVar
 
-from tidings_client import Client, ConnectionLost, Refused, connect
+from tidings_client import Change, Client, ConnectionLost, FileEntry, Refused, connect
+
+Result = TypeVar("Result")
+
+
+def is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if is_folder(path):
         shutil.rmtree(path)
-    elif path.exists():
-        path.unlink()
+    else:
+        path.unlink(missing_ok=True)
 
 
-async def copy(tidings: Client, remote: str, local: Path) -> None:
+async def fetch(read: Callable[[str], Awaitable[Result]], path: str) -> Result | None:
+    """Gives `None` if the token may not read the path, or if the path has changed again, which the watch will report."""
     while True:
         try:
-            content = (await tidings.read_file(remote)).content
-        except IsADirectoryError:
-            if not local.is_dir():
-                remove(local)
-                local.mkdir()
+            return await read(path)
         except ConnectionLost:
-            continue
+            await asyncio.sleep(1)
+        except (IsADirectoryError, NotADirectoryError):
+            return None
         except Refused as refusal:
-            if refusal.is_passing:
-                await asyncio.sleep(1)
-                continue
-            # It has gone again, or is a link that leads out of what the token may read.
+            if refusal.code >= 500:
+                raise
+            return None
+
+
+async def copy(tidings: Client, entry: FileEntry, local: Path) -> None:
+    if entry.type == "directory":
+        if not is_folder(local):
             remove(local)
-        else:
-            remove(local)
-            local.write_bytes(content)
-        return
+            local.mkdir()
+        local.chmod(entry.mode & 0o777 | 0o700)
+    elif entry.target:
+        remove(local)
+        local.symlink_to(entry.target)
+    else:
+        file = await fetch(tidings.read_file, entry.path)
+        remove(local)
+        if file:
+            local.touch(0o600)
+            local.write_bytes(file.content)
+            local.chmod(entry.mode & 0o777)
 
 
 async def mirror(tidings: Client, folder: str, target: Path) -> None:
-    def local(path: str) -> Path:
-        inside = Path(path).relative_to(folder)
-        if ".." in inside.parts:
-            raise ValueError(f"the server named a path outside the folder: {path}")
-        return target / inside
+    target = target.resolve()
+
+    async def apply(batch: list[Change]) -> None:
+        listings: dict[str, dict[str, FileEntry]] = {}
+        for change in batch:
+            inside = Path(change.path).relative_to(folder)
+            if ".." in inside.parts:
+                raise ValueError(f"the server named a path outside the folder: {change.path}")
+            local = target / inside
+            # A copied link may lead anywhere, so nothing is written through one.
+            if local == target or os.path.realpath(local.parent) != str(local.parent) or not local.parent.is_dir():
+                continue
+            parent = os.path.dirname(change.path)
+            if change.type != "deleted" and parent not in listings:
+                listings[parent] = {entry.path: entry for entry in await fetch(tidings.list_files, parent) or []}
+            if change.type != "deleted" and change.path in listings[parent]:
+                await copy(tidings, listings[parent][change.path], local)
+            else:
+                remove(local)
 
     async with tidings.watch(folder, recursive=True, exclude=["**/.git", "**/node_modules", "**/target"]) as watch:
-        for path in watch.paths:
-            if local(path).parent.is_dir():
-                await copy(tidings, path, local(path))
+        await apply([Change("added", path, False) for path in watch.paths])
         async for batch in watch:
             for change in batch:
                 print(change.type, ascii(change.path), flush=True)
-                if change.type == "deleted":
-                    remove(local(change.path))
-                elif local(change.path).parent.is_dir():
-                    await copy(tidings, change.path, local(change.path))
+            await apply(batch)
 
 
 async def main(url: str, folder: str, target: Path) -> None:

@@ -68,6 +68,11 @@ def test_an_update_of_a_name_that_the_token_cannot_read_fails(rig, language):
     assert client.failure("count_up", "n").code == 403
 
 
+def test_a_token_from_a_file_may_have_a_byte_order_mark_and_a_line_end(rig, language):
+    (rig.folder / "token").write_bytes(b"\xef\xbb\xbfpublisher\r\n")
+    assert Remote(rig, language, rig.serve().url, token_file=rig.folder / "token").list() == []
+
+
 def test_presence_outlives_its_ttl_and_a_restart_and_ends_with_its_owner(rig, language):
     server = rig.serve()
     owner, doomed, onlooker = (Remote(rig, language, server.url) for _ in range(3))

@@ -147,11 +147,20 @@ def test_a_slow_link_carries_a_large_value_both_ways_and_a_dead_one_is_dropped(r
     proxy.bytes_per_second = 100_000
     for large, options in [("x" * 400_000, {}), ("y" * 400_000, {"if_revision": 0})]:
         client.publish(large[0], large, **options)
+        # This answer waits behind the update, for longer than the timeout.
+        client.publish("small", 1)
         client.hears("update", [large[0], large])
     assert client.read("y") == large
     assert client.heard["state"] == ["connected"]
     proxy.swallow(True)
     client.hears("state", "reconnecting")
+
+
+def test_a_write_to_a_silent_server_fails_after_the_timeout(rig, language):
+    proxy = Proxy(rig.serve().port)
+    client = Remote(rig, language, proxy.url, timeout=1, heartbeat=600)
+    proxy.swallow(True)
+    assert client.failure("publish", "v", 1).kinds == {"ConnectionLost"}
 
 
 def test_a_read_whose_answer_stalls_halfway_fails(rig, language):

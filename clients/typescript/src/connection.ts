@@ -24,6 +24,7 @@ interface Incoming {
 
 export class Connection {
   #socket: WebSocket;
+  #dialled: Dialled;
   #endpoint: Endpoint;
   #aborter = new AbortController();
   #replies = new Map<number, (reply: Incoming | undefined) => void>();
@@ -33,8 +34,10 @@ export class Connection {
   /** How long the writes in flight may take to upload. */
   #uploadingMs = 0;
 
-  private constructor(socket: WebSocket, endpoint: Endpoint) {
+  private constructor(dialled: Dialled, endpoint: Endpoint) {
+    const { socket } = dialled;
     this.#socket = socket;
+    this.#dialled = dialled;
     this.#endpoint = endpoint;
     socket.addEventListener("message", ({ data }: MessageEvent<string>) => this.#dispatch(data));
     socket.addEventListener("close", () => this.close());
@@ -43,14 +46,14 @@ export class Connection {
 
   static async open(endpoint: Endpoint, heartbeat: Heartbeat, stop: AbortSignal): Promise<Connection> {
     const dialled = (await dialler(endpoint))();
-    const connection = new Connection(dialled.socket, endpoint);
+    const connection = new Connection(dialled, endpoint);
     const stopListening = onAbort(stop, () => connection.close());
     onAbort(connection.ended, stopListening);
     const opening = new Notifier();
     dialled.socket.addEventListener("open", () => opening.notify());
     await opening.wait([connection.ended, stop], 2 * heartbeat.ms);
     if (dialled.socket.readyState === dialled.socket.OPEN && !stop.aborted) {
-      void connection.#sendHeartbeats(heartbeat, dialled);
+      void connection.#sendHeartbeats(heartbeat);
       return connection;
     }
     connection.close();
@@ -61,12 +64,18 @@ export class Connection {
     throw new ConnectionLost(`cannot open a WebSocket to ${endpoint.base}`);
   }
 
-  async #sendHeartbeats(heartbeat: Heartbeat, { bytesRead, terminate }: Dialled): Promise<void> {
+  /** It grows with each sign of life. */
+  get #arrivals(): number {
+    return this.#dialled.bytesRead() ?? this.#messages;
+  }
+
+  async #sendHeartbeats(heartbeat: Heartbeat): Promise<void> {
+    const { bytesRead, terminate } = this.#dialled;
     let lastCount = -1;
     for (;;) {
       await sleep(heartbeat.ms, this.ended);
       if (this.ended.aborted) return;
-      const count = bytesRead() ?? this.#messages;
+      const count = this.#arrivals;
       // A ping waits behind a long upload, so silence means nothing until that is answered or timed out.
       const isUploading = this.#uploadingMs > heartbeat.ms / 2;
       if (heartbeat.isDead(count !== lastCount || isUploading, bytesRead() !== undefined)) break;
@@ -132,8 +141,9 @@ export class Connection {
     const uploadMs = Math.floor(size / SLOWEST_UPLOAD);
     this.#uploadingMs += uploadMs;
     try {
-      const timeoutMs = this.#endpoint.timeoutMs + uploadMs;
-      return await within(timeoutMs, this.call<Result>(method, params), `the answer to ${method}`);
+      const call = this.call<Result>(method, params);
+      const progress = (): number => this.#arrivals;
+      return await within(this.#endpoint.timeoutMs + uploadMs, call, `the answer to ${method}`, { progress });
     } catch (error) {
       // Another replica may still reach its store. Moving there must not break a call in flight.
       if (error instanceof Refused && error.code === RPC_UNAVAILABLE && this.#replies.size === 0) this.close();

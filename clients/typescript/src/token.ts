@@ -24,7 +24,7 @@ export class Token {
   async fetch(timeoutMs: number, stop: AbortSignal): Promise<string> {
     const source = this.#source;
     const given = typeof source === "string" ? source : source();
-    return (await within(timeoutMs, Promise.resolve(given), "the token function", stop)).trim();
+    return (await within(timeoutMs, Promise.resolve(given), "the token function", { stop })).trim();
   }
 
   use(text: string): void {

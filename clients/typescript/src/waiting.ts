@@ -53,16 +53,27 @@ export function sleep(ms: number, ...signals: AbortSignal[]): Promise<void> {
   return new Notifier().wait(signals, ms);
 }
 
-/** Throws `ConnectionLost` if the work takes longer than `ms`, or `stop` aborts first. The work itself goes on. */
+/**
+ * Throws `ConnectionLost` after `ms` in which the count that `progress` gives has not changed, or when `stop` aborts.
+ * The work itself goes on.
+ */
 export async function within<Result>(
   ms: number,
   work: Promise<Result>,
   what: string,
-  ...stop: AbortSignal[]
+  { stop, progress = () => 0 }: { stop?: AbortSignal; progress?: () => number } = {},
 ): Promise<Result> {
   const end = new Notifier();
-  const lateness = end.wait(stop, ms).then(() => {
-    throw new ConnectionLost(`${what} took over ${ms / 1000} s`);
-  });
-  return Promise.race([work, lateness]).finally(() => end.notify());
+  let isDone = false;
+  const finish = (): void => {
+    isDone = true;
+    end.notify();
+  };
+  work.then(finish, finish);
+  for (let count; count !== progress();) {
+    count = progress();
+    await end.wait(stop ? [stop] : [], ms);
+    if (isDone) return work;
+  }
+  throw new ConnectionLost(`${what} took over ${ms / 1000} s`);
 }

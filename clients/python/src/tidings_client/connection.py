@@ -16,6 +16,7 @@ from .retry import within
 from .settings import Settings
 from .values import Json, parse_leniently
 
+DECODER = json.JSONDecoder()
 MAX_MESSAGE_BYTES = 16 * 2**20
 # Nothing is received during an upload, so a request gets time for its body at this many bytes a second.
 SLOWEST_UPLOAD = 10_000
@@ -32,12 +33,12 @@ class Listener(Protocol):
 
 
 class Socket(ClientConnection):
-    """Notes each arrival of bytes, because on a slow link a ping's answer waits behind a large message."""
+    """Counts the bytes that arrive, because on a slow link an answer may wait behind a large message."""
 
-    was_heard = True
+    received = 0
 
     def data_received(self, data: bytes) -> None:
-        self.was_heard = True
+        self.received += len(data)
         super().data_received(data)
 
 
@@ -104,9 +105,10 @@ class Connection:
 
     async def _send_heartbeats(self) -> None:
         await asyncio.sleep(self.settings.heartbeat)
+        received = None
         # A ping waits behind a long upload, so silence means nothing until that is answered or timed out.
-        while self._socket.was_heard or self._uploading_bytes / SLOWEST_UPLOAD > self.settings.heartbeat / 2:
-            self._socket.was_heard = False
+        while received != self._socket.received or self._uploading_bytes / SLOWEST_UPLOAD > self.settings.heartbeat / 2:
+            received = self._socket.received
             self.spawn(lambda: self.send(id=0, method="ping"))
             # The ping leaves before its time starts, in case the program then blocks the event loop.
             await asyncio.sleep(0)
@@ -115,7 +117,8 @@ class Connection:
 
     def _dispatch(self, frame: bytes) -> None:
         try:
-            message = json.loads(frame.decode())
+            # A frame has no white space around it, and `json.loads` would spend time looking for some.
+            message, _ = DECODER.raw_decode(frame.decode())
         except ValueError as error:
             message = {**parse_leniently(frame), "unparsable": error}
         if "method" in message:
@@ -142,6 +145,8 @@ class Connection:
         task = asyncio.create_task(work())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        if not self.is_open:
+            task.cancel()
         return task
 
     async def send(self, **message: Any) -> None:
@@ -172,7 +177,8 @@ class Connection:
         self._uploading_bytes += size
         try:
             timeout = self.settings.timeout + size / SLOWEST_UPLOAD
-            return await within(timeout, self.call(method, **params), f"the answer to {method}")
+            call = self.call(method, **params)
+            return await within(timeout, call, f"the answer to {method}", lambda: self._socket.received)
         except Unavailable as failure:
             # Another replica may still reach its store. Moving there must not break a call in flight.
             if failure.code == RPC_UNAVAILABLE and not self._replies:
@@ -192,8 +198,6 @@ class Connection:
         wait: float = 0,
     ) -> httpx.Response:
         """`wait` is how long the server is asked to hold the call."""
-        if not self.is_open:
-            raise ConnectionLost(f"the connection ended before {method} {route}")
         token = self.settings.token
         headers = {**token.headers, **(headers or {})}
         upload_seconds = len(content) / SLOWEST_UPLOAD if isinstance(content, bytes | str) else 0

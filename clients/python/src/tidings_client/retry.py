@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 from .errors import ConnectionLost, Refused
@@ -14,11 +14,17 @@ UNAUTHORIZED_PATIENCE = 120.0
 LONGEST_TIMER = 365 * 24 * 3600
 
 
-async def within(seconds: float, work: Awaitable[Result], what: str) -> Result:
-    """Unlike `asyncio.wait_for` before Python 3.12, it never swallows the caller's cancellation."""
+async def within(seconds: float, work: Awaitable[Result], what: str, progress: Callable[[], int] = lambda: 0) -> Result:
+    """Raises `ConnectionLost` after so many seconds in which the count that `progress` gives has not changed.
+
+    Unlike `asyncio.wait_for` before Python 3.12, it never swallows the caller's cancellation.
+    """
     task = asyncio.ensure_future(work)
     try:
-        await asyncio.wait([task], timeout=seconds)
+        count = None
+        while not task.done() and count != progress():
+            count = progress()
+            await asyncio.wait([task], timeout=seconds)
     finally:
         task.cancel()
     if not task.done():

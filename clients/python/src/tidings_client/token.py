@@ -31,9 +31,10 @@ class Token:
 
     async def fetch(self, timeout: float) -> str:
         """Gives the newest token, without putting it to use."""
-        if not callable(self._source):
-            return (self._source or "").strip()
-        return (await within(timeout, result_of(self._source), "the token function")).strip()
+        source = self._source or ""
+        text = await within(timeout, result_of(source), "the token function") if callable(source) else source
+        # A token that was read from a file may have a byte order mark and a line end.
+        return text.removeprefix("\ufeff").strip()
 
     def use(self, text: str) -> None:
         self._text = text

@@ -33,6 +33,8 @@ async fn it_logs_failures_without_their_tokens() {
         for route in ["resources/r", "news"] {
             let request =
                 nginx.endpoint.request(method.clone(), &format!("/{route}?tkn=secret")).body(string_of(MIB));
+            // nginx closes a connection on which it has answered before reading the body, so none is reused.
+            let request = request.header("connection", "close");
             assert!(
                 request.send().await.is_ok_and(|response| response.status().is_server_error())
                     || method != Method::PUT

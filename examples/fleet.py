@@ -65,9 +65,12 @@ async def end_leases(tidings: Client) -> None:
 async def show_workers(tidings: Client) -> None:
     present: set[str] = set()
     async for worker in tidings.follow(pattern="workers/*"):
-        if worker.removed or worker.name not in present:
-            logging.info("%r %s", worker.name, "has left" if worker.removed else "is here")
-            present ^= {worker.name}
+        if worker.removed:
+            present.discard(worker.name)
+            logging.info("%r has left", worker.name)
+        elif worker.name not in present:
+            present.add(worker.name)
+            logging.info("%r is here", worker.name)
 
 
 async def do_task(tidings: Client, workspace: str, name: str, claim: dict[str, Any]) -> None:
@@ -80,8 +83,9 @@ async def do_task(tidings: Client, workspace: str, name: str, claim: dict[str, A
 async def work(tidings: Client, workspace: str, me: str) -> None:
     async with tidings.keep_alive(f"workers/{me}", {"pid": os.getpid()}):
         async for task in tidings.follow(pattern="tasks/*"):
+            is_open = task.value and task.value["state"] == "open"
             # Updates queue up while this worker is busy, so the task may have been taken since.
-            if not task.value or task.value["state"] != "open" or await until_answered(tidings.read, task.name) != task.value:
+            if not is_open or await until_answered(tidings.read, task.name) != task.value:
                 continue
             # This clock starts before the claim and the supervisor's after it, so the worker always stops first.
             deadline = time.monotonic() + LEASE - 1

@@ -40,7 +40,7 @@ async def fetch(read: Callable[[str], Awaitable[Result]], path: str) -> Result |
         except (IsADirectoryError, NotADirectoryError):
             return None
         except Refused as refusal:
-            if refusal.code >= 500:
+            if refusal.code == 401 or refusal.code >= 500:
                 raise
             return None
 

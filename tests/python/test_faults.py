@@ -1,11 +1,13 @@
 """Both clients give up only when waiting cannot help, and then with an error."""
 
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import KEY, mint, replace_text, until
 from proxy import Proxy
-from remote import Remote, at_both_sizes, in_both_languages
+from remote import Failure, Remote, at_both_sizes, in_both_languages
 
 pytestmark = in_both_languages
 
@@ -163,6 +165,18 @@ def test_a_write_to_a_silent_server_fails_after_the_timeout(rig, language):
     assert client.failure("publish", "v", 1).kinds == {"ConnectionLost"}
 
 
+def test_writes_that_keep_coming_do_not_keep_a_dead_link_in_use(rig, language):
+    proxy = Proxy(rig.serve().port)
+    client = Remote(rig, language, proxy.url, timeout=600, heartbeat=1)
+    proxy.swallow(True)
+
+    def has_dropped_it():
+        client.begin("publish", "v", "x" * 20_000)
+        return "reconnecting" in client.heard["state"]
+
+    until("the drop", has_dropped_it)
+
+
 def test_a_read_whose_answer_stalls_halfway_fails(rig, language):
     server = rig.serve()
     (rig.root / "large").write_text("x" * 10_000_000)
@@ -237,3 +251,33 @@ def test_a_client_that_only_writes_leaves_a_replica_that_has_lost_nats(rig, lang
     assert client.failure("publish", "v", 1).code == 503
     client.publish("v", 2)
     assert healthy.http.get("/resources/v").json() == 2
+
+
+def test_no_update_counts_twice_or_is_refused_while_replicas_restart(rig, language):
+    nats = rig.nats()
+    replicas = [rig.serve("--nats", nats.url) for _ in range(3)]
+    url = rig.nginx(*(replica.port for replica in replicas))
+    counts, failures = [], []
+    is_over = threading.Event()
+
+    def keep_counting(client):
+        while not is_over.is_set():
+            try:
+                counts.append(client.count_up("n"))
+            except Failure as failure:
+                failures.append(failure)
+
+    with ThreadPoolExecutor(4) as threads:
+        counting = [threads.submit(keep_counting, Remote(rig, language, url)) for _ in range(4)]
+        try:
+            for replica, how in zip(replicas * 2, [signal.SIGKILL] * 3 + [signal.SIGTERM] * 3, strict=True):
+                enough = len(counts) + 50
+                until("more updates", lambda enough=enough: len(counts) > enough)
+                replica.process.send_signal(how)
+                replica.process.wait()
+                replica.start()
+        finally:
+            is_over.set()
+    assert [each.result() for each in counting] == [None] * 4
+    assert all(failure.kinds == {"ConnectionLost"} for failure in failures), failures
+    assert len(set(counts)) == len(counts) <= replicas[0].http.get("/resources/n").json()["count"] <= len(counts) + len(failures)

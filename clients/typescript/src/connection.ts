@@ -3,7 +3,7 @@
 import { ConnectionLost, refusal, type RefusalData, Refused, RPC_UNAVAILABLE, Unavailable } from "./errors.js";
 import { type Answer, type Endpoint, type HttpOptions, SLOWEST_UPLOAD } from "./http.js";
 import type { Heartbeat } from "./retry.js";
-import { type Dialled, dialler } from "./socket.js";
+import { dial, type Dialled, nodeSocketClass } from "./socket.js";
 import { Notifier, onAbort, sleep, within } from "./waiting.js";
 
 export interface Message<Params> {
@@ -31,8 +31,8 @@ export class Connection {
   #listeners = new Map<string, Listener<never>>();
   #lastId = 0;
   #messages = 0;
-  /** How long the writes in flight may take to upload. */
-  #uploadingMs = 0;
+  /** For each write in flight, how long its upload may take. */
+  #uploads = new Set<{ ms: number }>();
 
   private constructor(dialled: Dialled, endpoint: Endpoint) {
     const { socket } = dialled;
@@ -45,7 +45,7 @@ export class Connection {
   }
 
   static async open(endpoint: Endpoint, heartbeat: Heartbeat, stop: AbortSignal): Promise<Connection> {
-    const dialled = (await dialler(endpoint))();
+    const dialled = dial(endpoint, await nodeSocketClass());
     const connection = new Connection(dialled, endpoint);
     const stopListening = onAbort(stop, () => connection.close());
     onAbort(connection.ended, stopListening);
@@ -76,9 +76,8 @@ export class Connection {
       await sleep(heartbeat.ms, this.ended);
       if (this.ended.aborted) return;
       const count = this.#arrivals;
-      // A ping waits behind a long upload, so silence means nothing until that is answered or timed out.
-      const isUploading = this.#uploadingMs > heartbeat.ms / 2;
-      if (heartbeat.isDead(count !== lastCount || isUploading, bytesRead() !== undefined)) break;
+      const uploadMs = [...this.#uploads].reduce((longest, { ms }) => Math.max(longest, ms), 0);
+      if (heartbeat.isDead(count !== lastCount, bytesRead() !== undefined, uploadMs)) break;
       lastCount = count;
       // A page cannot send a WebSocket's own pings, so this uses the protocol's.
       this.send({ id: 0, method: "ping" });
@@ -138,18 +137,18 @@ export class Connection {
 
   /** Calls a method that changes something. `size` is that of a value among the params. */
   async write<Result>(method: string, params: object, size = 0): Promise<Result> {
-    const uploadMs = Math.floor(size / SLOWEST_UPLOAD);
-    this.#uploadingMs += uploadMs;
+    const upload = { ms: size / SLOWEST_UPLOAD };
+    this.#uploads.add(upload);
     try {
       const call = this.call<Result>(method, params);
       const progress = (): number => this.#arrivals;
-      return await within(this.#endpoint.timeoutMs + uploadMs, call, `the answer to ${method}`, { progress });
+      return await within(this.#endpoint.timeoutMs + upload.ms, call, `the answer to ${method}`, { progress });
     } catch (error) {
       // Another replica may still reach its store. Moving there must not break a call in flight.
       if (error instanceof Refused && error.code === RPC_UNAVAILABLE && this.#replies.size === 0) this.close();
       throw error;
     } finally {
-      this.#uploadingMs -= uploadMs;
+      this.#uploads.delete(upload);
     }
   }
 

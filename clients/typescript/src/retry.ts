@@ -43,11 +43,12 @@ export class Heartbeat {
   constructor(readonly ms: number) {}
 
   /** A browser shows only whole messages, so its silence may be a large message. The next one gets twice the time. */
-  isDead(wasHeard: boolean, seesEveryByte: boolean): boolean {
+  isDead(wasHeard: boolean, seesEveryByte: boolean, uploadMs = 0): boolean {
     this.#silentBeats = wasHeard ? 0 : this.#silentBeats + 1;
     this.#promptBeats = wasHeard ? this.#promptBeats + 1 : 0;
     if (this.#promptBeats >= PROMPT_BEATS) this.#allowedSilence = 1;
-    if (this.#silentBeats < this.#allowedSilence) return false;
+    // A ping waits behind an upload.
+    if (this.#silentBeats < this.#allowedSilence + Math.round(uploadMs / this.ms)) return false;
     if (!seesEveryByte) this.#allowedSilence *= 2;
     return true;
   }

@@ -1,5 +1,6 @@
 // The WebSocket of Node.js or of a browser.
 
+import type { WebSocket as NodeSocket } from "ws";
 import type { Endpoint } from "./http.js";
 
 export interface Dialled {
@@ -11,22 +12,23 @@ export interface Dialled {
 }
 
 /** Node.js uses `ws` even where it has a WebSocket of its own, because only `ws` shows the bytes as they arrive. */
-export async function dialler({ base, token }: Endpoint): Promise<() => Dialled> {
-  const url = `${base.replace(/^http/, "ws")}/`;
+export async function nodeSocketClass(): Promise<typeof NodeSocket | undefined> {
   const isNode = (globalThis as { process?: { versions?: { node?: string } } }).process?.versions?.node;
-  const NodeSocket = isNode && (await import("ws")).WebSocket;
-  return () => {
-    if (!NodeSocket) {
-      const socket = new WebSocket(url, token.subprotocols);
-      return { socket, bytesRead: () => undefined, terminate: () => socket.close() };
-    }
-    const socket = new NodeSocket(url, { headers: token.headers });
-    let tcp: { bytesRead: number } | undefined;
-    socket.once("upgrade", (response) => (tcp = response.socket));
-    return {
-      socket: socket as unknown as WebSocket,
-      bytesRead: () => tcp?.bytesRead,
-      terminate: () => socket.terminate(),
-    };
+  return isNode ? (await import("ws")).WebSocket : undefined;
+}
+
+export function dial({ base, token }: Endpoint, Socket: typeof NodeSocket | undefined): Dialled {
+  const url = `${base.replace(/^http/, "ws")}/`;
+  if (!Socket) {
+    const socket = new WebSocket(url, token.subprotocols);
+    return { socket, bytesRead: () => undefined, terminate: () => socket.close() };
+  }
+  const socket = new Socket(url, { headers: token.headers });
+  let tcp: { bytesRead: number } | undefined;
+  socket.once("upgrade", (response) => (tcp = response.socket));
+  return {
+    socket: socket as unknown as WebSocket,
+    bytesRead: () => tcp?.bytesRead,
+    terminate: () => socket.terminate(),
   };
 }

@@ -45,7 +45,7 @@ class Socket(ClientConnection):
 class Connection:
     def __init__(self, socket: Socket, settings: Settings) -> None:
         self._socket = socket
-        self.settings = settings
+        self._settings = settings
         # Without TLS there is nothing to verify, and loading the certificates would slow each connection.
         self._http = httpx.AsyncClient(
             base_url=settings.url, verify=settings.tls or False, proxy=settings.proxy, trust_env=False
@@ -54,7 +54,8 @@ class Connection:
         self._replies: dict[int, asyncio.Future[Json | None]] = {}
         self._listeners: dict[str, Listener] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._uploading_bytes = 0
+        # For each write in flight, how many seconds its upload may take.
+        self._uploads: list[float] = []
         self.is_open = True
         self.reading = asyncio.create_task(self._read())
         self.spawn(self._send_heartbeats)
@@ -104,16 +105,19 @@ class Connection:
             await self._http.aclose()
 
     async def _send_heartbeats(self) -> None:
-        await asyncio.sleep(self.settings.heartbeat)
+        heartbeat = self._settings.heartbeat
         received = None
-        # A ping waits behind a long upload, so silence means nothing until that is answered or timed out.
-        while received != self._socket.received or self._uploading_bytes / SLOWEST_UPLOAD > self.settings.heartbeat / 2:
+        silent_beats = 0
+        while True:
+            await asyncio.sleep(heartbeat)
+            silent_beats = silent_beats + 1 if received == self._socket.received else 0
+            # A ping waits behind an upload.
+            if silent_beats > round(max(self._uploads, default=0) / heartbeat):
+                return self._socket.transport.abort()
             received = self._socket.received
             self.spawn(lambda: self.send(id=0, method="ping"))
             # The ping leaves before its time starts, in case the program then blocks the event loop.
             await asyncio.sleep(0)
-            await asyncio.sleep(self.settings.heartbeat)
-        self._socket.transport.abort()
 
     def _dispatch(self, frame: bytes) -> None:
         try:
@@ -174,9 +178,10 @@ class Connection:
 
     async def write(self, method: str, params: Json, size: int = 0) -> Any:
         """Calls a method that changes something. `size` is that of a value among the params."""
-        self._uploading_bytes += size
+        upload_seconds = size / SLOWEST_UPLOAD
+        self._uploads.append(upload_seconds)
         try:
-            timeout = self.settings.timeout + size / SLOWEST_UPLOAD
+            timeout = self._settings.timeout + upload_seconds
             call = self.call(method, **params)
             return await within(timeout, call, f"the answer to {method}", lambda: self._socket.received)
         except Unavailable as failure:
@@ -185,7 +190,7 @@ class Connection:
                 await self.close()
             raise
         finally:
-            self._uploading_bytes -= size
+            self._uploads.remove(upload_seconds)
 
     async def fetch(
         self,
@@ -198,11 +203,11 @@ class Connection:
         wait: float = 0,
     ) -> httpx.Response:
         """`wait` is how long the server is asked to hold the call."""
-        token = self.settings.token
+        token = self._settings.token
         headers = {**token.headers, **(headers or {})}
         upload_seconds = len(content) / SLOWEST_UPLOAD if isinstance(content, bytes | str) else 0
         # It limits each silence, so a large answer may take as long as it needs.
-        timeout = self.settings.timeout + wait + upload_seconds
+        timeout = self._settings.timeout + wait + upload_seconds
         request = self.spawn(
             lambda: self._http.request(method, route, headers=headers, content=content, params=params, timeout=timeout)
         )

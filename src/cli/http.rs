@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Outcome, address::Address, args::Remote, project::Project, proxy::Proxy};
+use crate::{Outcome, address::Address, args::Remote, project::Project};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use ureq::{
@@ -66,10 +66,10 @@ pub struct Server {
 
 impl Server {
     pub fn new(remote: &Remote) -> Outcome<Self> {
-        Self::at(address_of(remote)?)
+        address_of(remote).map(Self::at)
     }
 
-    pub fn at(address: Address) -> Outcome<Self> {
+    pub fn at(address: Address) -> Self {
         #[allow(
             deprecated,
             reason = "async-nats brings ring, and tungstenite cannot choose between two providers"
@@ -77,10 +77,10 @@ impl Server {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let proxy = address.proxy.as_ref().map(Proxy::for_ureq).transpose()?;
+        let proxy = address.proxy.as_ref().map(|proxy| proxy.for_http.clone());
         let config =
             Agent::config_builder().http_status_as_error(false).proxy(proxy).timeout_global(Some(TIMEOUT));
-        Ok(Self { address, agent: config.tls_config(tls.build()).build().into() })
+        Self { address, agent: config.tls_config(tls.build()).build().into() }
     }
 
     pub fn get(&self, route: &str) -> Outcome<String> {

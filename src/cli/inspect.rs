@@ -51,7 +51,7 @@ pub fn explain(Explain { path, remote }: &Explain) -> Outcome {
 pub fn ui(Ui { no_open, remote }: &Ui) -> Outcome {
     let address = address_of(remote)?;
     let base = address.base.clone();
-    let link = format!("{base}/ui#ticket={}", Server::at(address)?.send(Method::POST, "/ui/tickets", "")?);
+    let link = format!("{base}/ui#ticket={}", Server::at(address).send(Method::POST, "/ui/tickets", "")?);
     output::status(remote, &link);
     if !no_open && std::io::stdout().is_terminal() {
         let mut opener = Command::new(if cfg!(target_os = "macos") { "open" } else { "xdg-open" });

@@ -16,6 +16,8 @@ const MAX_ANSWER_BYTES: usize = 16 * 1024;
 pub struct Proxy {
     pub host: String,
     pub port: u16,
+    /// The same proxy, as the HTTP library takes it.
+    pub for_http: ureq::Proxy,
     /// The user and the password, in base64.
     credentials: Option<String>,
 }
@@ -43,17 +45,14 @@ impl Proxy {
         };
         let credentials = chosen.basic_auth().and_then(|header| header.to_str().ok()?.strip_prefix("Basic "));
         let port = uri.port_u16().unwrap_or(80);
-        Ok(Some(Self { host: host.into(), port, credentials: credentials.map(String::from) }))
-    }
-
-    pub fn for_ureq(&self) -> Outcome<ureq::Proxy> {
-        let mut proxy = ureq::Proxy::builder(ureq::ProxyProtocol::Http).host(&self.host).port(self.port);
-        if let Some(credentials) = &self.credentials {
+        let mut for_http = ureq::Proxy::builder(ureq::ProxyProtocol::Http).host(host).port(port);
+        if let Some(credentials) = credentials {
             let credentials = String::from_utf8(BASE64_STANDARD.decode(credentials)?)?;
             let (user, password) = credentials.split_once(':').unwrap_or((&credentials, ""));
-            proxy = proxy.username(user).password(password);
+            for_http = for_http.username(user).password(password);
         }
-        Ok(proxy.build()?)
+        let credentials = credentials.map(String::from);
+        Ok(Some(Self { host: host.into(), port, for_http: for_http.build()?, credentials }))
     }
 
     /// Turns a connection to the proxy into one to the server. The WebSocket library cannot do that.

@@ -72,7 +72,7 @@ fn answer(adapter: &Adapter, has_guard: bool, asked: &OnceLock<Project>) -> Outc
         return Ok(());
     }
     let server = match project.and_then(|project| asked.get_or_init(|| project).address()) {
-        Ok(address) => Server::at(address)?,
+        Ok(address) => Server::at(address),
         Err(cause) => {
             let is_starting = matches!(event.step, Step::Start { .. });
             if state::is_first_failure(&session_name(&event), is_starting) {
@@ -83,7 +83,7 @@ fn answer(adapter: &Adapter, has_guard: bool, asked: &OnceLock<Project>) -> Outc
         }
     };
     for (worktree, removal) in worktree_removals(&event) {
-        let server = Server::at(Project::at(&worktree)?.address()?)?;
+        let server = Server::at(Project::at(&worktree)?.address()?);
         if let Verdict::Block(reason) = ask(&server, &removal)? {
             let note = format!("\nThose files are in the worktree {:?}.", worktree.display().to_string());
             print(Verdict::Block(reason + &note))?;

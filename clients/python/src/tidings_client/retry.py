@@ -45,7 +45,7 @@ def backoff(first: float, longest: float) -> Iterator[float]:
     """Gives delays that double. Each is spread at random, so that a fleet does not try again all at once."""
     delay = first
     while True:
-        yield min(delay, longest) * random.uniform(0.5, 1)
+        yield delay * random.uniform(0.5, 1)
         delay = min(delay * 2, longest)
 
 

@@ -67,7 +67,7 @@ class Watch:
         self._known: dict[str, str] = {}
         # For each URI that the server has reported, whether it was last reported as deleted.
         self._pending: dict[str, bool] = {}
-        self._list_at: float | None = None
+        self._list_at = math.inf
         self._connection: Connection | None = None
         self._subscription = contextlib.ExitStack()
         self._has_news = asyncio.Event()
@@ -145,11 +145,10 @@ class Watch:
             self._pending.clear()
             self._list_at = 0
             await self._arm(connection, may_be_missing=True)
-        is_listing_due = self._list_at is not None and self._list_at <= time.monotonic()
+        is_listing_due = self._list_at <= time.monotonic()
         if not is_listing_due and not self._pending:
             self._has_news.clear()
-            seconds = math.inf if self._list_at is None else self._list_at - time.monotonic()
-            await wait_for_event(self._has_news, seconds)
+            await wait_for_event(self._has_news, self._list_at - time.monotonic())
             return []
         reported, self._pending = self._pending, {}
         try:
@@ -160,12 +159,12 @@ class Watch:
             raise
 
     async def _compare(self, connection: Connection) -> list[Change]:
-        self._list_at = None
+        self._list_at = math.inf
         listed = await self._list(connection)
         uris = self._known.keys() | listed.keys()
         batch = self._apply({uri: listed.get(uri) for uri in uris if listed.get(uri) != self._known.get(uri)})
-        if self._list_at is None and any(change.type != "updated" for change in batch):
-            self._list_at = time.monotonic() + SECOND_LOOK_DELAY
+        if any(change.type != "updated" for change in batch):
+            self._list_at = min(self._list_at, time.monotonic() + SECOND_LOOK_DELAY)
         return batch
 
     async def _take(self, connection: Connection, reported: dict[str, bool]) -> list[Change]:

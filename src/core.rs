@@ -5,10 +5,10 @@ use std::sync::Arc;
 use crate::{
     access::{Keyring, Shares},
     actions::Actions,
+    common::listeners::Listeners,
+    common::report::{Broadcast, Timestamp},
     files::Files,
     journal::Journal,
-    listeners::Listeners,
-    report::{Broadcast, Timestamp},
     resources::{Resources, store::Publisher},
     roots::Roots,
     supervise::Supervisor,
@@ -31,7 +31,7 @@ pub struct Core {
     pub results: Arc<crate::results::Results>,
     /// Only a project's own server has them.
     #[cfg(feature = "news")]
-    pub hooks: Option<crate::hooks::Hooks>,
+    pub hooks: Option<crate::project::hooks::Hooks>,
     /// Every agent's session, of any protocol.
     pub sessions: Listeners<Broadcast>,
     pub supervisor: Supervisor,

@@ -42,57 +42,38 @@
 mod access;
 mod actions;
 mod apps;
-mod conditions;
+mod common;
 mod core;
-mod failure;
 mod files;
 #[cfg(feature = "news")]
 mod git;
 mod host;
 mod http;
-mod ids;
 mod inspect;
 mod journal;
-mod json;
-mod limits;
-mod list;
-mod listeners;
-mod log_limit;
-mod metrics;
 #[cfg(feature = "news")]
 mod news;
 mod protocol;
 #[cfg(feature = "nats")]
 mod replicas;
-mod report;
 mod resources;
 #[cfg(feature = "news")]
 mod results;
 mod roots;
-#[cfg(feature = "news")]
-mod run_result;
-mod send_window;
 mod session;
 mod supervise;
 mod watch;
-#[cfg(feature = "news")]
-mod work;
 
 // The command shares these with the server. They are no part of the library's API, and change freely.
 #[cfg(feature = "news")]
 #[doc(hidden)]
-pub mod history;
-#[cfg(feature = "news")]
-#[doc(hidden)]
-pub mod hooks;
-#[doc(hidden)]
-pub mod jsonrpc;
+pub mod project;
 #[doc(hidden)]
 pub mod wire;
 
 pub use access::ScopedToken;
 pub use actions::{Action, ActionContext};
-pub use failure::{ActionError, BoxError};
+pub use common::failure::{ActionError, BoxError};
 #[cfg(feature = "news")]
 pub use git::GitHead;
 pub use host::{App, Error, ErrorKind, Host, HostWatch};

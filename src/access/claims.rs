@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{error::TokenError, keys::SigningKey};
-use crate::limits::{NAME_BYTES, TOKEN_GRANTS};
+use crate::common::limits::{NAME_BYTES, TOKEN_GRANTS};
 
 /// Issuers set `nbf` to their own present, and their clock may be this far ahead.
 const CLOCK_SKEW: Duration = Duration::from_secs(30);

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::limits::{NAME_BYTES, TOKEN_GRANTS};
+use crate::common::limits::{NAME_BYTES, TOKEN_GRANTS};
 
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {

@@ -15,7 +15,7 @@ use super::{
     principal::Principal,
     tokens::{Identity, RefusedToken, Tokens},
 };
-use crate::log_limit::LogLimit;
+use crate::common::log_limit::LogLimit;
 
 type PlacesOf = Box<dyn Fn(&Path) -> Vec<Place> + Send + Sync>;
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use super::error::{KeyError, TokenError};
-use crate::failure::BoxError;
+use crate::common::failure::BoxError;
 
 const MIN_SECRET_BYTES: usize = 32;
 /// 2048 bits, in base64.

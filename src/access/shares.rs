@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use crate::limits::{ALL_APPS_ACTION_BYTES, APPS, RESOURCE_LIST_BYTES, RESOURCES};
+use crate::common::limits::{ALL_APPS_ACTION_BYTES, APPS, RESOURCE_LIST_BYTES, RESOURCES};
 
 pub struct Shares {
     #[cfg(feature = "news")]

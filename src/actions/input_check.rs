@@ -4,12 +4,12 @@ use jsonschema::{PatternOptions, Validator};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::failure::{ActionError, code};
+use crate::common::failure::{ActionError, code};
 
 const MAX_ISSUES: usize = 20;
 /// A short pattern can compile to megabytes. Beyond these, an input is left to its app to check.
 const MAX_PATTERNS: usize = 32;
-const PATTERN_BYTES: usize = 256 * crate::limits::KIB;
+const PATTERN_BYTES: usize = 256 * crate::common::limits::KIB;
 
 pub enum InputCheck {
     Compiled(Box<Validator>),

@@ -8,7 +8,9 @@ use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{ActionContext, Compiled, InvocationStep};
-use crate::{failure::ActionError, json::Json, metrics::Counted, supervise::Application};
+use crate::{
+    common::failure::ActionError, common::json::Json, common::metrics::Counted, supervise::Application,
+};
 
 /// A handler that gets this far ahead of its caller waits.
 const WAITING_STEPS: usize = 16;

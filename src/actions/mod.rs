@@ -16,12 +16,12 @@ use serde_json::value::RawValue;
 
 use crate::{
     access::Principal,
-    failure::{ActionError, code},
-    json::count_marks,
-    limits::INPUT_CONTAINERS,
-    list::{List, ListChange},
-    listeners::Listeners,
-    metrics::Counted,
+    common::failure::{ActionError, code},
+    common::json::count_marks,
+    common::limits::INPUT_CONTAINERS,
+    common::list::{List, ListChange},
+    common::listeners::Listeners,
+    common::metrics::Counted,
     supervise::{Application, Supervisor},
 };
 

@@ -4,10 +4,10 @@ use serde_json::value::RawValue;
 
 use super::link::AppOutcome;
 use crate::{
-    failure::ActionError,
-    json::Json,
-    jsonrpc::Answer,
-    limits::{MIB, PUBLISHED_VALUE_BYTES},
+    common::failure::ActionError,
+    common::json::Json,
+    common::limits::{MIB, PUBLISHED_VALUE_BYTES},
+    wire::jsonrpc::Answer,
     wire::tesseron::ValueResult,
 };
 

@@ -19,12 +19,12 @@ use super::{
 };
 use crate::{
     access::Caller,
-    failure::{ActionError, code},
-    jsonrpc::{self, Malformed, Message, Params, RequestId, Resemblance},
-    limits::{APP_REMARK_BYTES, KIB, NAME_BYTES, PUBLISHED_VALUE_BYTES},
-    report::Timestamp,
+    common::failure::{ActionError, code},
+    common::limits::{APP_REMARK_BYTES, KIB, NAME_BYTES, PUBLISHED_VALUE_BYTES},
+    common::report::Timestamp,
     session::{Close, Outbox, Protocol, ProtocolHandler, Session, TokenWatch, renewal},
     supervise::{Kind, Wake},
+    wire::jsonrpc::{self, Malformed, Message, Params, RequestId, Resemblance},
     wire::tesseron::{
         self, ActionsChanged, CANNOT_ASK, CANNOT_RESUME, Choice, Empty, Form, Progress, Question, Renew,
         ResourcesChanged, Updated,

@@ -13,12 +13,12 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::link::{AppLink, AppOutcome, AppRequest, CallId, Remark, ToApp};
 use crate::{
-    failure::ActionError,
-    json::{Json, ValueTag},
-    jsonrpc,
-    limits::{APP_CALLS, APP_UNSENT_BYTES},
+    common::failure::ActionError,
+    common::json::{Json, ValueTag},
+    common::limits::{APP_CALLS, APP_UNSENT_BYTES},
     resources::Inbox,
     session::Outbox,
+    wire::jsonrpc,
     wire::tesseron::{Cancel, Invoke, ReadResource, SubscribeToResource, Unsubscribe},
 };
 

@@ -31,7 +31,7 @@ use super::{
 };
 use crate::{
     access::{Caller, Principal},
-    failure::BoxError,
+    common::failure::BoxError,
     session::{Role, Session, WebSocket},
     supervise::{Kind, blocking},
     wire::tesseron::{BIND_SUBPROTOCOL, SUBPROTOCOL},

@@ -9,8 +9,8 @@ use actix::{Message, Recipient};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    failure::ActionError, json::Json, jsonrpc::RequestId, resources::Inbox, session::Close,
-    wire::tesseron::Choice,
+    common::failure::ActionError, common::json::Json, resources::Inbox, session::Close,
+    wire::jsonrpc::RequestId, wire::tesseron::Choice,
 };
 
 pub type AppOutcome = Result<Json, ActionError>;

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::limits::{APP_ACTION_BYTES, APP_SCHEMA_DEPTH};
+use crate::common::limits::{APP_ACTION_BYTES, APP_SCHEMA_DEPTH};
 
 /// What a value costs beside its text.
 const VALUE_BYTES: usize = 8;

@@ -12,9 +12,9 @@ use tokio_util::sync::DropGuard;
 
 use super::link::AppLink;
 use crate::{
+    common::failure::BoxError,
+    common::report::{AppReport, Timestamp},
     core::Core,
-    failure::BoxError,
-    report::{AppReport, Timestamp},
     session::SessionSettings,
     wire::tesseron::{ActionOffer, OwnIdentity, ResourceOffer},
 };

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use tidings::history::{EntrySummary, FileSummary, History, RestoreOptions, Restored};
+use tidings::project::history::{EntrySummary, FileSummary, History, RestoreOptions, Restored};
 
 use crate::{Outcome, args, output, project::Project};
 

@@ -5,8 +5,8 @@ use std::{convert::Infallible, io::ErrorKind, net::TcpStream, time::Duration};
 use serde::{Serialize, de::DeserializeOwned};
 use tidings::{
     ActionError,
-    jsonrpc::{self, Params},
     wire::ahp::{Initialize, Initialized, ROOT_CHANNEL},
+    wire::jsonrpc::{self, Params},
 };
 use tungstenite::{
     HandshakeError, Message, Utf8Bytes, WebSocket, client::IntoClientRequest, stream::MaybeTlsStream,

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     access::Principal,
-    conditions::Conditions,
+    common::conditions::Conditions,
     roots::{
         FileStamp, Follow, Located,
         open::{file_type, pass_to},

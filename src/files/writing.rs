@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{
     access::Principal,
-    conditions::{Conditions, Unmet},
-    log_limit::LogLimit,
+    common::conditions::{Conditions, Unmet},
+    common::log_limit::LogLimit,
     roots::{
         AccessError, FileStamp, Follow, Located, RelPath, Roots,
         open::{file_type, pass_to},

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::LazyLock};
 
 use gix_ignore::glob::{Pattern, pattern::Case, wildmatch::Mode};
 
-use crate::limits::MIB;
+use crate::common::limits::MIB;
 
 /// Git itself passes over one of more than 100 MiB.
 pub const MAX_BYTES: usize = 16 * MIB;

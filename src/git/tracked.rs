@@ -2,7 +2,7 @@
 
 use std::{cmp::Ordering, ops::Range, path::Path};
 
-use crate::{failure::BoxError, roots::path::below};
+use crate::{common::failure::BoxError, roots::path::below};
 
 /// Sorted, and packed, since there may be millions.
 #[derive(Default)]

@@ -13,8 +13,8 @@ use super::{Error, ErrorKind, options::Options};
 use crate::{
     Action, Polling, Resource,
     actions::Compiled,
+    common::limits::{NAME_BYTES, RESOURCE_LIST_BYTES, RESOURCES},
     http::origin_text,
-    limits::{NAME_BYTES, RESOURCE_LIST_BYTES, RESOURCES},
     resources::store::{Location, StoreOptions},
     roots::Roots,
     watch::Filter,
@@ -135,7 +135,7 @@ pub fn store(options: &Options, roots: &Roots) -> Result<StoreOptions, Error> {
 fn nats_credentials(file: &Path, roots: &Roots) -> Result<String, Error> {
     outside_roots("credentials file", file, roots)?;
     let content = read_file("credentials file", file, "--nats-creds")?;
-    Ok(crate::json::decode_text(&content).unwrap_or_default().trim().to_owned())
+    Ok(crate::common::json::decode_text(&content).unwrap_or_default().trim().to_owned())
 }
 
 pub fn outside_roots(what: &str, path: &Path, roots: &Roots) -> Result<(), Error> {

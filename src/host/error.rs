@@ -1,6 +1,6 @@
 //! Why a host could not be set up, changed or asked.
 
-use crate::{failure::BoxError, journal::JournalError, roots::AccessError, watch::WatchError};
+use crate::{common::failure::BoxError, journal::JournalError, roots::AccessError, watch::WatchError};
 
 /// A failure, with a message that names the cause and the remedy.
 #[derive(Debug, thiserror::Error)]

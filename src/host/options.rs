@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use crate::{
     Polling, Resource,
     actions::Compiled,
-    limits::{ALL_UNSENT_BYTES, STORED_BYTES, WRITTEN_FILE_BYTES},
+    common::limits::{ALL_UNSENT_BYTES, STORED_BYTES, WRITTEN_FILE_BYTES},
     resources::store::Location,
 };
 

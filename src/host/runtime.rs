@@ -30,13 +30,13 @@ use crate::{
     access::{Keyring, Shares},
     actions::Actions,
     apps::{AppAddress, Apps, keep_attached},
+    common::listeners::Listeners,
+    common::report::{Broadcast, Timestamp},
     core::Core,
     files::Files,
     http::{self, Access, HttpState},
     journal::Journal,
-    listeners::Listeners,
     protocol::{ProtocolState, ahp::KnownClients, tesseron::TesseronState},
-    report::{Broadcast, Timestamp},
     resources::{
         Resources,
         file::{self, FileResources},
@@ -216,8 +216,12 @@ impl Plan {
         #[cfg(feature = "news")]
         let hooks = match (self.options.history.take(), self.roots.outermost()) {
             (Some(folder), [root]) => {
-                let history = crate::history::History::new(folder, root.absolute(b""));
-                Some(crate::hooks::Hooks::start(history, &supervisor).await.ok_or_else(Error::stopped)?)
+                let history = crate::project::history::History::new(folder, root.absolute(b""));
+                Some(
+                    crate::project::hooks::Hooks::start(history, &supervisor)
+                        .await
+                        .ok_or_else(Error::stopped)?,
+                )
             }
             _ => None,
         };

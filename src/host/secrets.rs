@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     access::{Keyring, SigningKey, Tokens, read_jwks},
-    json::decode_text,
+    common::json::decode_text,
     roots::Roots,
     supervise::blocking,
 };

@@ -17,7 +17,7 @@ use futures_util::{Stream, StreamExt, future::BoxFuture};
 use super::{HttpError, connections::CallInProgress};
 use crate::{
     access::{Held, TokenError},
-    limits::KIB,
+    common::limits::KIB,
     session::Charge,
 };
 
@@ -45,7 +45,7 @@ pub async fn whole(
 ) -> Result<Vec<u8>, HttpError> {
     let mut whole = Vec::new();
     while let Some(chunk) = next_chunk(&mut body, stall_timeout).await? {
-        if whole.len() + chunk.len() > crate::limits::INBOUND_MESSAGE_BYTES {
+        if whole.len() + chunk.len() > crate::common::limits::INBOUND_MESSAGE_BYTES {
             return Err(HttpError::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 "over the limit of 4 MiB on an inbound message",

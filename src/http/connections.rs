@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::local_user::LocalUser;
 use crate::{
-    metrics::{Counted, Slots, TakenSlot},
+    common::metrics::{Counted, Slots, TakenSlot},
     supervise::Supervisor,
 };
 

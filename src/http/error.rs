@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{
     access::{OverShare, TokenError},
-    json::JsonError,
+    common::json::JsonError,
     resources::{NotCurrent, Revision, store::WriteError},
 };
 

@@ -2,7 +2,7 @@
 
 use actix_web::{HttpRequest, http::header};
 
-use crate::conditions::Conditions;
+use crate::common::conditions::Conditions;
 
 /// With quotes or, as `resourceResolve` gives them, without. Only `If-None-Match` lets a weak tag match.
 pub fn etags(request: &HttpRequest, name: header::HeaderName) -> Option<Vec<String>> {

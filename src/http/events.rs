@@ -10,7 +10,7 @@ use super::{
     HttpError, HttpState,
     query::{Query, first_cursor},
 };
-use crate::{ChangesPage, ChangesRequest, access::Principal, json::Json};
+use crate::{ChangesPage, ChangesRequest, access::Principal, common::json::Json};
 
 pub const CONTENT_TYPE: &str = "text/event-stream";
 /// Often enough for proxies to keep a quiet stream open.

@@ -12,8 +12,8 @@ use super::{
     query::{NoParameters, Query},
 };
 use crate::{
-    history::{Entry, EntrySummary, History},
-    limits::MIB,
+    common::limits::MIB,
+    project::history::{Entry, EntrySummary, History},
     supervise::blocking,
 };
 

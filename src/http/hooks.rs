@@ -13,7 +13,7 @@ use actix_web::{
 use super::{HttpError, HttpState, connections::Connection, news::parse};
 use crate::{
     access::Principal,
-    hooks::event::{Event, Verdict},
+    project::hooks::event::{Event, Verdict},
     supervise::Kind,
 };
 

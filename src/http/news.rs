@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     access::Principal,
-    json::{Json, decode_text},
+    common::json::{Json, decode_text},
     news::NewsError,
     roots::AccessError,
 };

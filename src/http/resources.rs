@@ -17,10 +17,10 @@ use super::{
 };
 use crate::{
     access::Principal,
-    conditions::Unmet,
-    failure::{ActionError, code},
-    json::Json,
-    limits::{KIB, TTLS},
+    common::conditions::Unmet,
+    common::failure::{ActionError, code},
+    common::json::Json,
+    common::limits::{KIB, TTLS},
     resources::{
         Consistency, Reading, Revision,
         store::{Change, Terms, Write, WriteError, Written},

@@ -17,7 +17,7 @@ use tokio::{
 
 use super::{HttpState, connections::Connection, local_user::LocalUser};
 use crate::{
-    limits::KIB,
+    common::limits::KIB,
     session::{ReplyBudget, STALL_TIMEOUT_WHEN_FULL, limit_kernel_backlog},
     supervise::{Timer, Wake},
 };

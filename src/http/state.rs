@@ -20,7 +20,7 @@ pub struct HttpState {
 
 impl HttpState {
     #[cfg(feature = "news")]
-    pub fn hooks(&self) -> Result<&crate::hooks::Hooks, HttpError> {
+    pub fn hooks(&self) -> Result<&crate::project::hooks::Hooks, HttpError> {
         let missing = "only a project's own server answers hooks and keeps a history; reach it with -p";
         self.core
             .hooks

@@ -31,9 +31,9 @@ use super::{
 use crate::{
     access::{Caller, Held},
     apps::{Attachment, AttachmentSetup, Origin},
-    json::Json,
-    limits::NAME_BYTES,
-    metrics::TakenSlot,
+    common::json::Json,
+    common::limits::NAME_BYTES,
+    common::metrics::TakenSlot,
     protocol::{Dialect, RpcDispatcher, RpcSetup},
     session::{Admission, Role, Session, WebSocket},
     wire::tesseron::SUBPROTOCOL,

@@ -156,7 +156,7 @@ fn examine(roots: &Roots, path: &Path, is_meant_as_folder: bool) -> Result<Exami
 fn fate_in_news(found: &Located, is_folder: bool) -> Result<Option<Reason>, Reason> {
     use bytesize::ByteSize;
 
-    use crate::limits::{DIFFED_FILE_BYTES, HASHED_FILE_BYTES};
+    use crate::common::limits::{DIFFED_FILE_BYTES, HASHED_FILE_BYTES};
 
     let mut rules = crate::git::ProjectRules::new(found.root.clone());
     let exclusion =
@@ -181,7 +181,7 @@ fn fate_in_news(found: &Located, is_folder: bool) -> Result<Option<Reason>, Reas
     };
     let binary = || {
         let bytes = found.read(DIFFED_FILE_BYTES as usize).ok()?;
-        let is_text = crate::json::decode_text(&bytes).is_some_and(|text| !text.contains('\0'));
+        let is_text = crate::common::json::decode_text(&bytes).is_some_and(|text| !text.contains('\0'));
         (!is_text).then(|| Kind::NotText.because("it is not text, so news has no diff"))
     };
     Ok(over(HASHED_FILE_BYTES, "news compares its size and times, and has no diff")
@@ -220,9 +220,9 @@ async fn fate_in_history(core: &Core, place: &ExaminedPath) -> Option<Reach> {
         .root
         .absolute(&place.path)
         .metadata()
-        .is_ok_and(|file| file.len() > crate::limits::HISTORY_FILE_BYTES);
-    let why = hooks.work.send(crate::work::AskNotKept(place.path.clone())).await.ok()?;
-    let why = why.or(is_too_large.then_some(crate::history::NotKept::TooLarge));
+        .is_ok_and(|file| file.len() > crate::common::limits::HISTORY_FILE_BYTES);
+    let why = hooks.work.send(crate::project::work::AskNotKept(place.path.clone())).await.ok()?;
+    let why = why.or(is_too_large.then_some(crate::project::history::NotKept::TooLarge));
     Some(why.map(|why| Kind::NotKept.because(why.to_string())).into())
 }
 

@@ -7,12 +7,12 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{
     apps::Apps,
-    core::Core,
-    limits::{APPS, RESOURCE_LIST_BYTES, RESOURCES},
-    report::{
+    common::limits::{APPS, RESOURCE_LIST_BYTES, RESOURCES},
+    common::report::{
         AppReport, Broadcast, HistoryReport, ReaderReport, ResultReport, RootReport, Sample, SessionReport,
         Timestamp,
     },
+    core::Core,
     resources::store::StoreReport,
 };
 
@@ -89,7 +89,7 @@ struct OfNews {
 
 #[cfg(feature = "news")]
 async fn of_news(core: &Core) -> OfNews {
-    let history = async { core.hooks.as_ref()?.work.send(crate::work::AskReport).await.ok() };
+    let history = async { core.hooks.as_ref()?.work.send(crate::project::work::AskReport).await.ok() };
     let (news, history) = tokio::join!(
         tokio::time::timeout(TIMEOUT, core.news.report()),
         tokio::time::timeout(TIMEOUT, history)
@@ -127,8 +127,9 @@ pub async fn status(core: &Core, apps: &Apps, mut limits: Vec<Limit>) -> Status 
         Limit::new("apps", apps.iter().filter(|app| app.absence.is_none()).count(), APPS),
     ]);
     #[cfg(feature = "news")]
-    limits
-        .extend(readers.as_ref().map(|readers| Limit::new("readers", readers.total, crate::limits::READERS)));
+    limits.extend(
+        readers.as_ref().map(|readers| Limit::new("readers", readers.total, crate::common::limits::READERS)),
+    );
     let kernel_limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").ok();
     limits.extend(kernel_limit.and_then(|limit| limit.trim().parse().ok()).map(|limit| {
         let watched = roots.iter().map(|root| root.watched_folders).sum();

@@ -5,7 +5,7 @@ use std::fmt::{Display, Formatter, Result};
 use bytesize::ByteSize;
 
 use super::{explain::Explanation, status::Status};
-use crate::report::{ReaderReport, RootReport, RootState, Sample, SessionReport, Timestamp};
+use crate::common::report::{ReaderReport, RootReport, RootState, Sample, SessionReport, Timestamp};
 
 /// Someone else's text, which can neither begin a line nor steer a terminal.
 fn plain(text: &str) -> String {

@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     access::Principal,
-    json::escaped_length,
-    listeners::Listeners,
+    common::json::escaped_length,
+    common::listeners::Listeners,
     resources::TouchedNames,
     roots::uri,
     supervise::{Kind, Supervisor},

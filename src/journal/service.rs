@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     access::Principal,
-    limits::MIB,
+    common::limits::MIB,
     resources::{Resources, file::FileResources},
     supervise::{Kind, Supervisor},
     watch::{FilterError, Folders, RootFilter, WatchError, WatchSubscription, Watches},

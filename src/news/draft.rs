@@ -9,7 +9,7 @@ use super::{
     diff,
     values::{Value, word_fields},
 };
-use crate::{json::Json, roots::path::split};
+use crate::{common::json::Json, roots::path::split};
 
 /// Something that a reader may know differently from how it is.
 pub struct Candidate {
@@ -63,7 +63,7 @@ pub struct Draft {
 }
 
 /// All diffs of one answer together.
-const DIFF_BYTES: usize = 4 * crate::limits::MIB;
+const DIFF_BYTES: usize = 4 * crate::common::limits::MIB;
 const DIFF_TIME: std::time::Duration = std::time::Duration::from_millis(500);
 
 const MAX_HELD_BACK: usize = 1000;

@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 
 use super::reader::ReaderId;
-use crate::failure::BoxError;
+use crate::common::failure::BoxError;
 
 #[derive(Clone, Copy, PartialEq)]
 #[cfg_attr(not(feature = "nats"), expect(dead_code))]

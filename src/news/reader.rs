@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     access::Owner,
-    limits::{GUARDED_FILES, SEEN_FILES},
+    common::limits::{GUARDED_FILES, SEEN_FILES},
 };
 
 pub type ReaderId = (Owner, Arc<str>);

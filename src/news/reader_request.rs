@@ -28,9 +28,9 @@ use super::{
 };
 use crate::{
     access::Principal,
+    common::run_result::RunResult,
     resources::Consistency,
     roots::{AccessError, Follow, Roots, open::file_type, uri},
-    run_result::RunResult,
     supervise::blocking,
 };
 

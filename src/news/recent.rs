@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use crate::{
     access::Principal,
-    limits::KIB,
-    report::{BlockedCall, Timestamp, Told},
+    common::limits::KIB,
+    common::report::{BlockedCall, Timestamp, Told},
     roots::RelPath,
 };
 

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::error::NewsError;
-use crate::limits::{NAME_BYTES, SEEN_FILES};
+use crate::common::limits::{NAME_BYTES, SEEN_FILES};
 
 const MAX_WAIT_MS: u64 = 50_000;
 pub const DEFAULT_TEXT_BYTES: usize = 4000;

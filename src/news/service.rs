@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     access::Principal,
-    report::{ReaderReport, Sample},
+    common::report::{ReaderReport, Sample},
     supervise::{Kind, Supervisor},
 };
 

@@ -15,8 +15,8 @@ use rustix::{
 
 use super::content::{Content, Key, Observed};
 use crate::{
-    json::decode_text,
-    limits::{DIFFED_FILE_BYTES, HASHED_FILE_BYTES},
+    common::json::decode_text,
+    common::limits::{DIFFED_FILE_BYTES, HASHED_FILE_BYTES},
     roots::{
         FileStamp, RelPath, Root, Roots,
         mounts::Mounts,

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     access::{OverShare, Owner, Share},
-    limits::{KEPT_VERSIONS, READER_LIFETIME, READERS, READERS_PER_SUBJECT},
+    common::limits::{KEPT_VERSIONS, READER_LIFETIME, READERS, READERS_PER_SUBJECT},
 };
 
 /// A call with no news is not worth a write to the disk more often than this.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::content::{Content, Hash};
-use crate::limits::{KEPT_TEXT_BYTES, MIB};
+use crate::common::limits::{KEPT_TEXT_BYTES, MIB};
 
 #[derive(Default)]
 pub struct Texts {

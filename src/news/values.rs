@@ -13,9 +13,9 @@ use super::{
     quoting::{escape, name},
 };
 use crate::{
-    json::Json,
-    limits::MIB,
-    run_result::{RunResult, RunState, tail},
+    common::json::Json,
+    common::limits::MIB,
+    common::run_result::{RunResult, RunState, tail},
 };
 
 /// A larger value is not quoted, and is told by the fields that changed.

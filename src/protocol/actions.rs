@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     actions::{ActionDescriptor, Actions, Invocation, InvocationStep},
-    failure::{ActionError, code},
-    json::Json,
-    jsonrpc::{Answer, Params},
-    limits::SESSION_INVOCATIONS,
+    common::failure::{ActionError, code},
+    common::json::Json,
+    common::limits::SESSION_INVOCATIONS,
+    wire::jsonrpc::{Answer, Params},
     wire::tesseron::{Cancel, Choice, EmptyForm, Invoke, Progress, Question},
 };
 

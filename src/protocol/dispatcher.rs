@@ -21,15 +21,15 @@ use super::{
 use crate::{
     access::Caller,
     actions::ActionDescriptor,
+    common::failure::{ActionError, code},
+    common::limits::{INBOUND_MESSAGE_BYTES, QUEUED_REQUEST_BYTES, QUEUED_REQUESTS},
+    common::listeners::ListenerGuard,
+    common::report::{self, Broadcast, Sample, SessionReport, Timestamp},
     core::Core,
-    failure::{ActionError, code},
-    jsonrpc::{self, Answer, Message},
-    limits::{INBOUND_MESSAGE_BYTES, QUEUED_REQUEST_BYTES, QUEUED_REQUESTS},
-    listeners::ListenerGuard,
-    report::{self, Broadcast, Sample, SessionReport, Timestamp},
     resources::ResourceDescriptor,
     session::{Close, Outbox, Protocol, ProtocolHandler, Session, TokenWatch, renewal},
     supervise::{Kind, Wake},
+    wire::jsonrpc::{self, Answer, Message},
     wire::tesseron::Renew,
 };
 

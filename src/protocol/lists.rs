@@ -5,8 +5,8 @@ use std::sync::Arc;
 use actix::{Message, Recipient};
 
 use crate::{
-    list::ListChange,
-    listeners::{ListenerGuard, Listeners},
+    common::list::ListChange,
+    common::listeners::{ListenerGuard, Listeners},
     session::Outbox,
 };
 

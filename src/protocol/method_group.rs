@@ -7,10 +7,10 @@ use serde::Deserialize;
 
 use super::peer::{Peer, Reply};
 use crate::{
-    failure::ActionError,
-    jsonrpc::{Params, RequestId},
-    limits::NAME_BYTES,
+    common::failure::ActionError,
+    common::limits::NAME_BYTES,
     supervise::Wake,
+    wire::jsonrpc::{Params, RequestId},
 };
 
 /// An error is sent as the reply. Otherwise replying is up to the method.

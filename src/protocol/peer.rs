@@ -7,11 +7,13 @@ use serde::Serialize;
 
 use crate::{
     access::Principal,
-    failure::ActionError,
-    json::{Json, SplicedText},
-    jsonrpc::{self, RequestId},
-    limits::{OUTBOUND_MESSAGE_BYTES, REQUEST_BYTES_IN_FLIGHT, REQUESTS_IN_FLIGHT, SESSION_SUBSCRIPTIONS},
+    common::failure::ActionError,
+    common::json::{Json, SplicedText},
+    common::limits::{
+        OUTBOUND_MESSAGE_BYTES, REQUEST_BYTES_IN_FLIGHT, REQUESTS_IN_FLIGHT, SESSION_SUBSCRIPTIONS,
+    },
     session::Outbox,
+    wire::jsonrpc::{self, RequestId},
     wire::tesseron::Capabilities,
 };
 

@@ -12,9 +12,9 @@ use super::{
     peer::{Peer, Reply},
 };
 use crate::{
-    failure::{ActionError, code},
-    json::Json,
-    limits::TTLS,
+    common::failure::{ActionError, code},
+    common::json::Json,
+    common::limits::TTLS,
     resources::store::{Change, Publisher, Terms, Write, Written},
     wire::tesseron::{Publish, Published, RemoveResource},
 };

@@ -19,18 +19,18 @@ use super::{
     session_sink::{Extras, SessionSink, SubscriptionEvent, TOO_MANY_MATCHES},
 };
 use crate::{
-    failure::ActionError,
-    json::{Json, JsonSlice, SplicedText},
-    jsonrpc,
-    limits::{SESSION_MATCHED_NAMES, SESSION_PATTERNS},
-    metrics::{Slots, TakenSlot},
-    report::Sample,
+    common::failure::ActionError,
+    common::json::{Json, JsonSlice, SplicedText},
+    common::limits::{SESSION_MATCHED_NAMES, SESSION_PATTERNS},
+    common::metrics::{Slots, TakenSlot},
+    common::report::Sample,
+    common::send_window::Room,
     resources::{
         Consistency, Ending, Pattern, Reading, ResourceDescriptor, ResourceSubscription, Resources,
         not_subscribable,
     },
-    send_window::Room,
     session::Close,
+    wire::jsonrpc,
     wire::tesseron::{ListResources, ReadResource, ResourceList, SubscribeToResource, Unsubscribe},
 };
 

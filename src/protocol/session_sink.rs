@@ -5,11 +5,11 @@ use std::{rc::Rc, sync::Arc};
 use actix::{Message, Recipient};
 
 use crate::{
-    json::{Json, JsonSlice},
-    jsonrpc,
+    common::json::{Json, JsonSlice},
+    common::send_window::{Room, SendWindow},
     resources::{Ending, PatternSink, ValueSink, Values},
-    send_window::{Room, SendWindow},
     session::Close,
+    wire::jsonrpc,
     wire::tesseron::Removed,
 };
 

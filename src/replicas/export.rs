@@ -14,11 +14,11 @@ use super::{
 use crate::{
     access::Principal,
     apps::{Apps, Offers},
-    jsonrpc,
-    limits::APP_CALLS,
+    common::limits::APP_CALLS,
     protocol::{ActionMethods, MethodGroup, Peer, ResourceMethods, RpcCall, SubscriptionEvent},
     session::OutboxReader,
     supervise::{Kind, OnDrained, Wake},
+    wire::jsonrpc,
     wire::tesseron::{ActionOffer, Capabilities, ResourceOffer, VERSION},
 };
 

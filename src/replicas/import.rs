@@ -12,7 +12,7 @@ use super::{
 use crate::{
     access::{Caller, Principal},
     apps::{Apps, Attachment, AttachmentSetup, Origin, ToApp},
-    json::Json,
+    common::json::Json,
     session::{Close, Outbox, OutboxReader, Protocol, ProtocolHandler},
     supervise::{Kind, OnDrained, Wake},
 };

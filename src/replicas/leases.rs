@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 use super::subjects::{Replica, ReplicaRequest, SideBucket};
 use crate::{
     apps::{AppLink, Lease, Replicas, ToApp},
-    failure::BoxError,
-    json::Json,
+    common::failure::BoxError,
+    common::json::Json,
     session::Close,
     supervise::{Kind, Supervisor},
 };

@@ -16,7 +16,8 @@ mod subjects;
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    apps::Apps, failure::BoxError, report::Broadcast, resources::store::NatsConnection, supervise::Kind,
+    apps::Apps, common::failure::BoxError, common::report::Broadcast, resources::store::NatsConnection,
+    supervise::Kind,
 };
 
 const CUT_OFF_CHECK_INTERVAL: Duration = Duration::from_millis(500);

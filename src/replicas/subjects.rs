@@ -6,7 +6,7 @@ use async_nats::jetstream::{kv, stream};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{failure::BoxError, resources::store::NatsConnection};
+use crate::{common::failure::BoxError, resources::store::NatsConnection};
 
 pub struct Replica {
     /// It is new with each start.

@@ -7,8 +7,8 @@ use super::{
     patch::Patches,
 };
 use crate::{
-    json::{Json, JsonSlice},
-    limits::KIB,
+    common::json::{Json, JsonSlice},
+    common::limits::KIB,
 };
 
 /// One message takes values up to this weight, so that a session's subscriptions get turns.

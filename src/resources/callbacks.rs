@@ -9,8 +9,8 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::definition::{Cleanup, Emitter, OnSubscribe};
 use crate::{
-    ids::SubscriptionId,
-    metrics::{Slots, TakenSlot},
+    common::ids::SubscriptionId,
+    common::metrics::{Slots, TakenSlot},
     supervise::Application,
 };
 

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::{Inbox, Reading, demand::Demand};
 use crate::{
-    failure::BoxError,
-    json::{Json, JsonError, escaped_length},
-    limits::PUBLISHED_VALUE_BYTES,
+    common::failure::BoxError,
+    common::json::{Json, JsonError, escaped_length},
+    common::limits::PUBLISHED_VALUE_BYTES,
 };
 
 pub type Reader = Arc<dyn Fn() -> BoxFuture<'static, Result<Json, BoxError>> + Send + Sync>;

@@ -7,9 +7,9 @@ use tokio::sync::oneshot;
 
 use super::inbox::Inbox;
 use crate::{
-    failure::ActionError,
-    json::Json,
-    limits::{KIB, OUTBOUND_MESSAGE_BYTES},
+    common::failure::ActionError,
+    common::json::Json,
+    common::limits::{KIB, OUTBOUND_MESSAGE_BYTES},
     supervise::Wake,
 };
 

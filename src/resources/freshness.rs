@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::failure::{ActionError, code};
+use crate::common::failure::{ActionError, code};
 
 /// A reader is promised an answer within 5 s, and this leaves time to send it.
 pub const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(4);

@@ -10,9 +10,9 @@ use tokio::sync::Notify;
 
 use super::{Revision, patch::Patches};
 use crate::{
-    json::{Json, JsonSlice},
-    limits::{KIB, LAG_BYTES},
-    listeners::Listeners,
+    common::json::{Json, JsonSlice},
+    common::limits::{KIB, LAG_BYTES},
+    common::listeners::Listeners,
     supervise::{Signal, Wake},
 };
 

@@ -17,7 +17,7 @@ use super::{
     inbox::{Batch, Inbox},
     revision::Revision,
 };
-use crate::{access::Principal, ids::SubscriptionId, json::Json, report::Timestamp};
+use crate::{access::Principal, common::ids::SubscriptionId, common::json::Json, common::report::Timestamp};
 
 /// To a subscription.
 #[derive(Clone, Message)]

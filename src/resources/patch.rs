@@ -15,7 +15,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use crate::json::Json;
+use crate::common::json::Json;
 
 /// No patch is half the size of a smaller value.
 const MIN_VALUE_BYTES: usize = 80;

@@ -25,9 +25,9 @@ use super::{
     resource::ResourceActor,
 };
 use crate::{
-    limits::{RESOURCE_LIST_BYTES, RESOURCES},
-    list::{List, ListChange},
-    listeners::Listeners,
+    common::limits::{RESOURCE_LIST_BYTES, RESOURCES},
+    common::list::{List, ListChange},
+    common::listeners::Listeners,
     supervise::{Kind, OnDrained, Supervisor, Wake},
 };
 

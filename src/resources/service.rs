@@ -20,9 +20,9 @@ use super::{
 };
 use crate::{
     access::Principal,
-    failure::{ActionError, code},
-    limits::READER_TIMEOUT,
-    metrics::Slots,
+    common::failure::{ActionError, code},
+    common::limits::READER_TIMEOUT,
+    common::metrics::Slots,
     supervise::{Application, Supervisor},
 };
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::patch::Patches;
 use crate::{
-    json::JsonSlice,
-    send_window::{Room, SendWindow},
+    common::json::JsonSlice,
+    common::send_window::{Room, SendWindow},
 };
 
 /// The subscriber's address. No call waits: each sends it a message.

@@ -23,9 +23,9 @@ use super::{
     sink::{Ending, ValueSink, Values},
 };
 use crate::{
-    ids::SubscriptionId,
-    limits::{LAG_BYTES, READER_TIMEOUT},
-    send_window::SendWindow,
+    common::ids::SubscriptionId,
+    common::limits::{LAG_BYTES, READER_TIMEOUT},
+    common::send_window::SendWindow,
     supervise::{Application, Kind, OnDrained, Supervisor, Tracked, Wake},
 };
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use parking_lot::Mutex;
 
-use crate::listeners::{ListenerGuard, Listeners};
+use crate::common::listeners::{ListenerGuard, Listeners};
 
 /// An inbox that holds each name once. A busy publisher would flood a mailbox.
 pub struct TouchedNames {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     access::OverShare,
-    limits::{RESULTS, RUN_DESCRIPTION_BYTES},
+    common::limits::{RESULTS, RUN_DESCRIPTION_BYTES},
     news::Unavailable,
     resources::store::WriteError,
     watch::FilterError,

@@ -10,8 +10,9 @@ use tokio::{
 use super::{ResultError, outputs::Outputs, run::Run};
 use crate::{
     access::Principal,
-    conditions::Conditions,
-    json::Json,
+    common::conditions::Conditions,
+    common::json::Json,
+    common::run_result::{OUTPUT_BYTES, RunResult, RunState, tail},
     news::{
         NewsService, Unavailable,
         actor::baselines::{Compare, Difference, DropBaseline, Excuse, SetBaseline},
@@ -22,7 +23,6 @@ use crate::{
         Resources,
         store::{Change, Publisher, Write, WriteError},
     },
-    run_result::{OUTPUT_BYTES, RunResult, RunState, tail},
     wire::results::{EndRun, Heartbeat, RunEnded},
 };
 

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::ResultError;
 use crate::{
     access::Principal,
+    common::run_result::RunResult,
     news::{actor::baselines::Difference, content::Key, text::lossy_path},
     resources::store::Terms,
     roots::Roots,
-    run_result::RunResult,
     watch::RootFilter,
     wire::results::RunId,
 };
@@ -57,7 +57,7 @@ impl Run {
     }
 
     pub fn terms(&self) -> Terms {
-        let note = crate::json::Json::of_message(&self.note).text().into();
+        let note = crate::common::json::Json::of_message(&self.note).text().into();
         Terms { expires: None, holder: self.holder.clone(), note: Some(note) }
     }
 

@@ -17,13 +17,13 @@ use super::{
 };
 use crate::{
     access::{Held, Principal, Share},
-    failure::ActionError,
-    limits::{RESULTS, RUN_DESCRIPTION_BYTES},
+    common::failure::ActionError,
+    common::limits::{RESULTS, RUN_DESCRIPTION_BYTES},
+    common::report::{ResultReport, Timestamp},
+    common::run_result::{RunResult, RunState},
     news::{NewsService, Unavailable},
-    report::{ResultReport, Timestamp},
     resources::{Refresher, Resources, store::Publisher},
     roots::Roots,
-    run_result::{RunResult, RunState},
     supervise::{Kind, Supervisor},
     wire::results::{Awaited, BeginRun, EndRun, Heartbeat, RunEnded, RunId},
 };

@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use crate::limits::URI_BYTES;
+use crate::common::limits::URI_BYTES;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RootError {

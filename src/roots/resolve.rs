@@ -15,7 +15,7 @@ use super::{
     root::bytes,
     uri,
 };
-use crate::{access::Principal, limits::URI_BYTES};
+use crate::{access::Principal, common::limits::URI_BYTES};
 
 const MAX_LINKS: usize = 40;
 /// Going down a path opens each folder once. Only one that keeps turning back gets this far.

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use crate::limits::KIB;
+use crate::common::limits::KIB;
 
 /// Up to this much, a connection's replies are its own affair.
 pub const SMALL_REPLY_BYTES: usize = 64 * KIB;

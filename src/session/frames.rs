@@ -9,7 +9,7 @@ use actix_http::ws::{OpCode, Parser};
 use bytes::{Bytes, BytesMut};
 
 use super::outbox::{Outbox, Outgoing, REPLY_OVERHEAD_BYTES};
-use crate::{json::SplicedText, limits::KIB, send_window::Room};
+use crate::{common::json::SplicedText, common::limits::KIB, common::send_window::Room};
 
 /// A chunk of this size is written while it is still in the processor's cache.
 const CHUNK_BYTES: usize = 64 * KIB;
@@ -191,7 +191,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        json::{Json, JsonSlice},
+        common::json::{Json, JsonSlice},
         session::budget::ReplyBudget,
     };
 

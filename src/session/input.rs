@@ -16,7 +16,7 @@ use tokio::{
     net::tcp::OwnedReadHalf,
 };
 
-use crate::limits::KIB;
+use crate::common::limits::KIB;
 
 const READ_BYTES: usize = 16 * KIB;
 

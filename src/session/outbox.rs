@@ -17,9 +17,9 @@ use super::{
     close::Close,
 };
 use crate::{
-    json::{JsonSlice, SplicedText},
-    limits::{MIB, WAITING_REPLY_BYTES},
-    send_window::{Room, SendWindow},
+    common::json::{JsonSlice, SplicedText},
+    common::limits::{MIB, WAITING_REPLY_BYTES},
+    common::send_window::{Room, SendWindow},
 };
 
 /// With more of its replies unsent, a session counts as behind.

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::budget::ReplyBudget;
 use crate::{
     access::Held,
-    metrics::TakenSlot,
+    common::metrics::TakenSlot,
     supervise::{Supervisor, Tracked},
 };
 

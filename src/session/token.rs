@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::close::Close;
 use crate::{
     access::{Caller, Credential, Keyring, Principal, TokenError},
-    failure::ActionError,
+    common::failure::ActionError,
 };
 
 const POLICY_VIOLATION: u16 = 1008;

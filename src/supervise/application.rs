@@ -10,8 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::supervisor::panic_message;
 use crate::{
-    failure::{ActionError, BoxError, code},
-    json::Json,
+    common::failure::{ActionError, BoxError, code},
+    common::json::Json,
 };
 
 /// The runtime from which the host was started.

@@ -17,7 +17,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use super::{Kind, faults::Faults};
-use crate::metrics::{Counted, Metrics};
+use crate::common::metrics::{Counted, Metrics};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);

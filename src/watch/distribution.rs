@@ -20,7 +20,7 @@ use super::{
     view::{Picking, View},
 };
 use crate::{
-    ids::{GroupId, QuotaId, WatcherId},
+    common::ids::{GroupId, QuotaId, WatcherId},
     roots::{
         RelPath,
         path::{ancestors, below},

@@ -6,7 +6,7 @@ use actix::Recipient;
 use parking_lot::Mutex;
 
 use super::{messages::ToWatcher, request::Descriptor};
-use crate::{access::Owner, metrics::Counted};
+use crate::{access::Owner, common::metrics::Counted};
 
 pub type ChannelKey = (Owner, Arc<str>);
 pub type Channels = Arc<Mutex<HashMap<ChannelKey, Watch>>>;

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     access::Principal,
-    ids::WatcherId,
+    common::ids::WatcherId,
     roots::{Follow, RelPath, Roots},
 };
 

@@ -7,8 +7,8 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::{filter::FilterError, links::LinkedPath, scan::Detection, scope::Scope, view::View};
 use crate::{
-    ids::{QuotaId, SubscriptionId, WatcherId},
-    report::RootReport,
+    common::ids::{QuotaId, SubscriptionId, WatcherId},
+    common::report::RootReport,
     roots::{AccessError, RelPath},
 };
 

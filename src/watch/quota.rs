@@ -5,8 +5,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::{
-    ids::QuotaId,
-    limits::{MIB, SESSION_UNSENT_CHANGE_BYTES},
+    common::ids::QuotaId,
+    common::limits::{MIB, SESSION_UNSENT_CHANGE_BYTES},
 };
 
 /// With this much in batches that are under way, no other subscription closes a large one.

@@ -20,7 +20,7 @@ use super::{
     quota::{Held, WatchQuota},
 };
 use crate::{
-    ids::SubscriptionId,
+    common::ids::SubscriptionId,
     supervise::{Kind, OnDrained, Supervisor, Timer, Wake},
 };
 

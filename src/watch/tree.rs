@@ -22,8 +22,8 @@ use super::{
     scope::Scope,
 };
 use crate::{
-    ids::{QuotaId, WatcherId},
-    report::{RootReport, RootState},
+    common::ids::{QuotaId, WatcherId},
+    common::report::{RootReport, RootState},
     roots::{RelPath, Root},
     supervise::{Kind, OnDrained, Supervisor, Timer, Wake},
 };

@@ -9,7 +9,7 @@ use super::{
     messages::{FromWatcher, Settled, ToTree, ToWatcher},
 };
 use crate::{
-    ids::{SubscriptionId, WatcherId},
+    common::ids::{SubscriptionId, WatcherId},
     supervise::{Kind, Supervisor},
 };
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use crate::run_result::{OUTPUT_BYTES, RunResult, RunState, tail};
+pub use crate::common::run_result::{OUTPUT_BYTES, RunResult, RunState, tail};
 
 /// Tells one run of a name from another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

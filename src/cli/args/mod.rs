@@ -10,7 +10,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use humantime::parse_duration;
 pub use resources::{Follow, List, Publish, Read, Remove};
 pub use serve::{LogFormat, Serve};
-use tidings::hooks::agents::Agent;
+use tidings::project::hooks::agents::Agent;
 use values::{path, read_environment};
 
 const GRANTS: &str = "Grants";

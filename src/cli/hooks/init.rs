@@ -8,7 +8,7 @@ use std::{
 };
 
 use clap::ValueEnum;
-use tidings::hooks::agents::{Adapter, Agent, Invocation};
+use tidings::project::hooks::agents::{Adapter, Agent, Invocation};
 
 use super::settings;
 use crate::{

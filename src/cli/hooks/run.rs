@@ -7,7 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use tidings::hooks::{
+use tidings::project::hooks::{
     agents::{Adapter, Parsed},
     event::{Call, Event, FileUse, Step, Use, Verdict},
 };

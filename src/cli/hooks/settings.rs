@@ -5,7 +5,7 @@ use jsonc_parser::{
     cst::{CstArray, CstObject, CstRootNode},
     json,
 };
-use tidings::hooks::agents::{Adapter, Invocation, Setup};
+use tidings::project::hooks::agents::{Adapter, Invocation, Setup};
 
 use crate::Outcome;
 

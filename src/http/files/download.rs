@@ -16,13 +16,13 @@ use rustix::fs::Stat;
 
 use super::on_disk;
 use crate::{
-    conditions::Unmet,
+    common::conditions::Unmet,
+    common::limits::KIB,
     http::{
         HttpError,
         etags::{conditions, etag_header, etags},
         query::{NoParameters, parse_query},
     },
-    limits::KIB,
     roots::{AccessError, FileStamp},
 };
 

@@ -9,12 +9,12 @@ use actix_web::{
 use super::disk::{on_disk, uri_of};
 use crate::{
     access::Principal,
+    common::limits::KIB,
     http::{
         HttpError, HttpState, body,
         etags::{conditions, etag_header},
         query::{NoParameters, Query},
     },
-    limits::KIB,
 };
 
 /// So much of a body is gathered for each hop to the disk's thread.

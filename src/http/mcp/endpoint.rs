@@ -28,11 +28,11 @@ use super::{
 };
 use crate::{
     access::Principal,
+    common::limits::INBOUND_MESSAGE_BYTES,
     http::{
         HttpError, body,
         query::{NoParameters, parse_query},
     },
-    limits::INBOUND_MESSAGE_BYTES,
     protocol::mcp::{Mcp, NoStream, SESSION_HEADER, bound_message},
     session::{ReplyBudget, SMALL_REPLY_BYTES},
     supervise::Kind,

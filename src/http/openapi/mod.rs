@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use actix_web::{HttpResponse, http::header::ContentType};
 
 use super::query::{NoParameters, Query};
-use crate::json::Json;
+use crate::common::json::Json;
 
 static DOCUMENT: LazyLock<Json> = LazyLock::new(|| Json::of_message(&operations::describe()));
 

@@ -109,8 +109,8 @@ fn files(api: &mut Document) {
 fn news(api: &mut Document) {
     use crate::{
         News, NewsRequest,
-        history::EntrySummary,
         http::{history::EntryList, inspection::PathsQuery, results::WaitQuery},
+        project::history::EntrySummary,
         wire::results::{Awaited, BeginRun, EndRun, Heartbeat, HeartbeatAnswer, RunBegun, RunEnded},
     };
     const RUN: &str = "/runs/{name}";

@@ -6,7 +6,7 @@ use actix::{Context, Handler, Message, MessageResult};
 
 use super::news_actor::NewsActor;
 use crate::{
-    json::Json,
+    common::json::Json,
     news::{
         content::{Content, Key, Observed},
         notices::{FileNotice, ListingCause, Presence},

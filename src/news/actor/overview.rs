@@ -7,13 +7,13 @@ use actix::{Context, Handler, Message, MessageResult};
 use super::news_actor::{NewsActor, covers};
 use crate::{
     access::{Owner, Principal},
-    limits::SEEN_FILES,
+    common::limits::SEEN_FILES,
+    common::report::{self, ReaderReport, Sample, Timestamp},
     news::{
         content::{Content, Key},
         reader::ReaderId,
         text,
     },
-    report::{self, ReaderReport, Sample, Timestamp},
 };
 
 const MAX_READERS: usize = 100;

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     access::{OverShare, Principal},
-    limits::DIFFED_FILE_BYTES,
+    common::limits::DIFFED_FILE_BYTES,
+    common::run_result::RunState,
     news::{
         answer::NewsKind,
         authors::AgentId,
@@ -23,7 +24,6 @@ use crate::{
         state::Lesson,
         visibility::Visibility,
     },
-    run_result::RunState,
 };
 
 /// So many of the files that a reader has seen last are checked for a change that raised no event.

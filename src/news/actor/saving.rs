@@ -3,7 +3,7 @@
 use actix::{Context, Handler, Message};
 
 use super::news_actor::NewsActor;
-use crate::{failure::BoxError, news::stored::Unsaved};
+use crate::{common::failure::BoxError, news::stored::Unsaved};
 
 /// Takes what has changed since the last commit, with the last file of the log that it makes needless.
 #[derive(Message)]

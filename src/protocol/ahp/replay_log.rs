@@ -3,8 +3,8 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use crate::{
-    json::Json,
-    limits::{KIB, MIB},
+    common::json::Json,
+    common::limits::{KIB, MIB},
     roots::uri,
     watch::{Change, FileChange, Watch},
     wire::ahp::{Action, ActionEnvelope, Items},

@@ -9,15 +9,15 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::client::{Asker, Batch, ClientError, ClientEvent, ClientWatch};
 use crate::{
-    failure::ActionError,
-    jsonrpc::{Answer, Params},
-    limits::MIB,
+    common::failure::ActionError,
+    common::limits::MIB,
     protocol::{
         method_group::{Handled, InFlight, Method, MethodGroup},
         peer::Peer,
     },
     watch::Descriptor,
     wire::ahp::{Action, Channel, CreateWatch, ROOT_CHANNEL, WatchMeta, wrapped},
+    wire::jsonrpc::{Answer, Params},
 };
 
 const UNREAD_BYTES: usize = 16 * MIB;

@@ -16,14 +16,14 @@ use super::{
     writes::WriteMethods,
 };
 use crate::{
+    common::failure::{ActionError, code},
+    common::json::Json,
+    common::report::Sample,
     core::Core,
-    failure::{ActionError, code},
-    json::Json,
     protocol::{
         method_group::{Handled, InFlight, Method, MethodGroup, RpcCall, check_length},
         peer::Reply,
     },
-    report::Sample,
     session::Close,
     supervise::Wake,
     watch::DEFAULT_MAX_LATENCY,

@@ -15,18 +15,17 @@ use super::{
     replay_log::{Envelope, MAX_ENVELOPE_BYTES, ReplayLog},
 };
 use crate::{
+    common::failure::{ActionError, code},
+    common::ids::SubscriptionId,
+    common::json::{Json, SplicedText},
+    common::limits::{MIB, SESSION_PATTERN_BYTES, SESSION_WATCHES},
+    common::report::Sample,
+    common::send_window::{Room, SendWindow},
     core::Core,
-    failure::{ActionError, code},
-    ids::SubscriptionId,
-    json::{Json, SplicedText},
-    jsonrpc,
-    limits::{MIB, SESSION_PATTERN_BYTES, SESSION_WATCHES},
     protocol::{
         method_group::{Handled, InFlight, Method, MethodGroup, RpcCall},
         peer::Peer,
     },
-    report::Sample,
-    send_window::{Room, SendWindow},
     session::Close,
     supervise::Tracked,
     watch::{
@@ -37,6 +36,7 @@ use crate::{
         Channel, ChannelState, CreateWatch, NOT_FOUND, ROOT_CHANNEL, Reconnected, Snapshot, SubscribeResult,
         SubscribeToChannel, wrapped,
     },
+    wire::jsonrpc,
 };
 
 /// A replay takes no more batches beyond this size. The rest follow it as ordinary actions.

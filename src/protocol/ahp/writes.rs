@@ -9,9 +9,9 @@ use tokio::sync::Mutex;
 use super::files::{Done, Encoding, refusal};
 use crate::{
     access::Principal,
-    conditions::Conditions,
+    common::conditions::Conditions,
+    common::failure::{ActionError, code},
     core::Core,
-    failure::{ActionError, code},
     files::{FileError, Files, Splice},
     protocol::method_group::{Handled, InFlight, Method, MethodGroup, RpcCall},
     roots::{AccessError, Follow},

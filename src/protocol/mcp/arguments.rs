@@ -7,9 +7,9 @@ use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    failure::ActionError,
-    json::{Json, count_marks},
-    limits::KIB,
+    common::failure::ActionError,
+    common::json::{Json, count_marks},
+    common::limits::KIB,
 };
 
 /// `rmcp` copies a message several times as a tree, at a hundred times the size of its text.

@@ -20,14 +20,14 @@ use super::uris::name_in;
 use crate::{
     access::Principal,
     actions::ActionDescriptor,
+    common::failure::ActionError,
+    common::limits::SESSION_SUBSCRIPTIONS,
+    common::list::ListChange,
+    common::listeners::ListenerGuard,
+    common::send_window::SendWindow,
     core::Core,
-    failure::ActionError,
-    limits::SESSION_SUBSCRIPTIONS,
-    list::ListChange,
-    listeners::ListenerGuard,
     protocol::method_group::check_length,
     resources::{Ending, ResourceDescriptor, ResourceSubscription, ValueSink, Values},
-    send_window::SendWindow,
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]

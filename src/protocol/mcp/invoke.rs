@@ -19,8 +19,8 @@ use super::tools;
 use crate::access::Owner;
 use crate::{
     actions::{Invocation, InvocationStep},
-    failure::ActionError,
-    limits::SESSION_INVOCATIONS,
+    common::failure::ActionError,
+    common::limits::SESSION_INVOCATIONS,
 };
 
 const QUESTION_KEY: &str = "confirm";

@@ -8,10 +8,10 @@ use rmcp::{ErrorData, RoleServer, service::RequestContext};
 use super::follower::Follower;
 use crate::{
     access::Principal,
+    common::listeners::ListenerGuard,
+    common::report::{self, Broadcast, Sample, SessionReport, Timestamp},
     core::Core,
-    listeners::ListenerGuard,
     protocol::log,
-    report::{self, Broadcast, Sample, SessionReport, Timestamp},
 };
 
 pub struct Presence {

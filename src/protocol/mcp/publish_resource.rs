@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     access::Principal,
+    common::failure::ActionError,
+    common::json::Json,
     core::Core,
-    failure::ActionError,
-    json::Json,
     resources::{
         Revision,
         store::{Change, Terms, Write},

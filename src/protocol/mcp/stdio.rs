@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, ReadBuf, Stdin};
 use tokio_util::sync::CancellationToken;
 
 use super::Mcp;
-use crate::{access::Principal, failure::BoxError};
+use crate::{access::Principal, common::failure::BoxError};
 
 const LISTING_TIME: std::time::Duration = std::time::Duration::from_secs(2);
 

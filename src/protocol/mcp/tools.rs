@@ -12,11 +12,11 @@ use super::{
 };
 use crate::{
     access::Principal,
+    common::failure::ActionError,
+    common::json::{Json, escaped_length},
+    common::limits::{KIB, MIB, OUTBOUND_MESSAGE_BYTES},
     core::Core,
-    failure::ActionError,
     journal::{ChangesPage, ChangesRequest},
-    json::{Json, escaped_length},
-    limits::{KIB, MIB, OUTBOUND_MESSAGE_BYTES},
     resources::{Consistency, ResourceDescriptor},
 };
 

@@ -12,7 +12,8 @@ use super::{
     tools::{self, MAX_WAIT_MS},
 };
 use crate::{
-    access::Principal, core::Core, failure::ActionError, news::values::word_result, wire::results::Awaited,
+    access::Principal, common::failure::ActionError, core::Core, news::values::word_result,
+    wire::results::Awaited,
 };
 
 pub const NAME: &str = "wait_for_result";

@@ -8,7 +8,7 @@ use super::{
     arguments::{Arguments, loose, loose_list},
     schema, tools,
 };
-use crate::{access::Principal, core::Core, failure::ActionError, news::NewsRequest};
+use crate::{access::Principal, common::failure::ActionError, core::Core, news::NewsRequest};
 
 pub const NAME: &str = "what_changed";
 
@@ -69,7 +69,7 @@ pub async fn call(
         receipt.confirm();
         Ok(match (news.fresh, news.text) {
             (true, text) => {
-                let reader = crate::json::Json::of_message(&news.reader);
+                let reader = crate::common::json::Json::of_message(&news.reader);
                 let notice = "is fresh, so what changed before now is not known. Pass that name as `reader` next time.";
                 format!("The reader {} {notice}\n{text}", reader.text()).trim_end().into()
             }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
-use crate::{access::Owner, limits::NAME_BYTES};
+use crate::{access::Owner, common::limits::NAME_BYTES};
 
 const MAX_KEYS: usize = 1024;
 /// A gateway that redials at once can get here before its old socket is seen to have closed.

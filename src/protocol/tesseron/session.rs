@@ -8,13 +8,13 @@ use super::resumable::{Credentials, Hold, Resumable};
 use crate::{
     actions::ActionDescriptor,
     core::Core,
-    jsonrpc::Answer,
     protocol::{
         method_group::{Handled, InFlight, Method, MethodGroup, RpcCall},
         peer::Peer,
     },
     resources::ResourceDescriptor,
     session::Close,
+    wire::jsonrpc::Answer,
     wire::tesseron::{
         CANNOT_RESUME, Capabilities, OWN_CAPABILITIES, OwnCapabilities, OwnIdentity, VERSION,
         is_same_major_version,

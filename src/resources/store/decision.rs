@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::interface::{Change, Write, WriteError};
 use crate::{
-    json::{Json, ValueTag},
-    report::Timestamp,
+    common::json::{Json, ValueTag},
+    common::report::Timestamp,
     resources::{Revision, messages::Record},
 };
 

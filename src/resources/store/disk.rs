@@ -16,7 +16,7 @@ use super::{
     tables::{FORMAT, OpenFailure, check, format_of, migrate, read_records, write},
 };
 use crate::{
-    limits::{KIB, MIB},
+    common::limits::{KIB, MIB},
     resources::{
         Revision,
         messages::{Event, Record},

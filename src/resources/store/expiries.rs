@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{report::Timestamp, resources::messages::Event};
+use crate::{common::report::Timestamp, resources::messages::Event};
 
 /// Timers stand still while a machine is suspended, so the clock is looked at this often.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);

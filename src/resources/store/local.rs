@@ -10,7 +10,7 @@ use super::{
     interface::{Change, Committed, OpenError, Status, Store, Write, WriteError, Written},
 };
 use crate::{
-    report::Timestamp,
+    common::report::Timestamp,
     resources::{
         Revision,
         messages::{Event, Record},

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     access::{Principal, Shares},
-    limits::NAME_BYTES,
+    common::limits::NAME_BYTES,
     resources::{Resources, messages::Event},
     supervise::Supervisor,
 };

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 
 use crate::{
-    failure::BoxError,
-    json::Json,
+    common::failure::BoxError,
+    common::json::Json,
     resources::{
         Revision,
         messages::{Event, Record, Terms},

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 
-use crate::limits::{KIB, UPLOAD_BYTES};
+use crate::common::limits::{KIB, UPLOAD_BYTES};
 
 /// So that small values never wait behind large ones.
 const FREE_BYTES: usize = 64 * KIB;

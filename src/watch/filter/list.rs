@@ -10,7 +10,7 @@ use super::{
     syntax::{GlobError, ParsedGlob},
 };
 use crate::{
-    limits::{KIB, PATTERN_BYTES, WATCH_PATTERNS, WATCH_WILDCARDS},
+    common::limits::{KIB, PATTERN_BYTES, WATCH_PATTERNS, WATCH_WILDCARDS},
     roots::{
         path::{ancestors, below},
         uri,

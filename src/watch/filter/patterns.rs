@@ -1,7 +1,7 @@
 //! What a list of includes and one of excludes come to together.
 
 use super::list::{FilterError, Pattern, PatternList, Side};
-use crate::limits::{PATTERN_BYTES, WATCH_PATTERNS, WATCH_WILDCARDS};
+use crate::common::limits::{PATTERN_BYTES, WATCH_PATTERNS, WATCH_WILDCARDS};
 
 #[derive(PartialEq)]
 pub struct Filter {

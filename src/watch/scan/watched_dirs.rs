@@ -13,7 +13,7 @@ use super::{
     hints::Hints,
 };
 use crate::{
-    report::{FolderGroup, Sample},
+    common::report::{FolderGroup, Sample},
     roots::{RelPath, Root, mounts::Mounts, path::ancestors},
     supervise::Supervisor,
 };

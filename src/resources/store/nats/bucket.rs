@@ -19,8 +19,8 @@ use super::{
     writes::{NameWrites, Target},
 };
 use crate::{
-    failure::BoxError,
-    limits::RESOURCES,
+    common::failure::BoxError,
+    common::limits::RESOURCES,
     resources::{
         Revision,
         freshness::{CATCH_UP_TIMEOUT, Freshness, Ticket},

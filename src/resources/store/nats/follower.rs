@@ -14,7 +14,7 @@ use super::{
     barrier::{Arrival, Barriers},
     connection::{Connection, REQUEST_TIMEOUT},
 };
-use crate::failure::BoxError;
+use crate::common::failure::BoxError;
 
 pub struct Follower {
     connection: Arc<Connection>,

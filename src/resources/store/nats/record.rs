@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
-    failure::BoxError,
-    json::Json,
-    report::Timestamp,
+    common::failure::BoxError,
+    common::json::Json,
+    common::report::Timestamp,
     resources::{
         Revision,
         messages::{Event, Record, Terms},

@@ -10,7 +10,7 @@ use super::{
     follower::{Follower, Heard},
     record::{self, EPOCH_KEY},
 };
-use crate::{failure::BoxError, resources::Revision};
+use crate::{common::failure::BoxError, resources::Revision};
 
 /// How far a replica has followed a bucket.
 #[derive(Clone, Copy)]

@@ -15,7 +15,7 @@ use super::{
     snapshot::Progress,
 };
 use crate::{
-    report::Timestamp,
+    common::report::Timestamp,
     resources::{
         messages::{Event, Record},
         store::{

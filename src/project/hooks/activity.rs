@@ -1,0 +1,104 @@
+//! What an agent is in the middle of. It is not stored.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use indexmap::IndexMap;
+
+use super::{
+    event::{Certainty, Use},
+    muting::Muting,
+    notices::Notice,
+};
+use crate::{
+    common::limits::UNFINISHED_CALLS,
+    news::{
+        actor::turns::LedgerPin,
+        content::{Content, Key},
+        snapshot::FileSnapshot,
+    },
+};
+
+const MAX_NOTICES: usize = 16;
+
+/// A path that a call names, in the project.
+#[derive(Clone)]
+pub struct NamedFile {
+    pub key: Key,
+    pub how: Use,
+    pub certainty: Certainty,
+    pub original: Option<String>,
+}
+
+pub struct UnfinishedCall {
+    pub files: Vec<NamedFile>,
+    pub before: HashMap<Key, FileSnapshot>,
+    /// `None` if the ledger had not caught up when the call began.
+    pub began: Option<LedgerPin>,
+}
+
+/// What is known of a call that reports back.
+pub enum CallRecord {
+    Unfinished(UnfinishedCall),
+    /// It has reported already, as with hooks that are set up in two places.
+    Finished,
+    /// The server did not hear of it before it ran.
+    Missing,
+}
+
+/// A block that the model may not have read yet. Until it has, the same files stop other calls too.
+pub struct UnreadBlock {
+    pub call_id: String,
+    pub fingerprint: String,
+    pub files: Vec<(Key, Content)>,
+}
+
+#[derive(Default)]
+pub struct Activity {
+    pub calls: IndexMap<String, UnfinishedCall>,
+    /// The ids of the last calls that have reported back.
+    finished: VecDeque<String>,
+    pub blocks: Vec<UnreadBlock>,
+    pub muting: Muting,
+    /// What it has yet to hear, beside its news.
+    pub notices: Vec<Notice>,
+}
+
+impl Activity {
+    pub fn begin(&mut self, id: String, call: UnfinishedCall) {
+        self.calls.insert(id, call);
+        if self.calls.len() > UNFINISHED_CALLS {
+            self.calls.shift_remove_index(0);
+        }
+    }
+
+    pub fn finish(&mut self, id: String) -> CallRecord {
+        let record = match self.calls.shift_remove(&id) {
+            Some(call) => CallRecord::Unfinished(call),
+            None if self.finished.contains(&id) => return CallRecord::Finished,
+            None => CallRecord::Missing,
+        };
+        self.finished.push_front(id);
+        self.finished.truncate(UNFINISHED_CALLS);
+        record
+    }
+
+    pub fn add_block(&mut self, block: UnreadBlock) {
+        self.blocks.push(block);
+        if self.blocks.len() > UNFINISHED_CALLS {
+            self.blocks.remove(0);
+        }
+    }
+
+    pub fn add_notice(&mut self, notice: Notice) {
+        if self.notices.len() < MAX_NOTICES {
+            self.notices.push(notice);
+        }
+    }
+
+    /// The paths that its unfinished calls name. Changes there may well be its own.
+    pub fn withheld(&self) -> HashSet<Key> {
+        let files = self.calls.values().flat_map(|call| &call.files);
+        // A call that was denied must not hold back the news of a whole folder.
+        files.filter(|file| !matches!(file.how, Use::Discard(_))).map(|file| file.key.clone()).collect()
+    }
+}

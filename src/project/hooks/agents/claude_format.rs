@@ -1,0 +1,95 @@
+//! The shape of Claude Code's hooks, which Codex and Gemini CLI have taken over.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    adapter::Parsed,
+    calls::{RawJson, Tool},
+};
+use crate::project::hooks::event::{Step, Verdict};
+
+#[derive(Deserialize)]
+pub struct Input {
+    pub hook_event_name: String,
+    pub session_id: String,
+    pub agent_id: Option<String>,
+    pub cwd: PathBuf,
+    source: Option<String>,
+    #[serde(default)]
+    pub tool_name: String,
+    tool_use_id: Option<String>,
+    tool_input: RawJson,
+    pub tool_response: RawJson,
+    pub error: RawJson,
+    #[serde(default)]
+    pub tool_calls: Vec<BatchedCall>,
+    /// Codex only looks the call over, and asks again before it runs it.
+    #[serde(default)]
+    pub review_only: bool,
+}
+
+#[derive(Deserialize)]
+pub struct BatchedCall {
+    pub tool_use_id: String,
+}
+
+impl Input {
+    pub fn tool(&self) -> Tool<'_> {
+        Tool {
+            name: &self.tool_name,
+            id: self.tool_use_id.as_deref(),
+            arguments: &self.tool_input,
+            cwd: &self.cwd,
+        }
+    }
+
+    pub fn start(&self) -> Step {
+        Step::Start { has_context: !matches!(self.source.as_deref(), None | Some("startup" | "clear")) }
+    }
+
+    pub fn into_parsed(self, step: Option<Step>) -> Option<Parsed> {
+        Some(Parsed {
+            event_name: self.hook_event_name,
+            session: self.session_id,
+            subagent: self.agent_id,
+            cwd: self.cwd,
+            step: step?,
+        })
+    }
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Output<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hook_specific_output: Option<ForModel<'a>>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    system_message: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ForModel<'a> {
+    hook_event_name: &'a str,
+    additional_context: String,
+}
+
+#[derive(Serialize)]
+struct Denial {
+    decision: &'static str,
+    reason: String,
+}
+
+pub fn render(hook_event_name: &str, verdict: Verdict) -> serde_json::Result<String> {
+    match verdict {
+        Verdict::Silence => Ok(String::new()),
+        Verdict::Block(reason) => serde_json::to_string(&Denial { decision: "block", reason }),
+        Verdict::Tell { for_model, for_person } => serde_json::to_string(&Output {
+            hook_specific_output: (!for_model.is_empty())
+                .then_some(ForModel { hook_event_name, additional_context: for_model }),
+            system_message: for_person,
+        }),
+    }
+}

@@ -1,0 +1,131 @@
+//! What an agent is told beside its news, in words. It does no I/O.
+
+use std::{collections::BTreeSet, fmt::Write};
+
+use crate::{
+    news::quoting::name,
+    project::work::{Finding, LostFile},
+    roots::RelPath,
+};
+
+const MAX_LOST_NAMED: usize = 10;
+const MAX_OWN_NAMED: usize = 3;
+const MAX_NAME_BYTES: usize = 200;
+
+const NO_RECORD: &str = "Tidings has no record of this session's earlier steps, so it cannot say what has changed since. \
+    Read a file again before you rely on it.\n";
+
+#[derive(Clone)]
+pub enum Notice {
+    NoRecord,
+    Found(Finding),
+    /// The files that its command changed without naming them, those that it has read first.
+    OwnDoing(Vec<RelPath>),
+}
+
+/// The notices, as what goes before the news, what goes after it, and a line for the person.
+#[derive(Default)]
+pub struct Wording {
+    pub before: String,
+    pub after: String,
+    pub for_person: String,
+}
+
+pub fn word(agent: &str, notices: &[Notice]) -> Wording {
+    let mut wording = Wording::default();
+    let mut own = indexmap::IndexSet::new();
+    let mut lost = Vec::new();
+    let mut person = Vec::new();
+    for notice in notices {
+        match notice {
+            Notice::Found(Finding::Loss { is_sure, files }) => {
+                wording.before += &loss_for_model(*is_sure, files);
+                person.push(loss_for_person(agent, *is_sure, files));
+                lost.extend(files.iter().filter(|file| !file.is_excused).map(|file| &file.path));
+            }
+            Notice::Found(Finding::Committed(paths)) => {
+                let names = list(paths.iter().map(short_name), MAX_LOST_NAMED);
+                let _ = writeln!(
+                    wording.after,
+                    "Your commit took in changes that someone else made during this session: {names}."
+                );
+            }
+            Notice::OwnDoing(paths) => own.extend(paths),
+            Notice::NoRecord => {}
+        }
+    }
+    if notices.iter().any(|notice| matches!(notice, Notice::NoRecord)) {
+        wording.before += NO_RECORD;
+    }
+    let is_told_already = own.len() <= MAX_LOST_NAMED && own.iter().all(|path| lost.contains(path));
+    if !is_told_already {
+        let names = list(own.iter().copied().map(short_name), MAX_OWN_NAMED);
+        let _ = writeln!(wording.after, "Your command changed {}: {names}.", count(own.len(), "file"));
+    }
+    wording.for_person = person.join(" ");
+    wording
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A name that is too long keeps its end.
+pub fn short_name(path: &RelPath) -> String {
+    match path.len().checked_sub(MAX_NAME_BYTES) {
+        Some(excess) => name(&["…".as_bytes(), &path[excess..]].concat()),
+        None => name(path),
+    }
+}
+
+pub fn list(mut items: impl ExactSizeIterator<Item = String>, max_named: usize) -> String {
+    let named = Vec::from_iter(items.by_ref().take(max_named)).join(", ");
+    if items.len() == 0 { named } else { format!("{named} and {} more", items.len()) }
+}
+
+fn describe(file: &LostFile) -> String {
+    match file.lines {
+        _ if file.is_deleted => format!("{} (deleted)", short_name(&file.path)),
+        Some(lines) => format!("{} ({})", short_name(&file.path), count(lines, "line")),
+        None => format!("{} (replaced)", short_name(&file.path)),
+    }
+}
+
+/// The newest entry comes first, since each undoes its change to what the later ones have left.
+fn remedies<'a>(files: impl Iterator<Item = &'a LostFile>) -> Vec<String> {
+    let entries = BTreeSet::from_iter(files.filter_map(|file| file.entry.ok()));
+    entries.iter().rev().map(|id| format!("To bring it back: tidings restore {id} --lost")).collect()
+}
+
+fn loss_for_model(is_sure: bool, files: &[LostFile]) -> String {
+    let files = Vec::from_iter(files.iter().filter(|file| !file.is_excused));
+    if files.is_empty() {
+        return String::new();
+    }
+    let opening = if is_sure {
+        "Your call discarded uncommitted work that was not yours"
+    } else {
+        "During your call, uncommitted work went that was not yours"
+    };
+    let mut text = format!("{opening}: {}.\n", list(files.iter().copied().map(describe), MAX_LOST_NAMED));
+    for remedy in remedies(files.iter().copied()) {
+        let _ = writeln!(text, "{remedy}");
+    }
+    let not_kept = Vec::from_iter(files.iter().filter_map(|file| Some((&file.path, file.entry.err()?))));
+    if !not_kept.is_empty() {
+        let reasons = not_kept.iter().map(|(path, why)| format!("{} ({why})", short_name(path)));
+        let _ = writeln!(text, "Not kept, so it cannot be brought back: {}.", list(reasons, MAX_OWN_NAMED));
+    }
+    text
+}
+
+fn loss_for_person(agent: &str, is_sure: bool, files: &[LostFile]) -> String {
+    let names = list(files.iter().map(describe), MAX_OWN_NAMED);
+    let remedies = remedies(files.iter());
+    let remedy = if remedies.is_empty() { "It was not kept.".into() } else { remedies.join("; ") };
+    if is_sure {
+        format!("Tidings: {agent} discarded uncommitted work in {names}. {remedy}")
+    } else {
+        format!("Tidings: during a call of {agent}'s, uncommitted work went from {names}. {remedy}")
+    }
+}

@@ -1,0 +1,313 @@
+//! Going through a command line, statement by statement, with the folder that each runs in.
+
+use std::path::{Path, PathBuf};
+
+use tree_sitter::{Node, Parser};
+
+use super::{
+    git::{self, Saved},
+    programs::{self, Effects},
+    words::{Expander, Word, children},
+};
+use crate::project::hooks::event::{Certainty, FileUse, Use};
+
+/// Deeper nesting is not looked into.
+const MAX_DEPTH: usize = 200;
+
+#[derive(serde::Deserialize)]
+pub struct Arguments {
+    pub command: String,
+}
+
+/// What a command line plainly does.
+#[derive(Default)]
+pub struct CommandEffects {
+    pub files: Vec<FileUse>,
+    /// False only if every part of it is known to write nothing.
+    pub may_write: bool,
+    pub is_background: bool,
+}
+
+pub fn read_command(command: &str, folder: &Path) -> CommandEffects {
+    let place = Place { folder: folder.into(), is_known: true, is_missing: false };
+    let mut shell = Shell {
+        place,
+        earlier_places: Vec::new(),
+        expander: Expander::default(),
+        saved: Saved::default(),
+        effects: CommandEffects::default(),
+    };
+    shell.run(command, Context { is_conditional: false, is_shown: true, depth: 0 });
+    shell.effects.files.retain(|file| file.path.to_str().is_some());
+    shell.effects
+}
+
+struct Shell {
+    place: Place,
+    /// Where `popd` and `cd -` lead.
+    earlier_places: Vec<Place>,
+    expander: Expander,
+    saved: Saved,
+    effects: CommandEffects,
+}
+
+/// Where the shell is.
+#[derive(Clone)]
+struct Place {
+    /// The best guess, if it is not known.
+    folder: PathBuf,
+    is_known: bool,
+    /// There is no such folder, so the `cd` fails.
+    is_missing: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Context {
+    is_conditional: bool,
+    /// Its stdout may reach the model.
+    is_shown: bool,
+    depth: usize,
+}
+
+fn field<'a>(node: Node<'a>, name: &str) -> Vec<Node<'a>> {
+    node.children_by_field_name(name, &mut node.walk()).collect()
+}
+
+/// The grammar takes a line's second here-document for commands, so nothing after that line is read.
+fn readable_part(script: &str) -> &str {
+    let mut end = 0;
+    for line in script.split_inclusive('\n') {
+        end += line.len();
+        if line.replace("<<<", "").matches("<<").count() > 1 {
+            break;
+        }
+    }
+    &script[..end]
+}
+
+/// The text of `cat <<END`, if the shell passes it on as it is.
+fn heredoc_text(redirects: &[Node<'_>], script: &str) -> Option<String> {
+    let heredoc = redirects.iter().find(|redirect| redirect.kind() == "heredoc_redirect")?;
+    let part = |kind| {
+        children(*heredoc).into_iter().find(|part| part.kind() == kind).map(|part| &script[part.byte_range()])
+    };
+    let body = part("heredoc_body")?;
+    (part("heredoc_start")?.contains(['\'', '"', '\\']) || !body.contains(['$', '`', '\\']))
+        .then(|| body.into())
+}
+
+impl Shell {
+    fn run(&mut self, whole_script: &str, context: Context) {
+        let script = readable_part(whole_script);
+        let mut parser = Parser::new();
+        let tree = parser
+            .set_language(&tree_sitter_bash::LANGUAGE.into())
+            .ok()
+            .and_then(|()| parser.parse(script, None));
+        self.effects.may_write |= script.len() < whole_script.len()
+            || tree.as_ref().is_none_or(|tree| tree.root_node().has_error());
+        if let Some(tree) = tree {
+            self.statement(tree.root_node(), &[], script, context);
+        }
+    }
+
+    fn in_subshell(&mut self, work: impl FnOnce(&mut Self)) {
+        let outer = self.place.clone();
+        work(self);
+        self.place = outer;
+    }
+
+    fn expand(&self, node: Node<'_>, script: &str) -> Vec<Word> {
+        self.expander.expand(node, script, &self.place.folder)
+    }
+
+    /// `redirects` follow the node. The grammar hangs them on a whole list, but they are its last command's.
+    fn statement<'a>(&mut self, node: Node<'a>, redirects: &[Node<'a>], script: &str, outer: Context) {
+        let context = Context { depth: outer.depth + 1, ..outer };
+        match node.kind() {
+            _ if context.depth > MAX_DEPTH => self.effects.may_write = true,
+            "function_definition" | "ERROR" => self.effects.may_write = true,
+            "redirected_statement" => self.redirected(node, redirects, script, context),
+            "list" | "pipeline" | "negated_command" => self.list(node, redirects, script, context),
+            "command" => self.command(node, redirects, script, context),
+            _ => self.compound(node, redirects, script, context),
+        }
+    }
+
+    fn redirected<'a>(&mut self, node: Node<'a>, outer: &[Node<'a>], script: &str, mut context: Context) {
+        let redirects = [&field(node, "redirect"), outer].concat();
+        match node.child_by_field_name("body") {
+            Some(body) => self.statement(body, &redirects, script, context),
+            None => {
+                self.redirect(&redirects, script, &mut context);
+            }
+        }
+        // What follows `<<END` on its line is inside that redirect.
+        for heredoc in redirects.into_iter().filter(|redirect| redirect.kind() == "heredoc_redirect") {
+            let piped = children(heredoc).into_iter().filter(|part| part.kind() == "pipeline");
+            for next in piped.chain(field(heredoc, "right")) {
+                self.statement(next, &[], script, Context { is_conditional: true, ..context });
+            }
+        }
+    }
+
+    fn list<'a>(&mut self, node: Node<'a>, redirects: &[Node<'a>], script: &str, context: Context) {
+        let parts = children(node);
+        let is_piped = node.kind() == "pipeline";
+        for (index, part) in parts.iter().enumerate() {
+            let redirects = if index + 1 == parts.len() { redirects } else { &[] };
+            let context =
+                Context { is_conditional: context.is_conditional || (!is_piped && index > 0), ..context };
+            if is_piped {
+                self.in_subshell(|shell| shell.statement(*part, redirects, script, context))
+            } else {
+                self.statement(*part, redirects, script, context)
+            }
+        }
+        // After `cd missing || exit`, there is no saying where the shell is.
+        if self.place.is_missing && node.children(&mut node.walk()).any(|part| part.kind() == "||") {
+            self.place = Place { is_known: false, is_missing: false, ..self.place.clone() };
+        }
+    }
+
+    fn compound<'a>(&mut self, node: Node<'a>, redirects: &[Node<'a>], script: &str, mut context: Context) {
+        let kind = node.kind();
+        self.redirect(redirects, script, &mut context);
+        self.effects.is_background |= node.children(&mut node.walk()).any(|part| part.kind() == "&");
+        context.is_conditional |= kind.ends_with("_statement") && kind != "compound_statement";
+        for value in field(node, "value").into_iter().filter(|_| kind == "for_statement") {
+            let mentions = programs::mentions(&self.expand(value, script));
+            self.note_all(Effects::reading(mentions), context);
+        }
+        let before = self.place.clone();
+        for part in children(node) {
+            let place = self.place.clone();
+            self.statement(part, &[], script, context);
+            // What depended on the `cd` has not run, and the next statement runs where the shell was.
+            if self.place.is_missing && !place.is_missing {
+                self.place = place;
+            }
+        }
+        match kind {
+            "subshell" | "command_substitution" | "process_substitution" => self.place = before,
+            "if_statement" | "case_statement" | "for_statement" | "while_statement" => {
+                self.place.is_known &= self.place.folder == before.folder;
+            }
+            _ => {}
+        }
+    }
+
+    /// Returns the arguments that stand among the redirects.
+    fn redirect<'a>(&mut self, redirects: &[Node<'a>], script: &str, context: &mut Context) -> Vec<Node<'a>> {
+        let mut arguments = Vec::new();
+        for &redirect in redirects {
+            arguments.extend(self.redirect(&field(redirect, "redirect"), script, context));
+            let operator = redirect
+                .children(&mut redirect.walk())
+                .find(|part| !part.is_named())
+                .map_or("", |part| part.kind());
+            let destinations = field(redirect, "destination");
+            let Some((destination, rest)) = destinations.split_first() else { continue };
+            arguments.extend(rest);
+            let how = match operator {
+                ">&" if destination.kind() == "number" => continue,
+                ">" | ">|" | "&>" | ">&" => Use::Replace(None),
+                ">>" | "&>>" => Use::Modify,
+                "<" => Use::Mention,
+                _ => continue,
+            };
+            let is_stdout = redirect
+                .child_by_field_name("descriptor")
+                .is_none_or(|number| &script[number.byte_range()] == "1");
+            context.is_shown &= !is_stdout || how == Use::Mention;
+            match &self.expand(*destination, script)[..] {
+                [Some(path)] if path.starts_with("/dev/") => {}
+                [Some(path)] => self.note_all(
+                    Effects { may_write: how != Use::Mention, files: vec![(path.into(), how)] },
+                    *context,
+                ),
+                _ => self.effects.may_write = true,
+            }
+        }
+        arguments
+    }
+
+    fn command<'a>(&mut self, node: Node<'a>, outer: &[Node<'a>], script: &str, mut context: Context) {
+        // A substitution inside an argument runs first.
+        for part in children(node).into_iter().filter(|part| !part.kind().ends_with("_redirect")) {
+            self.statement(part, &[], script, context);
+        }
+        let redirects = [&field(node, "redirect"), outer].concat();
+        let first_file = self.effects.files.len();
+        let later = self.redirect(&redirects, script, &mut context);
+        let name = node.child_by_field_name("name").and_then(|name| name.named_child(0));
+        let nodes = name.into_iter().chain(field(node, "argument")).chain(later);
+        let words = Vec::from_iter(nodes.flat_map(|word| self.expand(word, script)));
+        let (program, arguments) = match programs::unwrapped(&words) {
+            Some([]) => return,
+            Some([Some(program), arguments @ ..]) => {
+                (program.rsplit('/').next().unwrap_or(program), arguments)
+            }
+            _ => return self.note_all(Effects::writing(Vec::new()), context),
+        };
+        match program {
+            "cd" | "pushd" | "popd" => self.change_folder(program, arguments),
+            "sh" | "bash" | "zsh" | "dash" if let Some(inner) = programs::inner_script(arguments) => {
+                self.in_subshell(|shell| shell.run(inner, context));
+            }
+            "cat" if arguments.is_empty() => {
+                if let [FileUse { how: Use::Replace(text), .. }] = &mut self.effects.files[first_file..] {
+                    *text = heredoc_text(&redirects, script);
+                }
+            }
+            "git" => {
+                let effects = git::effects(arguments, &self.place.folder, &mut self.saved);
+                self.note_all(effects, context);
+            }
+            _ => self.note_all(programs::effects(program, arguments, &self.place.folder), context),
+        }
+    }
+
+    fn change_folder(&mut self, program: &str, arguments: &[Word]) {
+        let here = self.place.clone();
+        let unknown = Place { is_known: false, ..here.clone() };
+        self.place = match (program, arguments) {
+            ("popd", []) => self.earlier_places.pop().unwrap_or(unknown),
+            ("cd", [Some(dash)]) if dash == "-" => self.earlier_places.pop().unwrap_or(unknown),
+            ("cd" | "pushd", [Some(inside)] | [Some(_), Some(inside)]) if !inside.starts_with(['-', '+']) => {
+                let folder = here.folder.join(inside);
+                let is_known = here.is_known || Path::new(inside).is_absolute();
+                // An earlier command of this line may have made it.
+                let is_missing = is_known && !self.effects.may_write && !folder.is_dir();
+                self.earlier_places.push(here);
+                Place { folder, is_known, is_missing }
+            }
+            _ => unknown,
+        };
+    }
+
+    fn note_all(&mut self, Effects { files, may_write }: Effects, context: Context) {
+        self.effects.may_write |= may_write;
+        for (path, mut how) in files {
+            let certainty = match (
+                self.place.is_known || path.starts_with("/") && !path.starts_with(&self.place.folder),
+                context.is_conditional,
+            ) {
+                (false, _) => Certainty::Guessed,
+                (true, true) => Certainty::Conditional,
+                (true, false) => Certainty::Sure,
+            };
+            let path = self.place.folder.join(path);
+            // What has been moved away is not lost when its name is used again.
+            let has_moved = || {
+                self.effects.files.iter().any(|earlier| earlier.how == Use::MoveAway && earlier.path == path)
+            };
+            if matches!(how, Use::Replace(_)) && has_moved() {
+                how = Use::Modify;
+            }
+            if context.is_shown || how.writes() {
+                self.effects.files.push(FileUse { path, how, certainty, original: None });
+            }
+        }
+    }
+}

@@ -7,8 +7,7 @@ use tokio::task::JoinSet;
 use crate::{
     RUNS,
     brokers::{Broker, Kind},
-    common::DELIVERY_BYTES,
-    common::{Samples, affordable, cpu_time, millis, wire::Wire},
+    common::{DELIVERY_BYTES, Samples, affordable, cpu_time, millis, wire::Wire},
     report::Report,
     support::soon,
 };

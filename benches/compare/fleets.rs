@@ -139,7 +139,7 @@ async fn delay_of(tenant: &Endpoint, wire: &mut Wire) -> f64 {
 }
 
 /// Takes a subject's whole share of sessions, names and bytes, and then asks for more 100 times a second.
-async fn take_the_share(server: &Server) -> (Vec<Agent>, JoinSet<()>) {
+async fn take_the_share(server: &Server) -> (Vec<SocketSession>, JoinSet<()>) {
     let greedy = server.with_token(&token("greedy", |token| token.publish("g*").follow("g*")));
     for (prefix, bytes) in [("g-large", MIB), ("g-small", 3)] {
         let mut number = 0;

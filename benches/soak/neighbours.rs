@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     common::{Samples, cpu_time, mebibytes, millis, wire::Wire},
-    support::{Agent, MIB, Server, Value, http::Answer, json, soon, string_of},
+    support::{MIB, Server, SocketSession, Value, http::Answer, json, soon, string_of},
 };
 
 fn make_files(folder: &Path, count: usize, a_folder: usize) {
@@ -52,7 +52,7 @@ impl Bystander {
     }
 }
 
-async fn watch_with(agent: &mut Agent, server: &Server, excludes: Vec<String>) {
+async fn watch_with(agent: &mut SocketSession, server: &Server, excludes: Vec<String>) {
     let descriptor = json!({"uri": server.uri("busy"), "recursive": true, "excludes": {"items": excludes}});
     let channel = agent.create_watch(descriptor).await;
     agent.ok("subscribe", json!({"channel": channel})).await;

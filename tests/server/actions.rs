@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tidings::{Action, ActionContext, ActionError, BoxError, ErrorKind, Host};
+use tidings::{Action, ActionError, BoxError, ErrorKind, Host};
 
-use crate::support::*;
+use crate::support::{
+    actions::{asking, endless},
+    *,
+};
 
 async fn serving(action: Action) -> (Host, Endpoint) {
     let mut app = app();
@@ -16,37 +19,6 @@ async fn serving(action: Action) -> (Host, Endpoint) {
 
 fn invocation(name: &str, id: impl ToString, input: Value) -> Value {
     json!({"name": name, "invocationId": id.to_string(), "input": input})
-}
-
-struct CountsItsDrop(Counter);
-
-impl Drop for CountsItsDrop {
-    fn drop(&mut self) {
-        self.0.add();
-    }
-}
-
-/// An action that never returns, and counts how often it was started and stopped.
-pub fn endless(name: &str, starts: &Counter, stops: &Counter) -> Action {
-    let (starts, stops) = (starts.clone(), stops.clone());
-    Action::new(name, move |_: Value, context: ActionContext| {
-        let guard = (CountsItsDrop(stops.clone()), starts.add());
-        async move {
-            // Stands for work that was handed elsewhere, and stops when it is told to.
-            tokio::spawn(async move { (context.cancelled().await, drop(guard)) });
-            std::future::pending::<Result<(), BoxError>>().await
-        }
-    })
-}
-
-/// Reports progress, and returns the answer to a question.
-pub fn asking() -> Action {
-    Action::new("ask", async |_: Value, context: ActionContext| {
-        for percent in [40, 10, 200] {
-            context.progress(percent, Some("working")).await;
-        }
-        Ok(json!({"sure": context.confirm("Sure?").await}))
-    })
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,68 +1,24 @@
 //! The server through real parts: its binary or its library on port 0, real sockets and real files.
+//!
+//! The tests are grouped as `src/` is. What several of them need is in `support`.
 
 mod access;
 mod actions;
-mod ahp_client;
-mod app_sdks;
 mod apps;
-mod changes;
 mod cli;
-mod confinement;
-mod endpoint;
-mod file_resources;
-mod file_writes;
 mod files;
-mod fixtures;
-mod flow;
-mod following;
-mod guard;
-mod history;
-mod history_model;
-mod hooks;
-mod http_rules;
-mod init;
-mod inspection;
-mod interleaving;
-mod library;
-mod limits;
-mod linearizable;
-mod links;
-#[cfg(target_os = "linux")]
-mod local_users;
-mod losses;
-mod mcp;
-mod mcp_clients;
-mod mounts;
-mod nats_setups;
-mod neighbours;
+mod host;
+mod http;
+mod inspect;
+mod journal;
 mod news;
-mod news_git;
-mod openapi;
-#[cfg(debug_assertions)]
-mod panics;
-mod patches;
-mod presence;
-mod projects;
-mod proxy;
-mod publishing;
-mod quoting;
-mod reconnect;
-mod replica_apps;
-mod replica_reads;
+mod project;
+mod protocol;
 mod replicas;
 mod resources;
 mod results;
-mod reverse;
-mod revisions;
-mod scopes;
-mod shutdown;
-mod storage_faults;
-mod stores;
-mod support;
-mod tenants;
-mod tesseron;
-mod watch_cases;
+mod session;
 #[cfg(debug_assertions)]
-mod watch_model;
-mod watches;
-mod ways_in;
+mod supervise;
+mod support;
+mod watch;

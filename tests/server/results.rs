@@ -7,10 +7,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, test_kill_process};
 
-use crate::{
-    mcp_clients::Session,
-    support::{process::tidings, project::Project, *},
-};
+use crate::support::{mcp::McpSession, process::tidings, project::Project, *};
 
 /// A command's script goes on from this line once the test has called `release`.
 const HOLD: &str = "echo held; until rm ../out/go 2>/dev/null; do sleep 0.02; done";
@@ -100,7 +97,7 @@ async fn a_save_during_a_run_makes_it_stale_and_a_wait_lasts_as_long_as_the_run(
     let mut process = held(&server, &[], HOLD).await;
     assert_eq!(wait(&server, &["--timeout", "100ms"]), (124, "t is still running\n".into()));
     server.sh("echo 1 >a");
-    let mcp = Session::open(&server, "*/*").await;
+    let mcp = McpSession::open(&server, "*/*").await;
     let waiting = mcp.call("tools/call", json!({"name": "wait_for_result", "arguments": {"name": "t"}}));
     let (answer, ()) = tokio::join!(waiting, async { release(&server) });
     let text = answer["content"][0]["text"].as_str().unwrap();

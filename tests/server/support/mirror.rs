@@ -10,7 +10,7 @@ use std::{
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use super::{Agent, Server};
+use super::{Server, SocketSession};
 
 /// Each path, with what a client saw there when it was last told of it.
 pub type Files = BTreeMap<PathBuf, Option<Vec<u8>>>;
@@ -73,7 +73,7 @@ impl Replica {
 
 /// A subscriber that keeps a replica.
 pub struct Mirror {
-    pub agent: Agent,
+    pub agent: SocketSession,
     pub replica: Replica,
     pub channel: Value,
     pub last_seq: u64,
@@ -86,7 +86,7 @@ impl Server {
     }
 
     /// `descriptor` may also hold `subscribe`'s `delivery`.
-    pub async fn mirror_on(&self, mut agent: Agent, descriptor: Value) -> Mirror {
+    pub async fn mirror_on(&self, mut agent: SocketSession, descriptor: Value) -> Mirror {
         let mut params = json!({"channel": "ahp-root://", "uri": self.uri(""), "recursive": true});
         params.as_object_mut().unwrap().extend(descriptor.as_object().unwrap().clone());
         let channel = agent.create_watch(params.clone()).await;

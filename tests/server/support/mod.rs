@@ -1,6 +1,11 @@
-pub mod agent;
+pub mod actions;
+pub mod ahp_client;
+pub mod apps;
+pub mod cli;
 pub mod cluster;
+pub mod coding_agent;
 pub mod http;
+pub mod mcp;
 pub mod mirror;
 pub mod nats;
 pub mod news;
@@ -8,9 +13,12 @@ pub mod operations;
 pub mod process;
 pub mod project;
 pub mod relay;
-pub mod session;
+pub mod resources;
+pub mod routes;
+pub mod socket_session;
 
 use std::{
+    io::Write,
     path::Path,
     sync::{
         Arc,
@@ -19,11 +27,11 @@ use std::{
     time::Duration,
 };
 
-pub use agent::Agent;
 pub use http::Endpoint;
 pub use mirror::Mirror;
 pub use process::{Process, Server};
 pub use serde_json::{Value, json};
+pub use socket_session::SocketSession;
 use tidings::{App, Host, Resource, ScopedToken};
 
 /// Only a failing test ever waits this long.
@@ -54,7 +62,9 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 pub fn lacks_git() -> bool {
     let is_missing = std::process::Command::new("git").arg("--version").output().is_err();
     if is_missing {
-        eprintln!("skipped, because git is not installed");
+        // The harness hides what `eprintln!` prints for a test that passes.
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        let _ = writeln!(std::io::stderr(), "skipped, because git is not installed: {test}");
     }
     is_missing
 }

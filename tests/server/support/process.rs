@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 use tokio::sync::mpsc;
 
-use super::{Endpoint, soon, until, uri};
+use super::{Endpoint, sh, soon, until, uri};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tidings");
 
@@ -243,4 +243,21 @@ impl Deref for Server {
     fn deref(&self) -> &Endpoint {
         &self.endpoint
     }
+}
+
+/// The limit is lowered in a user namespace of the server's own, so the machine's stays as it is.
+pub async fn with_two_kernel_watches(options: &[&str]) -> Server {
+    Server::start_with(options, |scratch| {
+        sh(scratch, "mkdir -p root/a root/b root/c/d");
+        let mut limited = command("unshare");
+        limited.args([
+            "-Ur",
+            "sh",
+            "-c",
+            r#"echo 2 >/proc/sys/user/max_inotify_watches && exec "$0" "$@""#,
+            BINARY,
+        ]);
+        limited
+    })
+    .await
 }

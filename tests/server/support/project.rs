@@ -10,7 +10,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{Value, lacks_git, news, process, session::Session};
+use super::{Value, coding_agent::CodingAgent, lacks_git, news, process};
 
 const AGENTS_VARIABLES: [&str; 7] = [
     "CLAUDE_PROJECT_DIR",
@@ -130,15 +130,15 @@ impl Project {
     }
 
     /// A session that has begun. The server is started first, since a hook waits only two seconds for it.
-    pub fn session(&self, agent: &'static str, id: &'static str) -> Session<'_> {
+    pub fn session(&self, agent: &'static str, id: &'static str) -> CodingAgent<'_> {
         self.tidings(&["news", "-p"]);
         let session = self.unbegun(agent, id);
         assert_eq!(session.start("startup"), "");
         session
     }
 
-    pub fn unbegun(&self, agent: &'static str, id: &'static str) -> Session<'_> {
-        Session::new(self, agent, id)
+    pub fn unbegun(&self, agent: &'static str, id: &'static str) -> CodingAgent<'_> {
+        CodingAgent::new(self, agent, id)
     }
 }
 

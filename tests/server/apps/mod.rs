@@ -1,0 +1,4 @@
+//! Attached apps.
+
+mod attaching;
+mod sdks;

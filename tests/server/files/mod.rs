@@ -1,0 +1,4 @@
+//! Reading and changing files.
+
+mod reading;
+mod writing;

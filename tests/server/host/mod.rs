@@ -1,0 +1,4 @@
+//! Embedding the library, and shutting down.
+
+mod library;
+mod shutdown;

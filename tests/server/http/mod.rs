@@ -1,0 +1,5 @@
+//! The HTTP routes.
+
+mod openapi;
+mod publishing;
+mod rules;

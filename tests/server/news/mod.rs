@@ -1,0 +1,4 @@
+//! News for readers.
+
+mod git;
+mod readers;

@@ -1,0 +1,8 @@
+//! Several servers on one NATS.
+
+mod apps;
+mod linearizable;
+mod nats_setups;
+mod pair;
+mod proxy;
+mod reads;

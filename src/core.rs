@@ -5,8 +5,10 @@ use std::sync::Arc;
 use crate::{
     access::{Keyring, Shares},
     actions::Actions,
-    common::listeners::Listeners,
-    common::report::{Broadcast, Timestamp},
+    common::{
+        listeners::Listeners,
+        report::{Broadcast, Timestamp},
+    },
     files::Files,
     journal::Journal,
     resources::{Resources, store::Publisher},

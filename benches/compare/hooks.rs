@@ -24,7 +24,7 @@ fn timed(work: impl FnOnce()) -> f64 {
 }
 
 /// A hook that has nothing to say, for a call of this command.
-fn time_hook(project: &Project, session: &'static str, event: &str, command: &str) -> f64 {
+pub fn time_hook(project: &Project, session: &'static str, event: &str, command: &str) -> f64 {
     let id = uuid::Uuid::new_v4().to_string();
     let call = json!({"tool_name": "Bash", "tool_use_id": id, "tool_input": {"command": command}, "tool_response": {"stdout": ""}});
     let input = project.unbegun("claude", session).input(event, call);
@@ -53,7 +53,8 @@ pub async fn hooks(report: &mut Report) {
     }
     std::thread::sleep(Duration::from_secs(3));
     let mut no_news = <[Samples; 2]>::default();
-    let [mut status, mut before_call] = <[Samples; 2]>::default();
+    let mut before_call = <[Samples; 2]>::default();
+    let mut status = Samples::default();
     for round in 0..50 * RUNS {
         if round % 50 == 0 {
             status.push(repository.time_status());
@@ -62,21 +63,25 @@ pub async fn hooks(report: &mut Report) {
             samples.push(time_hook(project, "s", "PostToolUse", "ls | head"));
         }
     }
-    projects.truncate(1);
-    let agent = projects[0].unbegun("claude", "s");
-    for round in 0..10 * RUNS {
+    for round in 0..30 * RUNS {
+        // Both servers see each write, so they take turns at being asked first.
+        let turn = round % projects.len();
         let lines = (0..2000).map(|line| format!("{:49}\n", if line == 0 { round } else { line }));
         fs::write(repository.root().join("large.txt"), String::from_iter(lines)).unwrap();
-        before_call.push(time_hook(&projects[0], "s", "PreToolUse", "make"));
-        agent.prompt();
+        before_call[turn].push(time_hook(&projects[turn], "s", "PreToolUse", "make"));
+        for project in &projects {
+            project.unbegun("claude", "s").prompt();
+        }
     }
-    assert!(!projects[0].state().join("hooks.log").exists(), "a hook failed, and its silence was timed");
     report.line("git status, 50,000 files of which 500 are uncommitted", &status, "ms");
     report.line("a hook with no news", &no_news[0], "ms");
     if baseline().is_some() {
         report.line("the same, of the baseline", &no_news[1], "ms");
     }
-    report.line("the hook before a call, with a new 100 KB to keep", &before_call, "ms");
+    report.line("the hook before a call, with a new 100 KB to keep", &before_call[0], "ms");
+    if baseline().is_some() {
+        report.line("the same, of the baseline", &before_call[1], "ms");
+    }
     report.bar("A hook with no news, on 50,000 files", "ms", &no_news[0], ("git status", &status));
     drop(projects);
 

@@ -15,6 +15,7 @@ mod download;
 mod fanout;
 mod fleets;
 mod floor;
+mod history;
 mod hooks;
 mod news;
 mod report;
@@ -64,6 +65,9 @@ async fn main() {
         hooks::churn,
         hooks::alone,
         hooks::runs,
+        history::rewrites,
+        history::deletions,
+        history::cold_start,
         download::download,
         stores::stores,
         revisions::socket_writes,

@@ -29,6 +29,13 @@ pub enum Owner {
     Subject(Arc<str>),
 }
 
+impl Owner {
+    /// The `sub` of a scoped token.
+    pub fn subject(&self) -> Option<Arc<str>> {
+        if let Self::Subject(subject) = self { Some(subject.clone()) } else { None }
+    }
+}
+
 impl Principal {
     pub fn owner(&self) -> Owner {
         match self {

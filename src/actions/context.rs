@@ -3,7 +3,7 @@
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::{common::failure::ActionError, common::json::Json};
+use crate::common::{failure::ActionError, json::Json};
 
 /// A handler's line to the agent that invoked it.
 ///

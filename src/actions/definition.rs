@@ -11,7 +11,7 @@ use super::{
     ActionContext,
     input_check::{InputCheck, Issue, invalid_input},
 };
-use crate::{common::failure::BoxError, common::json::Json};
+use crate::common::{failure::BoxError, json::Json};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 

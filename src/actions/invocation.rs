@@ -9,7 +9,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{ActionContext, Compiled, InvocationStep};
 use crate::{
-    common::failure::ActionError, common::json::Json, common::metrics::Counted, supervise::Application,
+    common::{failure::ActionError, json::Json, metrics::Counted},
+    supervise::Application,
 };
 
 /// A handler that gets this far ahead of its caller waits.

@@ -16,12 +16,14 @@ use serde_json::value::RawValue;
 
 use crate::{
     access::Principal,
-    common::failure::{ActionError, code},
-    common::json::count_marks,
-    common::limits::INPUT_CONTAINERS,
-    common::list::{List, ListChange},
-    common::listeners::Listeners,
-    common::metrics::Counted,
+    common::{
+        failure::{ActionError, code},
+        json::count_marks,
+        limits::INPUT_CONTAINERS,
+        list::{List, ListChange},
+        listeners::Listeners,
+        metrics::Counted,
+    },
     supervise::{Application, Supervisor},
 };
 

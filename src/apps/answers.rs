@@ -4,11 +4,12 @@ use serde_json::value::RawValue;
 
 use super::link::AppOutcome;
 use crate::{
-    common::failure::ActionError,
-    common::json::Json,
-    common::limits::{MIB, PUBLISHED_VALUE_BYTES},
-    wire::jsonrpc::Answer,
-    wire::tesseron::ValueResult,
+    common::{
+        failure::ActionError,
+        json::Json,
+        limits::{MIB, PUBLISHED_VALUE_BYTES},
+    },
+    wire::{jsonrpc::Answer, tesseron::ValueResult},
 };
 
 pub fn value_of(raw: Option<&RawValue>) -> AppOutcome {

@@ -19,15 +19,19 @@ use super::{
 };
 use crate::{
     access::Caller,
-    common::failure::{ActionError, code},
-    common::limits::{APP_REMARK_BYTES, KIB, NAME_BYTES, PUBLISHED_VALUE_BYTES},
-    common::report::Timestamp,
+    common::{
+        failure::{ActionError, code},
+        limits::{APP_REMARK_BYTES, KIB, NAME_BYTES, PUBLISHED_VALUE_BYTES},
+        report::Timestamp,
+    },
     session::{Close, Outbox, Protocol, ProtocolHandler, Session, TokenWatch, renewal},
     supervise::{Kind, Wake},
-    wire::jsonrpc::{self, Malformed, Message, Params, RequestId, Resemblance},
-    wire::tesseron::{
-        self, ActionsChanged, CANNOT_ASK, CANNOT_RESUME, Choice, Empty, Form, Progress, Question, Renew,
-        ResourcesChanged, Updated,
+    wire::{
+        jsonrpc::{self, Malformed, Message, Params, RequestId, Resemblance},
+        tesseron::{
+            self, ActionsChanged, CANNOT_ASK, CANNOT_RESUME, Choice, Empty, Form, Progress, Question, Renew,
+            ResourcesChanged, Updated,
+        },
     },
 };
 

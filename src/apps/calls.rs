@@ -13,13 +13,17 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::link::{AppLink, AppOutcome, AppRequest, CallId, Remark, ToApp};
 use crate::{
-    common::failure::ActionError,
-    common::json::{Json, ValueTag},
-    common::limits::{APP_CALLS, APP_UNSENT_BYTES},
+    common::{
+        failure::ActionError,
+        json::{Json, ValueTag},
+        limits::{APP_CALLS, APP_UNSENT_BYTES},
+    },
     resources::Inbox,
     session::Outbox,
-    wire::jsonrpc,
-    wire::tesseron::{Cancel, Invoke, ReadResource, SubscribeToResource, Unsubscribe},
+    wire::{
+        jsonrpc,
+        tesseron::{Cancel, Invoke, ReadResource, SubscribeToResource, Unsubscribe},
+    },
 };
 
 /// An update that follows a subscribe so closely is taken to be what the app gives every new subscriber.

@@ -11,9 +11,11 @@ use super::{
 };
 use crate::{
     access::{Held, Principal},
-    common::failure::{ActionError, code},
-    common::limits::APPS,
-    common::report::Timestamp,
+    common::{
+        failure::{ActionError, code},
+        limits::APPS,
+        report::Timestamp,
+    },
     wire::tesseron::{AppHello, VERSION, WRONG_VERSION, is_same_major_version, is_valid_app_id},
 };
 

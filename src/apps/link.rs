@@ -9,8 +9,10 @@ use actix::{Message, Recipient};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    common::failure::ActionError, common::json::Json, resources::Inbox, session::Close,
-    wire::jsonrpc::RequestId, wire::tesseron::Choice,
+    common::{failure::ActionError, json::Json},
+    resources::Inbox,
+    session::Close,
+    wire::{jsonrpc::RequestId, tesseron::Choice},
 };
 
 pub type AppOutcome = Result<Json, ActionError>;

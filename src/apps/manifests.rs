@@ -6,7 +6,7 @@ use rustix::process::{Pid, test_kill_process};
 use serde::Deserialize;
 use url::{Host, Url};
 
-use crate::{common::json::decode_text, common::limits::KIB};
+use crate::common::{json::decode_text, limits::KIB};
 
 const MANIFEST_BYTES: u64 = 64 * KIB as u64;
 const LISTED_NAMES: usize = 20;

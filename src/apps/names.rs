@@ -9,8 +9,10 @@ use super::{claim::ClaimedId, schema, service::Offers, suppliers};
 use crate::{
     access::Held,
     actions::{ActionReplacement, Compiled},
-    common::failure::ActionError,
-    common::limits::{ALL_APPS_ACTION_BYTES, APP_ACTION_BYTES, APP_NAMES, NAME_BYTES},
+    common::{
+        failure::ActionError,
+        limits::{ALL_APPS_ACTION_BYTES, APP_ACTION_BYTES, APP_NAMES, NAME_BYTES},
+    },
     resources::{Inbox, Replacement, ResourceDescriptor},
     wire::tesseron::{ActionOffer, AppHello, ResourceOffer},
 };

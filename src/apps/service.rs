@@ -12,8 +12,10 @@ use tokio_util::sync::DropGuard;
 
 use super::link::AppLink;
 use crate::{
-    common::failure::BoxError,
-    common::report::{AppReport, Timestamp},
+    common::{
+        failure::BoxError,
+        report::{AppReport, Timestamp},
+    },
     core::Core,
     session::SessionSettings,
     wire::tesseron::{ActionOffer, OwnIdentity, ResourceOffer},

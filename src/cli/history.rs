@@ -1,13 +1,18 @@
 //! `history` and `restore`. They only read the project's history, so they need no server and no network.
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    path::{Component, Path, PathBuf},
+    time::{Duration, Instant},
+};
 
-use tidings::project::history::{EntrySummary, FileSummary, History, RestoreOptions, Restored};
+use tidings::project::history::{EntrySummary, FileSummary, History, RestoreOptions, Restored, Timestamp};
 
 use crate::{Outcome, args, output, project::Project};
 
 /// A longer list of an entry's files is cut short, unless diffs are asked for.
 const MAX_LISTED_FILES: usize = 20;
+/// A running server records every second up to when it has seen all changes.
+const TIME_TO_CATCH_UP: Duration = Duration::from_millis(1500);
 
 fn open(project: &Project) -> History {
     History::new(project.history(), project.root.clone())
@@ -89,6 +94,9 @@ fn print_file(file: &FileSummary) {
     if file.discarded {
         line += "  discarded uncommitted work";
     }
+    if file.ignored {
+        line += "  ignored from then on";
+    }
     if let Some(why) = &file.not_kept {
         line += &format!("  (not kept: {why})");
     } else if let Some(why) = &file.no_diff {
@@ -98,10 +106,59 @@ fn print_file(file: &FileSummary) {
     output::lines(file.diff.as_deref().unwrap_or_default());
 }
 
-pub fn restore(args::Restore { id, paths, lost, force, dry_run }: &args::Restore) -> Outcome {
+pub fn restore(options: &args::Restore) -> Outcome {
     let project = Project::current()?;
-    let history = open(&project);
-    let entry = history.entries()?.into_iter().find(|entry| entry.id == *id);
+    let outcomes = match options.at {
+        Some(time) => restore_at(&project, time, options)?,
+        None => restore_entry(&project, options)?,
+    };
+    let mut left = 0;
+    for (path, outcome) in &outcomes {
+        let is_left = matches!(
+            outcome,
+            Restored::Conflict
+                | Restored::OnlyByGit { .. }
+                | Restored::NotInProject
+                | Restored::Unknown(_)
+                | Restored::Failed(_)
+        );
+        left += usize::from(is_left);
+        output::line(&describe(path, outcome, if options.dry_run { "would restore" } else { "restored" }));
+    }
+    if outcomes.is_empty() {
+        output::line("no file there has changed since then");
+    }
+    match left {
+        0 => Ok(()),
+        1 => Err("1 file was not restored".into()),
+        _ => Err(format!("{left} files were not restored").into()),
+    }
+}
+
+fn restore_at(
+    project: &Project,
+    time: Timestamp,
+    options: &args::Restore,
+) -> Outcome<Vec<(PathBuf, Restored)>> {
+    let history = open(project);
+    let paths = inside(project, &options.words)?;
+    let is_watched = project.running().is_some();
+    let deadline = Instant::now() + TIME_TO_CATCH_UP;
+    while is_watched && history.watched_until() < Some(time) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(history.restore_at(time, &paths, is_watched, options.dry_run)?)
+}
+
+fn restore_entry(project: &Project, options: &args::Restore) -> Outcome<Vec<(PathBuf, Restored)>> {
+    let args::Restore { words, lost, force, dry_run, .. } = options;
+    let (first, paths) = words.split_first().ok_or("name an entry")?;
+    let not_an_id = || {
+        format!("{} is not the number of an entry; see `tidings history`, or use --at TIME", first.display())
+    };
+    let id: u64 = first.to_str().and_then(|word| word.parse().ok()).ok_or_else(not_an_id)?;
+    let history = open(project);
+    let entry = history.entries()?.into_iter().find(|entry| entry.id == id);
     let unknown =
         || format!("the history of {} has no entry {id}; see `tidings history`", project.root.display());
     let mut entry = entry.ok_or_else(unknown)?;
@@ -114,7 +171,7 @@ pub fn restore(args::Restore { id, paths, lost, force, dry_run }: &args::Restore
             .into());
         }
     }
-    let wanted = inside(&project, paths)?;
+    let wanted = inside(project, paths)?;
     for (given, path) in paths.iter().zip(&wanted) {
         let mut of_path = entry.clone();
         of_path.keep_paths(std::slice::from_ref(path));
@@ -127,29 +184,18 @@ pub fn restore(args::Restore { id, paths, lost, force, dry_run }: &args::Restore
         }
     }
     entry.keep_paths(&wanted);
-    let mut left = 0;
-    for (path, outcome) in history.restore(&entry, RestoreOptions { force: *force, dry_run: *dry_run }) {
-        if matches!(outcome, Restored::Conflict | Restored::OnlyByGit { .. } | Restored::Failed(_)) {
-            left += 1;
-        }
-        output::line(&describe(&path, &outcome, if *dry_run { "would restore" } else { "restored" }));
-    }
-    match left {
-        0 => Ok(()),
-        1 => Err("1 file was not restored".into()),
-        _ => Err(format!("{left} files were not restored").into()),
-    }
+    Ok(history.restore(&entry, RestoreOptions { force: *force, dry_run: *dry_run })?)
 }
 
 fn describe(path: &Path, outcome: &Restored, restored: &str) -> String {
-    let path = path.display();
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path }.display();
     match outcome {
         Restored::Whole => format!("{restored} {path}"),
         Restored::Merged => format!("{restored} {path}, with its later changes merged in"),
         Restored::Already => format!("left {path}: it has that content already"),
         Restored::Added => format!("left {path}: the entry added it, and a restore deletes nothing"),
-        Restored::Forced(None) => format!("{restored} {path}; what it held is in the history"),
-        Restored::Forced(Some(backup)) => {
+        Restored::Replaced(None) => format!("{restored} {path}; what it held is in the history"),
+        Restored::Replaced(Some(backup)) => {
             format!("{restored} {path}; what it held is in {}", backup.display())
         }
         Restored::Conflict => {
@@ -161,6 +207,16 @@ fn describe(path: &Path, outcome: &Restored, restored: &str) -> String {
             output::for_shell(inside),
             output::for_shell(&work_tree.join(inside)),
         ),
+        Restored::MadeLater => format!("left {path}: it did not exist then, and a restore deletes nothing"),
+        Restored::NotInProject => format!("left {path}: it did not exist then, or was ignored"),
+        Restored::Unknown(nearest) => {
+            let advice = match (nearest.earlier, nearest.later) {
+                (Some(earlier), Some(later)) => format!("the nearest known times are {earlier} and {later}"),
+                (Some(time), None) | (None, Some(time)) => format!("the nearest known time is {time}"),
+                (None, None) => "the history has nothing on it".into(),
+            };
+            format!("left {path}: it is not known what it held then; {advice}")
+        }
         Restored::Failed(cause) => format!("left {path}: {cause}"),
     }
 }

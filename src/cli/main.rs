@@ -18,6 +18,7 @@ mod resources;
 mod run;
 mod serve;
 mod socket;
+mod time;
 mod token;
 mod watch;
 

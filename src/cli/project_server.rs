@@ -6,7 +6,7 @@ use crate::{
     Outcome,
     args::ProjectServer,
     project::{
-        Project,
+        FolderId, Project,
         record::{Build, ServerRecord, own_pid_namespace},
         state::{mark_as_used, remove_orphans, shorten_log},
     },
@@ -29,9 +29,11 @@ pub fn serve(ProjectServer { idle_limit, serve: mut options }: ProjectServer) ->
     options.data = Some(project.state.join("data"));
     options.workers = Some(1);
     options.max_sessions = MAX_SESSIONS;
+    let folder = FolderId::of(&project.root)?;
+    let history = project.claim_history()?;
     serve::run(options, async |app, stop| {
         mark_as_used(&project.state, &project.root);
-        let host = app.project_history(project.history()).listen("127.0.0.1:0").await?;
+        let host = app.project_history(history).listen("127.0.0.1:0").await?;
         std::thread::spawn(remove_orphans);
         let address = host.local_addr();
         let pid = std::process::id();
@@ -44,7 +46,7 @@ pub fn serve(ProjectServer { idle_limit, serve: mut options }: ProjectServer) ->
                 let _ = shorten_log(&project.log());
                 // Another server's record may have taken the name since.
                 let is_announced = announcement.metadata().is_ok_and(|record| record.nlink() > 0);
-                if !project.root.is_dir() || !is_announced {
+                if !folder.is_at(&project.root) || !is_announced {
                     return "the project, or its state folder, is gone";
                 } else if host.idle_time() > idle_limit {
                     return "it has been idle";

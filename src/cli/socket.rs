@@ -5,8 +5,10 @@ use std::{convert::Infallible, io::ErrorKind, net::TcpStream, time::Duration};
 use serde::{Serialize, de::DeserializeOwned};
 use tidings::{
     ActionError,
-    wire::ahp::{Initialize, Initialized, ROOT_CHANNEL},
-    wire::jsonrpc::{self, Params},
+    wire::{
+        ahp::{Initialize, Initialized, ROOT_CHANNEL},
+        jsonrpc::{self, Params},
+    },
 };
 use tungstenite::{
     HandshakeError, Message, Utf8Bytes, WebSocket, client::IntoClientRequest, stream::MaybeTlsStream,

@@ -5,13 +5,12 @@ use std::{sync::Arc, time::SystemTime};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::access::Owner;
-
 /// In JSON, an RFC 3339 time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp(pub SystemTime);
 
 impl Timestamp {
+    /// By the system's clock.
     pub fn now() -> Self {
         Self(SystemTime::now())
     }
@@ -27,11 +26,23 @@ impl Timestamp {
     pub fn since(self, earlier: Self) -> std::time::Duration {
         self.0.duration_since(earlier.0).unwrap_or_default()
     }
+
+    /// Whether so much time has passed since `start`. Also true after the clock was set back, so that no wait is endless.
+    #[cfg(feature = "news")]
+    pub fn has_passed(self, start: Self, wait: std::time::Duration) -> bool {
+        self < start || self.since(start) >= wait
+    }
 }
 
 impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(&format_args!("{:.3}", jiff::Timestamp::try_from(self.0).unwrap_or_default()))
+        to.collect_str(self)
+    }
+}
+
+impl std::fmt::Display for Timestamp {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{:.3}", jiff::Timestamp::try_from(self.0).unwrap_or_default())
     }
 }
 
@@ -68,11 +79,6 @@ impl<T> Sample<T> {
         let items = Vec::from_iter(all.by_ref().take(Self::MAX_NAMES).map(show));
         Self { total: items.len() + all.count(), items }
     }
-}
-
-/// The `sub` of a scoped token.
-pub fn subject(owner: &Owner) -> Option<Arc<str>> {
-    if let Owner::Subject(subject) = owner { Some(subject.clone()) } else { None }
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -174,6 +180,17 @@ pub struct HistoryReport {
     pub last_entry: Option<u64>,
     /// Uncommitted files that could not be brought back.
     pub not_kept: Sample<NotKeptFile>,
+    /// Null if the guard has checked every call of the last 14 days.
+    pub unguarded: Option<UnguardedCalls>,
+}
+
+/// The calls that went ahead although the guard could not check them.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UnguardedCalls {
+    pub count: usize,
+    pub last_at: Timestamp,
+    pub last_cause: String,
 }
 
 #[derive(Serialize, JsonSchema)]

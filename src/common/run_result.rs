@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{common::json::Json, common::report::Timestamp};
+use crate::common::{json::Json, report::Timestamp};
 
 /// How much of the end of a run's output is kept.
 pub const OUTPUT_BYTES: usize = 4000;

@@ -19,8 +19,10 @@ use super::{
 };
 use crate::{
     access::Principal,
-    common::conditions::{Conditions, Unmet},
-    common::log_limit::LogLimit,
+    common::{
+        conditions::{Conditions, Unmet},
+        log_limit::LogLimit,
+    },
     roots::{
         AccessError, FileStamp, Follow, Located, RelPath, Roots,
         open::{file_type, pass_to},

@@ -1,18 +1,21 @@
 //! Which files belong to a project, as `git add -A` would decide, and where HEAD is.
 //!
-//! Everything here blocks on the disk, and only reads. The rules need no `git` program. A `Checkout`,
-//! which knows what is committed, does.
+//! Nothing here writes. The rules, the index and HEAD's id are read from git's files. Only what is in
+//! git's objects needs the `git` program, and every such question returns a `Result`.
 
 pub mod checkout;
 mod dependencies;
 mod folder;
 mod head;
 mod ignore_file;
+pub mod index;
 pub mod program;
+pub mod questions;
 mod repository;
 mod rules;
 mod secrets;
 mod tracked;
+pub mod tree;
 
 pub use head::GitHead;
 pub use rules::ProjectRules;

@@ -1,50 +1,133 @@
-//! Reading a repository's objects through the `git` program's plumbing, which runs no filter or hook.
+//! Running the `git` program's plumbing, which runs no filter or hook. Every process has a timeout.
 
 use std::{
     ffi::OsStr,
     io::{self, BufRead, BufReader, Read, Write},
+    os::{fd::AsFd, unix::process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, ChildStdout, Command, Stdio},
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
-fn command(work_tree: &Path) -> Command {
-    let mut git = Command::new("git");
-    // An agent that was started from one of git's hooks passes these on, and they name another repository.
-    for variable in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
-        git.env_remove(variable);
-    }
-    git.current_dir(work_tree).args(["-c", "core.fsmonitor=false", "-c", "log.showSignature=false"]);
-    git.env("GIT_NO_LAZY_FETCH", "1").env("GIT_OPTIONAL_LOCKS", "0").stdin(Stdio::null());
-    git
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Pid, Signal, kill_process_group},
+};
+
+/// How long git may take to answer one question.
+const TIMEOUT: Duration = Duration::from_secs(10);
+const EXIT_CHECK_INTERVAL: Duration = Duration::from_micros(100);
+const MAX_COMPLAINT_BYTES: u64 = 4096;
+
+/// Why git gave no answer. That is never the same as the answer "no".
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum GitError {
+    #[error("git did not answer within {} s", TIMEOUT.as_secs())]
+    TimedOut,
+    #[error("{0}")]
+    Failed(Arc<str>),
 }
 
-/// What a git command prints. The error has the first line of its complaint.
-pub fn output_of(work_tree: &Path, arguments: &[impl AsRef<OsStr>]) -> io::Result<Vec<u8>> {
-    let output = command(work_tree).args(arguments).output();
-    let output = output.map_err(|cause| io::Error::other(format!("git cannot be run: {cause}")))?;
-    if output.status.success() {
-        return Ok(output.stdout);
+impl From<io::Error> for GitError {
+    fn from(cause: io::Error) -> Self {
+        if cause.kind() == io::ErrorKind::TimedOut {
+            return Self::TimedOut;
+        }
+        Self::Failed(format!("git cannot be run: {cause}").into())
     }
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    Err(io::Error::other(format!("git failed: {}", complaint.lines().next().unwrap_or("it gave no cause"))))
+}
+
+/// A pipe whose reads fail once the deadline has passed.
+struct TimedPipe<P> {
+    pipe: P,
+    deadline: Instant,
+}
+
+impl<P: Read + AsFd> Read for TimedPipe<P> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        let left = Timespec::try_from(left).map_err(io::Error::other)?;
+        if poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], Some(&left))? == 0 {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        self.pipe.read(buffer)
+    }
+}
+
+/// A git process. Dropping it ends the process, and whatever that has started.
+struct Git {
+    process: Child,
+    output: BufReader<TimedPipe<ChildStdout>>,
+}
+
+impl Git {
+    fn start(work_tree: &Path, arguments: &[impl AsRef<OsStr>]) -> io::Result<Self> {
+        let mut git = Command::new("git");
+        // An agent that was started from one of git's hooks passes these on, and they name another repository.
+        for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
+            git.env_remove(name);
+        }
+        git.env("GIT_NO_LAZY_FETCH", "1").env("GIT_OPTIONAL_LOCKS", "0");
+        git.args(["-c", "core.fsmonitor=false", "-c", "log.showSignature=false"]).args(arguments);
+        git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut process = git.current_dir(work_tree).process_group(0).spawn()?;
+        let pipe = process.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok(Self { process, output: BufReader::new(TimedPipe { pipe, deadline: Instant::now() + TIMEOUT }) })
+    }
+
+    /// Waits for a git whose output has ended. The error has the first line of its complaint.
+    fn finish(&mut self) -> Result<(), GitError> {
+        let deadline = self.output.get_ref().deadline;
+        loop {
+            match self.process.try_wait()? {
+                Some(status) if status.success() => return Ok(()),
+                Some(_) => break,
+                None if Instant::now() > deadline => return Err(GitError::TimedOut),
+                None => std::thread::sleep(EXIT_CHECK_INTERVAL),
+            }
+        }
+        let mut complaint = Vec::new();
+        if let Some(pipe) = self.process.stderr.take() {
+            TimedPipe { pipe, deadline }.take(MAX_COMPLAINT_BYTES).read_to_end(&mut complaint)?;
+        }
+        let complaint = String::from_utf8_lossy(&complaint);
+        let first_line = complaint.lines().next().unwrap_or("it gave no cause");
+        Err(GitError::Failed(format!("git failed: {first_line}").into()))
+    }
+}
+
+impl Drop for Git {
+    fn drop(&mut self) {
+        // Once the process has been reaped, its id may be another's.
+        if matches!(self.process.try_wait(), Ok(None)) {
+            let _ = kill_process_group(Pid::from_child(&self.process), Signal::KILL);
+            let _ = self.process.wait();
+        }
+    }
+}
+
+/// What a git command prints.
+pub fn output_of(work_tree: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>, GitError> {
+    let mut git = Git::start(work_tree, arguments)?;
+    let mut output = Vec::new();
+    git.output.read_to_end(&mut output)?;
+    git.finish()?;
+    Ok(output)
+}
+
+/// What git has under a name.
+pub enum BlobBytes {
+    Read(Vec<u8>),
+    /// The blob is larger than the caller asked for, and has this size.
+    TooLarge(u64),
+    Missing,
 }
 
 /// One `git cat-file`, for reading many blobs. It starts with the first, and ends when this is dropped.
 pub struct BlobReader {
     pub work_tree: PathBuf,
-    running: Option<CatFile>,
-}
-
-struct CatFile {
-    process: Child,
-    output: BufReader<ChildStdout>,
-}
-
-impl Drop for CatFile {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
+    running: Option<Git>,
 }
 
 impl BlobReader {
@@ -53,40 +136,40 @@ impl BlobReader {
     }
 
     /// `name` is a blob's id, or `COMMIT:PATH`.
-    pub fn read(&mut self, name: &[u8], max_bytes: u64) -> io::Result<Vec<u8>> {
-        let missing = || io::Error::new(io::ErrorKind::NotFound, "git no longer has it");
+    pub fn read(&mut self, name: &[u8], max_bytes: u64) -> Result<BlobBytes, GitError> {
         if name.contains(&b'\n') {
-            return Err(missing());
+            return Err(GitError::Failed("git cannot be asked for a name with a line break in it".into()));
         }
-        // After a failure the process is dropped, since its output may be left half read.
+        // The process is kept only if its output has been read to the end.
         let mut git = match self.running.take() {
             Some(git) => git,
-            None => self.start()?,
+            None => Git::start(&self.work_tree, &["cat-file", "--batch=%(objecttype) %(objectsize)"])?,
         };
-        git.process.stdin.as_ref().ok_or_else(missing)?.write_all(&[name, b"\n"].concat())?;
+        git.output.get_mut().deadline = Instant::now() + TIMEOUT;
+        if let Some(input) = &mut git.process.stdin {
+            // If git has ended, its complaint says more than this error would.
+            let _ = input.write_all(&[name, b"\n"].concat());
+        }
         let mut header = Vec::new();
-        git.output.read_until(b'\n', &mut header)?;
+        if git.output.read_until(b'\n', &mut header)? == 0 {
+            git.finish()?;
+            return Err(GitError::Failed("git ended without an answer".into()));
+        }
         if header.ends_with(b" missing\n") {
             self.running = Some(git);
-            return Err(missing());
+            return Ok(BlobBytes::Missing);
         }
         let size = str::from_utf8(&header).ok().and_then(|header| header.strip_prefix("blob "));
-        let size: u64 = size.and_then(|size| size.trim().parse().ok()).ok_or_else(missing)?;
+        let Some(size) = size.and_then(|size| size.trim().parse().ok()) else {
+            return Ok(BlobBytes::Missing);
+        };
         if size > max_bytes {
-            return Err(io::ErrorKind::FileTooLarge.into());
+            return Ok(BlobBytes::TooLarge(size));
         }
         let mut bytes = vec![0; size as usize + 1];
         git.output.read_exact(&mut bytes)?;
         bytes.pop();
         self.running = Some(git);
-        Ok(bytes)
-    }
-
-    fn start(&self) -> io::Result<CatFile> {
-        let mut git = command(&self.work_tree);
-        git.args(["cat-file", "--batch=%(objecttype) %(objectsize)"]);
-        let mut process = git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let output = BufReader::new(process.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
-        Ok(CatFile { process, output })
+        Ok(BlobBytes::Read(bytes))
     }
 }

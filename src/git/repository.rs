@@ -18,6 +18,7 @@ use super::{
     dependencies::Dependencies,
     head,
     ignore_file::{IgnoreFile, MAX_BYTES},
+    index::Index,
     tracked::Tracked,
 };
 
@@ -68,6 +69,18 @@ impl Location {
             None => Store::at(self.git_dir.clone(), hash),
         };
         head::read(&references, hash)
+    }
+
+    /// Git takes this setting from the repository's own file alone.
+    pub fn hash_kind(&self) -> gix_hash::Kind {
+        let config = gix_config::File::from_path_no_includes(self.common("config"), Source::Local);
+        hash_kind_in(&config.unwrap_or_default())
+    }
+
+    /// The lists of a reftable's files, which change with every reference. Without a reftable, this is empty.
+    pub fn reftable_lists(&self) -> Vec<u8> {
+        let lists = [self.git_dir.join("reftable/tables.list"), self.common("reftable/tables.list")];
+        lists.iter().flat_map(fs::read).flatten().collect()
     }
 
     /// The full name of the branch that is checked out.
@@ -153,7 +166,9 @@ impl Repository {
         let index = self.location.as_ref()?.index();
         self.tracked_from = Dependencies::default();
         let read = if self.tracked_from.add(&index) {
-            Tracked::read(&index, self.settings.hash, &self.prefix)
+            Index::read(&index, self.settings.hash)
+                .map_err(Into::into)
+                .and_then(|index| Tracked::of(&index, &self.prefix))
         } else {
             Ok(Tracked::default())
         };
@@ -237,10 +252,14 @@ fn read_settings(location: Option<&Location>, prefix: &[u8]) -> (Settings, Depen
     let settings = Settings {
         outer: outer.collect(),
         ignores_case: config.boolean("core.ignoreCase").ok().flatten().unwrap_or(false),
-        hash: match config.string("extensions.objectFormat") {
-            Some(format) if format == "sha256" => gix_hash::Kind::Sha256,
-            _ => gix_hash::Kind::Sha1,
-        },
+        hash: hash_kind_in(&config),
     };
     (settings, from)
+}
+
+fn hash_kind_in(config: &gix_config::File) -> gix_hash::Kind {
+    match config.string("extensions.objectFormat") {
+        Some(format) if format == "sha256" => gix_hash::Kind::Sha256,
+        _ => gix_hash::Kind::Sha1,
+    }
 }

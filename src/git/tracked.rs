@@ -1,7 +1,8 @@
-//! The paths in a repository's index.
+//! The paths in a repository's index, without the rest of its entries.
 
-use std::{cmp::Ordering, ops::Range, path::Path};
+use std::{cmp::Ordering, ops::Range};
 
+use super::index::Index;
 use crate::{common::failure::BoxError, roots::path::below};
 
 /// Sorted, and packed, since there may be millions.
@@ -13,10 +14,9 @@ pub struct Tracked {
 
 impl Tracked {
     /// Those below `prefix`, relative to it.
-    pub fn read(index: &Path, hash: gix_hash::Kind, prefix: &[u8]) -> Result<Self, BoxError> {
-        let index = gix_index::File::at(index, hash, true, Default::default())?;
+    pub fn of(index: &Index, prefix: &[u8]) -> Result<Self, BoxError> {
         let mut tracked = Self::default();
-        for path in index.entries().iter().filter_map(|entry| below(entry.path(&index), prefix)) {
+        for path in index.paths().filter_map(|path| below(path, prefix)) {
             // A path in conflict is there once for each side.
             if tracked.paths.last().is_none_or(|last| tracked.path(last) != path) {
                 let start = tracked.bytes.len().try_into()?;

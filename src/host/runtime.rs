@@ -30,8 +30,10 @@ use crate::{
     access::{Keyring, Shares},
     actions::Actions,
     apps::{AppAddress, Apps, keep_attached},
-    common::listeners::Listeners,
-    common::report::{Broadcast, Timestamp},
+    common::{
+        listeners::Listeners,
+        report::{Broadcast, Timestamp},
+    },
     core::Core,
     files::Files,
     http::{self, Access, HttpState},
@@ -218,9 +220,14 @@ impl Plan {
             (Some(folder), [root]) => {
                 let history = crate::project::history::History::new(folder, root.absolute(b""));
                 Some(
-                    crate::project::hooks::Hooks::start(history, &supervisor)
-                        .await
-                        .ok_or_else(Error::stopped)?,
+                    crate::project::hooks::Hooks::start(
+                        history,
+                        self.roots.clone(),
+                        self.stopping.clone(),
+                        &supervisor,
+                    )
+                    .await
+                    .ok_or_else(Error::stopped)?,
                 )
             }
             _ => None,
@@ -233,7 +240,7 @@ impl Plan {
                 files: file_resources.clone(),
                 data: self.store.location.folder(),
                 max_share: shares.percent,
-                history: hooks.as_ref().map(|hooks| hooks.work.clone().recipient()),
+                history: hooks.as_ref().map(|hooks| hooks.work.notices()),
             },
             self.stopping.clone(),
             supervisor.clone(),

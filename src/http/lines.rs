@@ -1,7 +1,10 @@
 //! A streamed body, cut into JSON values, one a line. Blank lines are passed over.
 
 use super::HttpError;
-use crate::{common::json::Json, common::limits::KIB, resources::store::WriteError};
+use crate::{
+    common::{json::Json, limits::KIB},
+    resources::store::WriteError,
+};
 
 /// What an open stream keeps of the room that its longest line took.
 const SPARE_BYTES: usize = 16 * KIB;

@@ -17,10 +17,12 @@ use super::{
 };
 use crate::{
     access::Principal,
-    common::conditions::Unmet,
-    common::failure::{ActionError, code},
-    common::json::Json,
-    common::limits::{KIB, TTLS},
+    common::{
+        conditions::Unmet,
+        failure::{ActionError, code},
+        json::Json,
+        limits::{KIB, TTLS},
+    },
     resources::{
         Consistency, Reading, Revision,
         store::{Change, Terms, Write, WriteError, Written},

@@ -31,9 +31,7 @@ use super::{
 use crate::{
     access::{Caller, Held},
     apps::{Attachment, AttachmentSetup, Origin},
-    common::json::Json,
-    common::limits::NAME_BYTES,
-    common::metrics::TakenSlot,
+    common::{json::Json, limits::NAME_BYTES, metrics::TakenSlot},
     protocol::{Dialect, RpcDispatcher, RpcSetup},
     session::{Admission, Role, Session, WebSocket},
     wire::tesseron::SUBPROTOCOL,

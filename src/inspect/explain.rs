@@ -71,6 +71,7 @@ enum Kind {
     NotText,
     NotKept,
     Seen,
+    Author,
 }
 
 impl Kind {
@@ -211,7 +212,7 @@ async fn try_watching(core: &Core, place: &ExaminedPath) -> Result<Option<Reason
 }
 
 #[cfg(feature = "news")]
-async fn fate_in_history(core: &Core, place: &ExaminedPath) -> Option<Reach> {
+async fn fate_in_history(core: &Core, place: &mut ExaminedPath) -> Option<Reach> {
     let hooks = core.hooks.as_ref()?;
     if let Some(obstacle) = &place.not_news {
         return Some(Some(obstacle.clone()).into());
@@ -221,13 +222,19 @@ async fn fate_in_history(core: &Core, place: &ExaminedPath) -> Option<Reach> {
         .absolute(&place.path)
         .metadata()
         .is_ok_and(|file| file.len() > crate::common::limits::HISTORY_FILE_BYTES);
-    let why = hooks.work.send(crate::project::work::AskNotKept(place.path.clone())).await.ok()?;
-    let why = why.or(is_too_large.then_some(crate::project::history::NotKept::TooLarge));
+    let status = hooks.work.explain(place.path.clone()).await.ok()?;
+    if let Some(change) = status.last_change {
+        let whose = change.by.map_or("no agent's own".into(), |agent| format!("{agent}'s"));
+        place.notes.push(
+            Kind::Author.because(format!("its last change counts as {whose}, because {}", change.rule)),
+        );
+    }
+    let why = status.not_kept.or(is_too_large.then_some(crate::project::history::NotKept::TooLarge));
     Some(why.map(|why| Kind::NotKept.because(why.to_string())).into())
 }
 
 #[cfg(not(feature = "news"))]
-async fn fate_in_history(_: &Core, _: &ExaminedPath) -> Option<Reach> {
+async fn fate_in_history(_: &Core, _: &mut ExaminedPath) -> Option<Reach> {
     None
 }
 
@@ -293,7 +300,7 @@ pub async fn explain(core: &Core, mut path: PathBuf) -> Result<Explanation, toki
                 Kind::Excluded.because(format!("it is excluded by --journal-exclude {pattern}"))
             });
             place.notes.extend(polled);
-            let history = fate_in_history(core, &place).await;
+            let history = fate_in_history(core, &mut place).await;
             #[cfg(feature = "news")]
             allow_for_followers(core, &mut place).await;
             Explanation {

@@ -4,8 +4,7 @@ mod explain;
 mod status;
 mod text;
 
-pub use explain::explain;
 #[cfg(feature = "news")]
 pub use explain::why_not_news;
-pub use status::{Limit, status};
-pub use {explain::Explanation, status::Status};
+pub use explain::{Explanation, explain};
+pub use status::{Limit, Status, status};

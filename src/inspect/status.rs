@@ -7,10 +7,12 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{
     apps::Apps,
-    common::limits::{APPS, RESOURCE_LIST_BYTES, RESOURCES},
-    common::report::{
-        AppReport, Broadcast, HistoryReport, ReaderReport, ResultReport, RootReport, Sample, SessionReport,
-        Timestamp,
+    common::{
+        limits::{APPS, RESOURCE_LIST_BYTES, RESOURCES},
+        report::{
+            AppReport, Broadcast, HistoryReport, ReaderReport, ResultReport, RootReport, Sample,
+            SessionReport, Timestamp,
+        },
     },
     core::Core,
     resources::store::StoreReport,
@@ -89,7 +91,7 @@ struct OfNews {
 
 #[cfg(feature = "news")]
 async fn of_news(core: &Core) -> OfNews {
-    let history = async { core.hooks.as_ref()?.work.send(crate::project::work::AskReport).await.ok() };
+    let history = async { core.hooks.as_ref()?.work.status().await.ok() };
     let (news, history) = tokio::join!(
         tokio::time::timeout(TIMEOUT, core.news.report()),
         tokio::time::timeout(TIMEOUT, history)

@@ -144,6 +144,10 @@ impl Display for Status {
             if history.not_kept.total > history.not_kept.items.len() {
                 writeln!(out, "  and {} more", history.not_kept.total - history.not_kept.items.len())?;
             }
+            if let Some(calls) = &history.unguarded {
+                let cause = plain(&calls.last_cause);
+                writeln!(out, "unguarded calls: {}, the last {}: {cause}", calls.count, ago(calls.last_at))?;
+            }
         }
         let store = &self.store;
         let trouble = if store.is_available { "" } else { ", UNAVAILABLE: see the log" };

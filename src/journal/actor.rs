@@ -15,8 +15,7 @@ use super::{
 };
 use crate::{
     access::Principal,
-    common::json::escaped_length,
-    common::listeners::Listeners,
+    common::{json::escaped_length, listeners::Listeners},
     resources::TouchedNames,
     roots::uri,
     supervise::{Kind, Supervisor},

@@ -22,7 +22,10 @@ use super::{
     state::{Lesson, NewsState},
     stored::{Loaded, RootNumbers, Unsaved},
 };
-use crate::{common::failure::BoxError, common::limits::MIB, roots::Roots};
+use crate::{
+    common::{failure::BoxError, limits::MIB},
+    roots::Roots,
+};
 
 pub const FILE_NAME: &str = "news.redb";
 /// While this file is there, readers have learnt something that is not stored. It is empty, so it fits on a full disk.

@@ -7,7 +7,7 @@ use std::{
     collections::{BTreeMap, HashSet, VecDeque},
     path::PathBuf,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use actix::{Addr, Recipient};
@@ -29,6 +29,7 @@ use super::{
     snapshot::{FileSnapshot, SnapshotError, TRUST_AGE, take_snapshots},
 };
 use crate::{
+    common::report::Timestamp,
     resources::{Resources, TouchedNames, file::FileResources},
     roots::{RelPath, path::ancestors},
     supervise::{Kind, Supervisor},
@@ -299,10 +300,11 @@ impl Indexer {
             if changes.is_empty() {
                 continue;
             }
-            let sorted = self.actor.send(SortChanges { root, changes }).await?;
+            let heard = Timestamp(SystemTime::now() - batch.heard.elapsed());
+            let sorted = self.actor.send(SortChanges { root, changes, heard }).await?;
             let has_files = !sorted.files.is_empty();
             self.dirty.extend(sorted.files);
-            if self.compare(root, sorted.folders, ListingCause::Folders).await? || has_files {
+            if self.compare(root, sorted.folders, ListingCause::Folders(heard)).await? || has_files {
                 self.quiet_from = Instant::now() + QUIET;
                 self.activity.send_replace(());
             }

@@ -2,7 +2,7 @@
 
 use actix::Message;
 
-use crate::roots::RelPath;
+use crate::{common::report::Timestamp, roots::RelPath};
 
 /// What a tree takes a file to be. The disk may say otherwise by the time of the look.
 #[derive(Clone, Copy, PartialEq)]
@@ -15,21 +15,21 @@ pub enum Presence {
 #[derive(Clone, Copy, PartialEq)]
 pub enum ListingCause {
     Start,
-    /// They came or went.
-    Folders,
+    /// The folders came or went, and the tree heard of that at this time.
+    Folders(Timestamp),
     /// What is ignored in them has changed.
     Rules,
 }
 
-/// It is of the first root, which is a project's only one.
+/// A notice is about the first root, which is a project's only one.
 #[derive(Message)]
 #[rtype("()")]
 pub enum FileNotice {
-    Changed(Vec<(RelPath, Presence)>),
-    /// These are all of the project's files at and below `bases`.
-    Listed {
-        bases: Vec<RelPath>,
-        files: Vec<RelPath>,
-        cause: ListingCause,
+    Changed {
+        files: Vec<(RelPath, Presence)>,
+        /// When the tree heard of the writes.
+        heard: Timestamp,
     },
+    /// These are all of the project's files at and below `bases`, sorted, each with the digest of its stamp.
+    Listed { bases: Vec<RelPath>, files: Vec<(RelPath, u64)>, cause: ListingCause, at: Timestamp },
 }

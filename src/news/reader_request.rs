@@ -42,6 +42,11 @@ const REFRESH_TIMEOUT: std::time::Duration = std::time::Duration::from_millis(20
 pub struct Receipt(oneshot::Sender<()>);
 
 impl Receipt {
+    /// For an answer that moves no reader on.
+    pub fn unawaited() -> Self {
+        Self(oneshot::channel().0)
+    }
+
     pub fn confirm(self) {
         let _ = self.0.send(());
     }

@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 
 use crate::{
     access::Principal,
-    common::limits::KIB,
-    common::report::{BlockedCall, Timestamp, Told},
+    common::{
+        limits::KIB,
+        report::{BlockedCall, Timestamp, Told},
+    },
     roots::RelPath,
 };
 

@@ -83,6 +83,11 @@ impl NewsService {
         let _ = self.places.set(places);
     }
 
+    /// Whether every file that was there at the start has been listed and hashed.
+    pub fn is_hashed(&self) -> bool {
+        self.running.get().is_some_and(NewsHandle::is_hashed)
+    }
+
     /// Starts news if it does not run yet.
     pub async fn handle(self: &Arc<Self>) -> Result<NewsHandle, Unavailable> {
         if let Some(handle) = self.running.get() {

@@ -1,35 +1,27 @@
 //! Reading a file's content for the ledger.
 
 use std::{
-    io::Read,
-    os::fd::OwnedFd,
     sync::{Arc, LazyLock},
     time::{Duration, Instant, SystemTime},
 };
 
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
-use rustix::{
-    fs::{AtFlags, FileType},
-    io::{Errno, Result},
-};
 
 use super::content::{Content, Key, Observed};
 use crate::{
-    common::json::decode_text,
-    common::limits::{DIFFED_FILE_BYTES, HASHED_FILE_BYTES},
+    common::{
+        json::decode_text,
+        limits::{DIFFED_FILE_BYTES, HASHED_FILE_BYTES},
+    },
     roots::{
-        FileStamp, RelPath, Root, Roots,
-        mounts::Mounts,
-        open::{file_type, pass_to},
-        open_file,
-        path::split,
+        FileStamp, RelPath, Roots,
+        reader::{FileBytes, FileReader, Reading},
     },
     supervise::blocking,
 };
 
 /// A stamp is trusted only if the file had not changed for this long when it was hashed.
 pub const TRUST_AGE: Duration = Duration::from_secs(2);
-const ATTEMPTS: usize = 3;
 const FILES_PER_TASK: usize = 32;
 
 /// Its own, so that hashing a project keeps no watch from being armed.
@@ -117,7 +109,7 @@ pub async fn take_snapshots(
     roots: &Arc<Roots>,
     requests: Vec<SnapshotRequest>,
     deadline: Option<Instant>,
-) -> Vec<(Key, std::result::Result<FileSnapshot, SnapshotError>)> {
+) -> Vec<(Key, Result<FileSnapshot, SnapshotError>)> {
     if requests.is_empty() {
         return Vec::new();
     }
@@ -144,11 +136,10 @@ fn take_in_order(
     requests: &[SnapshotRequest],
     deadline: Option<Instant>,
     is_first: bool,
-) -> Vec<std::result::Result<FileSnapshot, SnapshotError>> {
+) -> Vec<Result<FileSnapshot, SnapshotError>> {
     let mut outcomes = Vec::new();
     for same_root in requests.chunk_by(|one, next| one.root == next.root) {
-        let root = &*roots.outermost()[same_root[0].root];
-        let mut cursor = RootCursor { root, mounts: root.mounts(), folder: None };
+        let mut reader = FileReader::new(roots.outermost()[same_root[0].root].clone());
         for &SnapshotRequest { ref path, ref depth, is_covered, is_quotable, .. } in same_root {
             // Each call gets somewhere, however late it starts.
             if deadline.is_some_and(|deadline| Instant::now() > deadline)
@@ -157,92 +148,38 @@ fn take_in_order(
                 outcomes.push(Err(SnapshotError::OutOfTime));
                 continue;
             }
-            outcomes.push(match cursor.snapshot(path, depth) {
-                Ok(snapshot) => Ok(FileSnapshot { is_covered, is_quotable, ..snapshot }),
-                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {
-                    Ok(FileSnapshot { is_covered, is_quotable, ..FileSnapshot::NOTHING })
-                }
-                Err(_) => Err(SnapshotError::Inaccessible),
-            });
+            let outcome = snapshot(&mut reader, path, depth);
+            outcomes.push(outcome.map(|snapshot| FileSnapshot { is_covered, is_quotable, ..snapshot }));
         }
     }
     outcomes
 }
 
-/// Keeps the last folder open. Paths come sorted, so the next one is often in it too.
-struct RootCursor<'a> {
-    root: &'a Root,
-    mounts: Mounts,
-    folder: Option<(Vec<u8>, OwnedFd)>,
-}
-
-impl RootCursor<'_> {
-    fn snapshot(&mut self, path: &RelPath, depth: &Depth) -> Result<FileSnapshot> {
-        let (folder, name) = split(path).ok_or(Errno::NOENT)?;
-        if let Some(mount) = self.mounts.remote_above(path) {
-            let root = self.root.open()?;
-            let folder = folder.to_vec();
-            let name = name.to_vec();
-            let depth = depth.clone();
-            return mount.run(move |_| snapshot_in(&pass_to(root, &folder)?, &name, &depth));
+fn snapshot(reader: &mut FileReader, path: &RelPath, depth: &Depth) -> Result<FileSnapshot, SnapshotError> {
+    let max_bytes = match depth {
+        Depth::Presence | Depth::HashUnless(_) => 0,
+        Depth::Hash | Depth::Text => HASHED_FILE_BYTES,
+    };
+    let (stamp, bytes) = match reader.read(path, max_bytes) {
+        Reading::Present(stamp, bytes) => (stamp, bytes),
+        Reading::Absent => return Ok(FileSnapshot::NOTHING),
+        Reading::Unreachable(_) => return Err(SnapshotError::Inaccessible),
+    };
+    let age = stamp.changed().elapsed().unwrap_or_else(|ahead| ahead.duration());
+    let is_trusted = age >= TRUST_AGE && !matches!(bytes, FileBytes::Unreadable | FileBytes::Changing);
+    let mut text = None;
+    let content = match (bytes, depth) {
+        (FileBytes::Read(target), _) if !stamp.is_file() => Content::of_link(&target),
+        (_, Depth::HashUnless(known)) if known.digest == stamp.digest() => known.content.clone(),
+        (_, Depth::HashUnless(_)) => return snapshot(reader, path, &Depth::Hash),
+        (FileBytes::Read(bytes), Depth::Hash | Depth::Text) => {
+            if matches!(depth, Depth::Text) && stamp.size <= DIFFED_FILE_BYTES {
+                text = decode_text(&bytes).filter(|text| !text.contains('\0')).map(Into::into);
+            }
+            Content::of_bytes(&bytes)
         }
-        let handle = match self.folder.take() {
-            Some((last, handle)) if last == folder => handle,
-            _ => pass_to(self.root.open()?, folder)?,
-        };
-        let (_, handle) = self.folder.insert((folder.into(), handle));
-        snapshot_in(handle, name, depth)
-    }
-}
-
-fn snapshot_in(folder: &OwnedFd, name: &[u8], depth: &Depth) -> Result<FileSnapshot> {
-    let mut attempts = 0;
-    loop {
-        let stat = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
-        let stamp = FileStamp::of(&stat);
-        let age = stamp.changed().elapsed().unwrap_or_else(|ahead| ahead.duration());
-        let mut is_trusted = age >= TRUST_AGE;
-        let mut text = None;
-        let unread = Content::Stamp(stamp.digest());
-        let content = match (file_type(&stat), depth) {
-            (FileType::Symlink, _) => {
-                Content::of_link(rustix::fs::readlinkat(folder, name, Vec::new())?.as_bytes())
-            }
-            (FileType::RegularFile, Depth::HashUnless(known)) if known.digest == stamp.digest() => {
-                known.content.clone()
-            }
-            (FileType::RegularFile, Depth::Presence) => unread,
-            (FileType::RegularFile, _) if stamp.size > HASHED_FILE_BYTES => unread,
-            (FileType::RegularFile, _) => {
-                attempts += 1;
-                match read_unchanged(folder, name, stamp) {
-                    Some(bytes) => {
-                        if matches!(depth, Depth::Text) && stamp.size <= DIFFED_FILE_BYTES {
-                            text = decode_text(&bytes).filter(|text| !text.contains('\0')).map(Into::into);
-                        }
-                        Content::of_bytes(&bytes)
-                    }
-                    None if attempts < ATTEMPTS => continue,
-                    None => {
-                        is_trusted = false;
-                        unread
-                    }
-                }
-            }
-            _ => return Ok(FileSnapshot::NOTHING),
-        };
-        let observed = Observed { content, digest: stamp.digest(), size: stamp.size };
-        return Ok(FileSnapshot { observed, text, stamp: Some(stamp), is_trusted, ..FileSnapshot::NOTHING });
-    }
-}
-
-/// `None` if the file cannot be read, or was written meanwhile.
-fn read_unchanged(folder: &OwnedFd, name: &[u8], stamp: FileStamp) -> Option<Vec<u8>> {
-    if stamp.size == 0 {
-        return Some(Vec::new());
-    }
-    let (file, _) = open_file(folder, name).ok()?;
-    let mut bytes = Vec::with_capacity(stamp.size as usize);
-    (&file).take(stamp.size).read_to_end(&mut bytes).ok()?;
-    (FileStamp::of(&rustix::fs::fstat(&file).ok()?) == stamp).then_some(bytes)
+        _ => Content::Stamp(stamp.digest()),
+    };
+    let observed = Observed { content, digest: stamp.digest(), size: stamp.size };
+    Ok(FileSnapshot { observed, text, stamp: Some(stamp), is_trusted, ..FileSnapshot::NOTHING })
 }

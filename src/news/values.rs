@@ -12,10 +12,10 @@ use super::{
     content::Content,
     quoting::{escape, name},
 };
-use crate::{
-    common::json::Json,
-    common::limits::MIB,
-    common::run_result::{RunResult, RunState, tail},
+use crate::common::{
+    json::Json,
+    limits::MIB,
+    run_result::{RunResult, RunState, tail},
 };
 
 /// A larger value is not quoted, and is told by the fields that changed.

@@ -14,11 +14,15 @@ use super::{
 };
 use crate::{
     actions::{ActionDescriptor, Actions, Invocation, InvocationStep},
-    common::failure::{ActionError, code},
-    common::json::Json,
-    common::limits::SESSION_INVOCATIONS,
-    wire::jsonrpc::{Answer, Params},
-    wire::tesseron::{Cancel, Choice, EmptyForm, Invoke, Progress, Question},
+    common::{
+        failure::{ActionError, code},
+        json::Json,
+        limits::SESSION_INVOCATIONS,
+    },
+    wire::{
+        jsonrpc::{Answer, Params},
+        tesseron::{Cancel, Choice, EmptyForm, Invoke, Progress, Question},
+    },
 };
 
 const CANCEL: &str = "actions/cancel";

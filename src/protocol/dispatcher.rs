@@ -21,16 +21,20 @@ use super::{
 use crate::{
     access::Caller,
     actions::ActionDescriptor,
-    common::failure::{ActionError, code},
-    common::limits::{INBOUND_MESSAGE_BYTES, QUEUED_REQUEST_BYTES, QUEUED_REQUESTS},
-    common::listeners::ListenerGuard,
-    common::report::{self, Broadcast, Sample, SessionReport, Timestamp},
+    common::{
+        failure::{ActionError, code},
+        limits::{INBOUND_MESSAGE_BYTES, QUEUED_REQUEST_BYTES, QUEUED_REQUESTS},
+        listeners::ListenerGuard,
+        report::{Broadcast, Sample, SessionReport, Timestamp},
+    },
     core::Core,
     resources::ResourceDescriptor,
     session::{Close, Outbox, Protocol, ProtocolHandler, Session, TokenWatch, renewal},
     supervise::{Kind, Wake},
-    wire::jsonrpc::{self, Answer, Message},
-    wire::tesseron::Renew,
+    wire::{
+        jsonrpc::{self, Answer, Message},
+        tesseron::Renew,
+    },
 };
 
 const RENEW: &str = "tidings/renew";
@@ -331,7 +335,7 @@ impl RpcDispatcher {
         SessionReport {
             client_id: self.peer.client_id(),
             protocol,
-            subject: report::subject(&self.peer.principal().owner()),
+            subject: self.peer.principal().owner().subject(),
             last_heard: self.last_heard,
             resources: self.resources.followed(),
             watches,

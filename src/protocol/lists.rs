@@ -5,8 +5,10 @@ use std::sync::Arc;
 use actix::{Message, Recipient};
 
 use crate::{
-    common::list::ListChange,
-    common::listeners::{ListenerGuard, Listeners},
+    common::{
+        list::ListChange,
+        listeners::{ListenerGuard, Listeners},
+    },
     session::Outbox,
 };
 

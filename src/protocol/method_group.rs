@@ -7,8 +7,7 @@ use serde::Deserialize;
 
 use super::peer::{Peer, Reply};
 use crate::{
-    common::failure::ActionError,
-    common::limits::NAME_BYTES,
+    common::{failure::ActionError, limits::NAME_BYTES},
     supervise::Wake,
     wire::jsonrpc::{Params, RequestId},
 };

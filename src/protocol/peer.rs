@@ -7,14 +7,18 @@ use serde::Serialize;
 
 use crate::{
     access::Principal,
-    common::failure::ActionError,
-    common::json::{Json, SplicedText},
-    common::limits::{
-        OUTBOUND_MESSAGE_BYTES, REQUEST_BYTES_IN_FLIGHT, REQUESTS_IN_FLIGHT, SESSION_SUBSCRIPTIONS,
+    common::{
+        failure::ActionError,
+        json::{Json, SplicedText},
+        limits::{
+            OUTBOUND_MESSAGE_BYTES, REQUEST_BYTES_IN_FLIGHT, REQUESTS_IN_FLIGHT, SESSION_SUBSCRIPTIONS,
+        },
     },
     session::Outbox,
-    wire::jsonrpc::{self, RequestId},
-    wire::tesseron::Capabilities,
+    wire::{
+        jsonrpc::{self, RequestId},
+        tesseron::Capabilities,
+    },
 };
 
 /// One session's groups of methods share it with the work that they have in flight. No other actor has it.

@@ -12,9 +12,11 @@ use super::{
     peer::{Peer, Reply},
 };
 use crate::{
-    common::failure::{ActionError, code},
-    common::json::Json,
-    common::limits::TTLS,
+    common::{
+        failure::{ActionError, code},
+        json::Json,
+        limits::TTLS,
+    },
     resources::store::{Change, Publisher, Terms, Write, Written},
     wire::tesseron::{Publish, Published, RemoveResource},
 };

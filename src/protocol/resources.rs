@@ -19,19 +19,23 @@ use super::{
     session_sink::{Extras, SessionSink, SubscriptionEvent, TOO_MANY_MATCHES},
 };
 use crate::{
-    common::failure::ActionError,
-    common::json::{Json, JsonSlice, SplicedText},
-    common::limits::{SESSION_MATCHED_NAMES, SESSION_PATTERNS},
-    common::metrics::{Slots, TakenSlot},
-    common::report::Sample,
-    common::send_window::Room,
+    common::{
+        failure::ActionError,
+        json::{Json, JsonSlice, SplicedText},
+        limits::{SESSION_MATCHED_NAMES, SESSION_PATTERNS},
+        metrics::{Slots, TakenSlot},
+        report::Sample,
+        send_window::Room,
+    },
     resources::{
         Consistency, Ending, Pattern, Reading, ResourceDescriptor, ResourceSubscription, Resources,
         not_subscribable,
     },
     session::Close,
-    wire::jsonrpc,
-    wire::tesseron::{ListResources, ReadResource, ResourceList, SubscribeToResource, Unsubscribe},
+    wire::{
+        jsonrpc,
+        tesseron::{ListResources, ReadResource, ResourceList, SubscribeToResource, Unsubscribe},
+    },
 };
 
 /// What follows the value in an update.

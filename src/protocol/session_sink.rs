@@ -5,12 +5,13 @@ use std::{rc::Rc, sync::Arc};
 use actix::{Message, Recipient};
 
 use crate::{
-    common::json::{Json, JsonSlice},
-    common::send_window::{Room, SendWindow},
+    common::{
+        json::{Json, JsonSlice},
+        send_window::{Room, SendWindow},
+    },
     resources::{Ending, PatternSink, ValueSink, Values},
     session::Close,
-    wire::jsonrpc,
-    wire::tesseron::Removed,
+    wire::{jsonrpc, tesseron::Removed},
 };
 
 pub const TOO_MANY_MATCHES: &str = "over the limit of 20,000 names that a session's patterns match";

@@ -12,7 +12,10 @@ use bytes::{Buf, Bytes, BytesMut};
 use futures_util::StreamExt;
 use tokio::time::Instant;
 
-use crate::{common::failure::BoxError, common::limits::MIB, session::OutboxReader};
+use crate::{
+    common::{failure::BoxError, limits::MIB},
+    session::OutboxReader,
+};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const LONGEST_SILENCE: Duration = Duration::from_secs(6);

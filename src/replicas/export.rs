@@ -18,8 +18,10 @@ use crate::{
     protocol::{ActionMethods, MethodGroup, Peer, ResourceMethods, RpcCall, SubscriptionEvent},
     session::OutboxReader,
     supervise::{Kind, OnDrained, Wake},
-    wire::jsonrpc,
-    wire::tesseron::{ActionOffer, Capabilities, ResourceOffer, VERSION},
+    wire::{
+        jsonrpc,
+        tesseron::{ActionOffer, Capabilities, ResourceOffer, VERSION},
+    },
 };
 
 struct ExportedApp {

@@ -12,7 +12,11 @@ use super::{
     import::import,
     subjects::{Broadcast, OfferedApp, Replica, ReplicaRequest},
 };
-use crate::{apps::Apps, common::failure::BoxError, common::json::Json, supervise::Kind};
+use crate::{
+    apps::Apps,
+    common::{failure::BoxError, json::Json},
+    supervise::Kind,
+};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 

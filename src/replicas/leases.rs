@@ -12,8 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::subjects::{Replica, ReplicaRequest, SideBucket};
 use crate::{
     apps::{AppLink, Lease, Replicas, ToApp},
-    common::failure::BoxError,
-    common::json::Json,
+    common::{failure::BoxError, json::Json},
     session::Close,
     supervise::{Kind, Supervisor},
 };

@@ -16,7 +16,9 @@ mod subjects;
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    apps::Apps, common::failure::BoxError, common::report::Broadcast, resources::store::NatsConnection,
+    apps::Apps,
+    common::{failure::BoxError, report::Broadcast},
+    resources::store::NatsConnection,
     supervise::Kind,
 };
 

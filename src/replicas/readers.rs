@@ -8,9 +8,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 
 use super::subjects::{Replica, SideBucket};
 use crate::{
-    common::failure::BoxError,
-    common::json::Json,
-    common::limits::READER_LIFETIME,
+    common::{failure::BoxError, json::Json, limits::READER_LIFETIME},
     news::{LastHeard, ReaderPlaces, reader::ReaderId},
 };
 

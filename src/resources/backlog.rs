@@ -6,9 +6,9 @@ use super::{
     inbox::{Batch, weight},
     patch::Patches,
 };
-use crate::{
-    common::json::{Json, JsonSlice},
-    common::limits::KIB,
+use crate::common::{
+    json::{Json, JsonSlice},
+    limits::KIB,
 };
 
 /// One message takes values up to this weight, so that a session's subscriptions get turns.

@@ -9,8 +9,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::definition::{Cleanup, Emitter, OnSubscribe};
 use crate::{
-    common::ids::SubscriptionId,
-    common::metrics::{Slots, TakenSlot},
+    common::{
+        ids::SubscriptionId,
+        metrics::{Slots, TakenSlot},
+    },
     supervise::Application,
 };
 

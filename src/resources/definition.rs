@@ -6,10 +6,10 @@ use futures_util::{FutureExt, future::BoxFuture};
 use serde::Serialize;
 
 use super::{Inbox, Reading, demand::Demand};
-use crate::{
-    common::failure::BoxError,
-    common::json::{Json, JsonError, escaped_length},
-    common::limits::PUBLISHED_VALUE_BYTES,
+use crate::common::{
+    failure::BoxError,
+    json::{Json, JsonError, escaped_length},
+    limits::PUBLISHED_VALUE_BYTES,
 };
 
 pub type Reader = Arc<dyn Fn() -> BoxFuture<'static, Result<Json, BoxError>> + Send + Sync>;

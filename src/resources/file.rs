@@ -20,9 +20,11 @@ use tokio::task::spawn_blocking;
 
 use super::{definition::Resource, inbox::Inbox};
 use crate::{
-    common::failure::ActionError,
-    common::json::{Json, JsonError, decode_text},
-    common::limits::{OUTBOUND_MESSAGE_BYTES, PUBLISHED_VALUE_BYTES},
+    common::{
+        failure::ActionError,
+        json::{Json, JsonError, decode_text},
+        limits::{OUTBOUND_MESSAGE_BYTES, PUBLISHED_VALUE_BYTES},
+    },
     roots::FileStamp,
     supervise::{Kind, Supervisor, blocking},
 };

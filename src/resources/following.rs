@@ -7,9 +7,11 @@ use tokio::sync::oneshot;
 
 use super::inbox::Inbox;
 use crate::{
-    common::failure::ActionError,
-    common::json::Json,
-    common::limits::{KIB, OUTBOUND_MESSAGE_BYTES},
+    common::{
+        failure::ActionError,
+        json::Json,
+        limits::{KIB, OUTBOUND_MESSAGE_BYTES},
+    },
     supervise::Wake,
 };
 

@@ -10,9 +10,11 @@ use tokio::sync::Notify;
 
 use super::{Revision, patch::Patches};
 use crate::{
-    common::json::{Json, JsonSlice},
-    common::limits::{KIB, LAG_BYTES},
-    common::listeners::Listeners,
+    common::{
+        json::{Json, JsonSlice},
+        limits::{KIB, LAG_BYTES},
+        listeners::Listeners,
+    },
     supervise::{Signal, Wake},
 };
 

@@ -17,7 +17,10 @@ use super::{
     inbox::{Batch, Inbox},
     revision::Revision,
 };
-use crate::{access::Principal, common::ids::SubscriptionId, common::json::Json, common::report::Timestamp};
+use crate::{
+    access::Principal,
+    common::{ids::SubscriptionId, json::Json, report::Timestamp},
+};
 
 /// To a subscription.
 #[derive(Clone, Message)]

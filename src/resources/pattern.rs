@@ -13,10 +13,12 @@ use super::{
 };
 use crate::{
     access::{Principal, name_matches},
-    common::limits::SESSION_MATCHED_NAMES,
-    common::listeners::{ListenerGuard, Listeners},
-    common::metrics::{Slots, TakenSlot},
-    common::send_window::{Room, SendWindow},
+    common::{
+        limits::SESSION_MATCHED_NAMES,
+        listeners::{ListenerGuard, Listeners},
+        metrics::{Slots, TakenSlot},
+        send_window::{Room, SendWindow},
+    },
     supervise::{Kind, Tracked},
 };
 

@@ -25,9 +25,11 @@ use super::{
     resource::ResourceActor,
 };
 use crate::{
-    common::limits::{RESOURCE_LIST_BYTES, RESOURCES},
-    common::list::{List, ListChange},
-    common::listeners::Listeners,
+    common::{
+        limits::{RESOURCE_LIST_BYTES, RESOURCES},
+        list::{List, ListChange},
+        listeners::Listeners,
+    },
     supervise::{Kind, OnDrained, Supervisor, Wake},
 };
 

@@ -20,9 +20,11 @@ use super::{
 };
 use crate::{
     access::Principal,
-    common::failure::{ActionError, code},
-    common::limits::READER_TIMEOUT,
-    common::metrics::Slots,
+    common::{
+        failure::{ActionError, code},
+        limits::READER_TIMEOUT,
+        metrics::Slots,
+    },
     supervise::{Application, Supervisor},
 };
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::patch::Patches;
-use crate::{
-    common::json::JsonSlice,
-    common::send_window::{Room, SendWindow},
+use crate::common::{
+    json::JsonSlice,
+    send_window::{Room, SendWindow},
 };
 
 /// The subscriber's address. No call waits: each sends it a message.

@@ -23,9 +23,11 @@ use super::{
     sink::{Ending, ValueSink, Values},
 };
 use crate::{
-    common::ids::SubscriptionId,
-    common::limits::{LAG_BYTES, READER_TIMEOUT},
-    common::send_window::SendWindow,
+    common::{
+        ids::SubscriptionId,
+        limits::{LAG_BYTES, READER_TIMEOUT},
+        send_window::SendWindow,
+    },
     supervise::{Application, Kind, OnDrained, Supervisor, Tracked, Wake},
 };
 

@@ -10,9 +10,11 @@ use tokio::{
 use super::{ResultError, outputs::Outputs, run::Run};
 use crate::{
     access::Principal,
-    common::conditions::Conditions,
-    common::json::Json,
-    common::run_result::{OUTPUT_BYTES, RunResult, RunState, tail},
+    common::{
+        conditions::Conditions,
+        json::Json,
+        run_result::{OUTPUT_BYTES, RunResult, RunState, tail},
+    },
     news::{
         NewsService, Unavailable,
         actor::baselines::{Compare, Difference, DropBaseline, Excuse, SetBaseline},

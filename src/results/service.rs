@@ -17,10 +17,12 @@ use super::{
 };
 use crate::{
     access::{Held, Principal, Share},
-    common::failure::ActionError,
-    common::limits::{RESULTS, RUN_DESCRIPTION_BYTES},
-    common::report::{ResultReport, Timestamp},
-    common::run_result::{RunResult, RunState},
+    common::{
+        failure::ActionError,
+        limits::{RESULTS, RUN_DESCRIPTION_BYTES},
+        report::{ResultReport, Timestamp},
+        run_result::{RunResult, RunState},
+    },
     news::{NewsService, Unavailable},
     resources::{Refresher, Resources, store::Publisher},
     roots::Roots,

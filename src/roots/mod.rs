@@ -8,6 +8,8 @@ mod files;
 pub mod mounts;
 pub mod open;
 pub mod path;
+#[cfg(feature = "news")]
+pub mod reader;
 mod resolve;
 mod root;
 mod served;

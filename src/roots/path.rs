@@ -18,6 +18,15 @@ impl RelPath {
         Self([self, &b"/"[..], name].concat().into())
     }
 
+    /// A map's entries at this path and below it.
+    #[cfg(feature = "news")]
+    pub fn within<'a, V>(
+        &self,
+        map: &'a std::collections::BTreeMap<Self, V>,
+    ) -> impl Iterator<Item = (&'a Self, &'a V)> + use<'a, V> {
+        map.get_key_value(self).into_iter().chain(map.range(self.descendants()))
+    }
+
     /// The bounds of the paths strictly below this one, for a sorted map.
     pub fn descendants(&self) -> (std::ops::Bound<Self>, std::ops::Bound<Self>) {
         use std::ops::Bound::{Excluded, Unbounded};

@@ -49,6 +49,12 @@ impl Root {
         Self { configured, place, movable, mount_table: MountTable::open().into() }
     }
 
+    /// A root at a path that has no links in it.
+    #[cfg(feature = "news")]
+    pub fn fixed(path: &Path) -> Self {
+        Self::new(path.into(), path, None)
+    }
+
     pub fn path(&self) -> Arc<Path> {
         self.place.read().path.clone()
     }

@@ -9,14 +9,15 @@ use xxhash_rust::xxh3::xxh3_64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileStamp {
-    inode: u64,
+    pub inode: u64,
     pub size: u64,
-    mode: u32,
+    /// With the kind of file, as `stat` has it.
+    pub mode: u32,
     /// How many names the file has. A write through one of them raises no event for the others.
     pub links: u64,
     /// Seconds and nanoseconds.
-    modified: (i64, u32),
-    changed: (i64, u32),
+    pub mtime: (i64, u32),
+    pub ctime: (i64, u32),
 }
 
 /// The same in every build, so that it can be stored.
@@ -32,8 +33,8 @@ impl FileStamp {
             size: stat.st_size as u64,
             mode: stat.st_mode as u32,
             links: stat.st_nlink as u64,
-            modified: (stat.st_mtime as i64, stat.st_mtime_nsec as u32),
-            changed: (stat.st_ctime as i64, stat.st_ctime_nsec as u32),
+            mtime: (stat.st_mtime as i64, stat.st_mtime_nsec as u32),
+            ctime: (stat.st_ctime as i64, stat.st_ctime_nsec as u32),
         }
     }
 
@@ -43,16 +44,14 @@ impl FileStamp {
     }
 
     pub fn digest(&self) -> u64 {
-        let Self { inode, size, mode, modified, changed, .. } = *self;
-        digest([
-            inode,
-            size,
-            mode.into(),
-            modified.0 as u64,
-            modified.1.into(),
-            changed.0 as u64,
-            changed.1.into(),
-        ])
+        let Self { inode, size, mode, mtime, ctime, .. } = *self;
+        digest([inode, size, mode.into(), mtime.0 as u64, mtime.1.into(), ctime.0 as u64, ctime.1.into()])
+    }
+
+    /// Unlike `digest`, this stays the same when the file is renamed.
+    #[cfg(feature = "news")]
+    pub fn identity(&self) -> u64 {
+        digest([self.inode, self.size, self.mtime.0 as u64, self.mtime.1.into()])
     }
 
     pub fn etag(&self) -> String {
@@ -60,7 +59,7 @@ impl FileStamp {
     }
 
     pub fn modified(&self) -> Option<jiff::Timestamp> {
-        jiff::Timestamp::new(self.modified.0, self.modified.1 as i32).ok()
+        jiff::Timestamp::new(self.mtime.0, self.mtime.1 as i32).ok()
     }
 
     #[cfg(feature = "news")]
@@ -78,12 +77,12 @@ impl FileStamp {
     /// How coarse the file system's clock may be.
     #[cfg(feature = "news")]
     fn clock_tick(&self) -> Duration {
-        Duration::from_millis(if self.changed.1 == 0 { 2000 } else { 50 })
+        Duration::from_millis(if self.ctime.1 == 0 { 2000 } else { 50 })
     }
 
     /// The ctime, which no program can set.
     pub fn changed(&self) -> SystemTime {
-        let time = jiff::Timestamp::new(self.changed.0, self.changed.1 as i32);
+        let time = jiff::Timestamp::new(self.ctime.0, self.ctime.1 as i32);
         time.and_then(SystemTime::try_from).unwrap_or(SystemTime::UNIX_EPOCH)
     }
 }

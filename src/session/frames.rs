@@ -9,7 +9,7 @@ use actix_http::ws::{OpCode, Parser};
 use bytes::{Bytes, BytesMut};
 
 use super::outbox::{Outbox, Outgoing, REPLY_OVERHEAD_BYTES};
-use crate::{common::json::SplicedText, common::limits::KIB, common::send_window::Room};
+use crate::common::{json::SplicedText, limits::KIB, send_window::Room};
 
 /// A chunk of this size is written while it is still in the processor's cache.
 const CHUNK_BYTES: usize = 64 * KIB;

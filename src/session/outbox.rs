@@ -16,10 +16,10 @@ use super::{
     budget::{Charge, ReplyBudget},
     close::Close,
 };
-use crate::{
-    common::json::{JsonSlice, SplicedText},
-    common::limits::{MIB, WAITING_REPLY_BYTES},
-    common::send_window::{Room, SendWindow},
+use crate::common::{
+    json::{JsonSlice, SplicedText},
+    limits::{MIB, WAITING_REPLY_BYTES},
+    send_window::{Room, SendWindow},
 };
 
 /// With more of its replies unsent, a session counts as behind.

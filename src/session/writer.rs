@@ -30,8 +30,10 @@ use super::{
     settings::{Admission, SessionSettings},
 };
 use crate::{
-    common::limits::{KIB, UNSENT_REPLY_BYTES},
-    common::send_window::SEND_WINDOW_BYTES,
+    common::{
+        limits::{KIB, UNSENT_REPLY_BYTES},
+        send_window::SEND_WINDOW_BYTES,
+    },
     supervise::{Panicked, Timer, Wake},
 };
 

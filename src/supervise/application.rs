@@ -9,9 +9,9 @@ use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::supervisor::panic_message;
-use crate::{
-    common::failure::{ActionError, BoxError, code},
-    common::json::Json,
+use crate::common::{
+    failure::{ActionError, BoxError, code},
+    json::Json,
 };
 
 /// The runtime from which the host was started.

@@ -7,8 +7,10 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::{filter::FilterError, links::LinkedPath, scan::Detection, scope::Scope, view::View};
 use crate::{
-    common::ids::{QuotaId, SubscriptionId, WatcherId},
-    common::report::RootReport,
+    common::{
+        ids::{QuotaId, SubscriptionId, WatcherId},
+        report::RootReport,
+    },
     roots::{AccessError, RelPath},
 };
 

@@ -65,6 +65,11 @@ impl PendingChanges {
         Some(first.checked_add(max_latency).map_or(quiet, |latest| latest.min(quiet)))
     }
 
+    /// When the latest of the changes came.
+    pub fn last_heard(&self) -> Option<Instant> {
+        self.span.map(|(_, last)| last)
+    }
+
     /// Whether closing the next batch would copy a large report that is shared until then.
     pub fn is_costly_to_close(&self) -> bool {
         self.closed.is_empty() && self.unfolded_bytes > 0

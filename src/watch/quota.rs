@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::{
-    common::ids::QuotaId,
-    common::limits::{MIB, SESSION_UNSENT_CHANGE_BYTES},
+use crate::common::{
+    ids::QuotaId,
+    limits::{MIB, SESSION_UNSENT_CHANGE_BYTES},
 };
 
 /// With this much in batches that are under way, no other subscription closes a large one.

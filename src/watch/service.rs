@@ -22,9 +22,11 @@ use super::{
 };
 use crate::{
     access::Principal,
-    common::ids::WatcherId,
-    common::metrics::Counted,
-    common::report::{RootReport, RootState, Sample},
+    common::{
+        ids::WatcherId,
+        metrics::Counted,
+        report::{RootReport, RootState, Sample},
+    },
     roots::{Follow, RelPath, Root, Roots, uri},
     supervise::{Kind, Supervisor},
 };

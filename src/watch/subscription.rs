@@ -39,6 +39,9 @@ pub struct WatchSubscription {
 /// goes back to the subscription, so that a subscriber which ends halfway loses none.
 pub struct ChangeBatch {
     pub changes: VecDeque<Change>,
+    /// When the latest of the changes was reported. A busy subscriber takes the batch much later.
+    #[cfg_attr(not(feature = "news"), expect(dead_code))]
+    pub heard: Instant,
     lender: Addr<WatchSubscriptionActor>,
 }
 
@@ -198,12 +201,13 @@ impl WatchSubscriptionActor {
             return;
         }
         let Some((extent, taker)) = self.takers.pop_front() else { return };
+        let heard = self.pending.last_heard().unwrap_or_else(Instant::now);
         let changes = self.close_batch(extent);
         if !changes.is_empty() {
             self.supervisor.fault_point(Kind::Subscription);
         }
         self.lent = Some(changes.capacity());
-        let _ = taker.send(ChangeBatch { changes, lender: ctx.address() });
+        let _ = taker.send(ChangeBatch { changes, heard, lender: ctx.address() });
     }
 
     fn announce_if_due(&mut self, wake: &mut Wake<'_>) {

@@ -22,8 +22,10 @@ use super::{
     scope::Scope,
 };
 use crate::{
-    common::ids::{QuotaId, WatcherId},
-    common::report::{RootReport, RootState},
+    common::{
+        ids::{QuotaId, WatcherId},
+        report::{RootReport, RootState},
+    },
     roots::{RelPath, Root},
     supervise::{Kind, OnDrained, Supervisor, Timer, Wake},
 };

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use crate::{
-    common::failure::{ActionError, code},
-    common::json::nests_deeper_than,
-    common::limits::JSON_NESTING,
+use crate::common::{
+    failure::{ActionError, code},
+    json::nests_deeper_than,
+    limits::JSON_NESTING,
 };
 
 /// A value lies two levels down: in the params, in the message.

@@ -11,6 +11,7 @@ mod host;
 mod http;
 mod inspect;
 mod journal;
+mod layout;
 mod news;
 mod project;
 mod protocol;

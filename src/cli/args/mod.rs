@@ -175,12 +175,16 @@ pub struct History {
 }
 
 #[derive(Args)]
+#[command(
+    override_usage = "tidings restore [OPTIONS] ID [PATH]...\n       tidings restore [--dry-run] --at TIME PATH..."
+)]
 pub struct Restore {
-    /// The entry, as `tidings history` numbers it
-    pub id: u64,
-    /// Only these files, and what is in these folders
-    #[arg(value_name = "PATH")]
-    pub paths: Vec<PathBuf>,
+    /// The entry, as `tidings history` numbers it, and then only these files and folders of it. With --at, only paths
+    #[arg(value_name = "ID|PATH", required = true)]
+    pub words: Vec<PathBuf>,
+    /// Give the files the bytes that they had then: a duration ago (10m), a local time (14:05), or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = crate::time::parse_past_time, conflicts_with = "lost")]
+    pub at: Option<tidings::project::history::Timestamp>,
     /// Only the files in which someone's work was discarded
     #[arg(long)]
     pub lost: bool,

@@ -3,13 +3,21 @@
 use std::{
     io::Write,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, SystemTime},
 };
 
-use tidings::project::hooks::{
-    agents::{Adapter, Parsed},
-    event::{Call, Event, FileUse, Step, Use, Verdict},
+use parking_lot::Mutex;
+use tidings::project::{
+    history::History,
+    hooks::{
+        agents::{Adapter, Parsed},
+        event::{Call, CallKind, Event, FileUse, HOOK_TIME, Step, Use, Verdict},
+        unguarded_line,
+    },
 };
 use ureq::http::Method;
 
@@ -21,63 +29,111 @@ use crate::{
     project::{self, Project, state},
 };
 
-/// With the start and the end of the process, that stays within two seconds.
-const TIMEOUT: Duration = Duration::from_millis(1900);
 /// A server that has not answered by then is asked whether it is alive, for the rest of the time.
 const TIME_UNTIL_PROBE: Duration = Duration::from_millis(900);
 
-pub fn hook(Hook { agent, no_guard }: &Hook) {
-    let adapter = agent.adapter();
-    let give_up = move |cause: &dyn std::fmt::Display| {
-        state::log_hook_failure(&format!("{}: {cause}", adapter.name));
-        std::process::exit(0)
-    };
-    std::panic::set_hook(Box::new(move |panic| give_up(panic)));
-    let asked = Arc::new(OnceLock::<Project>::new());
-    let watched = asked.clone();
-    std::thread::spawn(move || {
-        let started = std::time::Instant::now();
-        std::thread::sleep(TIME_UNTIL_PROBE);
-        if let Some(project) = watched.get() {
-            project.replace_if_frozen(TIMEOUT - TIME_UNTIL_PROBE);
-        }
-        std::thread::sleep(TIMEOUT.saturating_sub(started.elapsed()));
-        give_up(&"there was no answer within 2 s; the news is kept for the next step");
-    });
-    if let Err(cause) = answer(adapter, !no_guard, &asked) {
-        give_up(&cause);
-    }
+/// What the process knows of its one event. The thread that watches the time needs it too.
+struct Run {
+    adapter: &'static Adapter,
+    event: OnceLock<Asked>,
+    project: OnceLock<Project>,
+    /// An agent reads one answer, so only one is ever printed.
+    has_printed: Mutex<bool>,
+    /// The server's verdict has come, so a later failure leaves no call unguarded.
+    has_verdict: AtomicBool,
 }
 
-fn answer(adapter: &Adapter, has_guard: bool, asked: &OnceLock<Project>) -> Outcome {
-    let at = SystemTime::now();
-    let parsed = (adapter.parse)(&input::read()?)
-        .map_err(|cause| format!("the input is not a hook's event: {cause}"))?;
-    let Some(Parsed { event_name, session, subagent, cwd, mut step }) = parsed else { return Ok(()) };
-    if let Step::BeforeCall { is_guarded, .. } = &mut step {
-        *is_guarded = has_guard;
-    }
-    let print = |verdict| -> Outcome {
-        let text = (adapter.render)(&event_name, verdict)?;
-        if !text.is_empty() {
+struct Asked {
+    event_name: String,
+    session: String,
+    /// The event is a call that the guard has to check.
+    needs_guard: bool,
+}
+
+impl Run {
+    fn print(&self, verdict: Verdict) -> Outcome {
+        let Some(asked) = self.event.get() else { return Ok(()) };
+        let text = (self.adapter.render)(&asked.event_name, verdict)?;
+        let mut has_printed = self.has_printed.lock();
+        if !std::mem::replace(&mut *has_printed, true) && !text.is_empty() {
             std::io::stdout().write_all((text + "\n").as_bytes())?;
         }
         Ok(())
-    };
+    }
+
+    fn tell_person(&self, for_person: String) {
+        let _ = self.print(Verdict::Tell { for_model: String::new(), for_person });
+    }
+
+    /// Ends the process without a verdict. A call then goes ahead, which is counted, and told once.
+    fn give_up(&self, cause: &str) -> ! {
+        state::log_hook_failure(&format!("{}: {cause}", self.adapter.name));
+        if let Some(asked) = self.event.get().filter(|asked| asked.needs_guard)
+            && let Some(project) = self.project.get()
+            && !self.has_verdict.load(Ordering::Relaxed)
+        {
+            if state::is_first_failure(&asked.session) != Some(false) {
+                self.tell_person(unguarded_line(self.adapter.name, cause));
+            }
+            let _ = History::new(project.history(), project.root.clone()).note_unguarded_call(cause);
+        }
+        std::process::exit(0)
+    }
+}
+
+pub fn hook(Hook { agent, no_guard }: &Hook) {
+    let run = Arc::new(Run {
+        adapter: agent.adapter(),
+        event: OnceLock::new(),
+        project: OnceLock::new(),
+        has_printed: Mutex::new(false),
+        has_verdict: AtomicBool::new(false),
+    });
+    let name = run.adapter.name;
+    std::panic::set_hook(Box::new(move |panic| {
+        state::log_hook_failure(&format!("{name}: {panic}"));
+        std::process::exit(0)
+    }));
+    let watched = run.clone();
+    std::thread::spawn(move || {
+        let started = std::time::Instant::now();
+        std::thread::sleep(TIME_UNTIL_PROBE);
+        if let Some(project) = watched.project.get() {
+            project.replace_if_frozen(HOOK_TIME.saturating_sub(started.elapsed()));
+        }
+        std::thread::sleep(HOOK_TIME.saturating_sub(started.elapsed()));
+        watched.give_up("the project's server gave no answer within 2 s");
+    });
+    if let Err(cause) = answer(&run, !no_guard) {
+        run.give_up(&cause.to_string());
+    }
+}
+
+fn answer(run: &Run, has_guard: bool) -> Outcome {
+    let at = SystemTime::now();
+    let adapter = run.adapter;
+    let parsed = (adapter.parse)(&input::read()?)
+        .map_err(|cause| format!("the input is not a hook's event: {cause}"))?;
+    let Some(Parsed { event_name, session, subagent, cwd, mut step }) = parsed else { return Ok(()) };
+    let mut needs_guard = false;
+    if let Step::BeforeCall { call, is_guarded } = &mut step {
+        *is_guarded = has_guard;
+        needs_guard = has_guard && call.kind != CallKind::Reading;
+    }
     let event =
         Event { agent: adapter.name.into(), session, subagent, at, has_batches: adapter.has_batches, step };
+    let asked = run.event.get_or_init(|| Asked { event_name, session: session_name(&event), needs_guard });
     let project = project_of(adapter, &event, &cwd);
     // The end of a session is not worth starting a server for.
     if matches!(event.step, Step::End) && !project.as_ref().is_ok_and(|project| project.running().is_some()) {
         return Ok(());
     }
-    let server = match project.and_then(|project| asked.get_or_init(|| project).address()) {
+    let server = match project.and_then(|project| run.project.get_or_init(|| project).address()) {
         Ok(address) => Server::at(address),
         Err(cause) => {
-            let is_starting = matches!(event.step, Step::Start { .. });
-            if state::is_first_failure(&session_name(&event), is_starting) {
-                let for_person = format!("Tidings cannot guard this session or tell it of changes: {cause}");
-                print(Verdict::Tell { for_model: String::new(), for_person })?;
+            // If not even the failure can be noted, the start is the one step that comes only once.
+            if state::is_first_failure(&asked.session).unwrap_or(matches!(event.step, Step::Start { .. })) {
+                run.tell_person(format!("Tidings cannot guard this session or tell it of changes: {cause}"));
             }
             return Err(cause);
         }
@@ -86,17 +142,21 @@ fn answer(adapter: &Adapter, has_guard: bool, asked: &OnceLock<Project>) -> Outc
         let server = Server::at(Project::at(&worktree)?.address()?);
         if let Verdict::Block(reason) = ask(&server, &removal)? {
             let note = format!("\nThose files are in the worktree {:?}.", worktree.display().to_string());
-            print(Verdict::Block(reason + &note))?;
+            run.has_verdict.store(true, Ordering::Relaxed);
+            run.print(Verdict::Block(reason + &note))?;
             return confirm(&server);
         }
     }
-    match ask(&server, &event)? {
-        Verdict::Silence => Ok(()),
-        verdict => {
-            print(verdict)?;
-            confirm(&server)
-        }
+    let verdict = ask(&server, &event)?;
+    run.has_verdict.store(true, Ordering::Relaxed);
+    if needs_guard {
+        state::forget_failure(&asked.session);
     }
+    if verdict != Verdict::Silence {
+        run.print(verdict)?;
+        confirm(&server)?;
+    }
+    Ok(())
 }
 
 fn ask(server: &Server, event: &Event) -> Outcome<Verdict> {

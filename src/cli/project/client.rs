@@ -94,6 +94,21 @@ impl Project {
         }
     }
 
+    /// Ends the server if one runs, and returns the lock that keeps another from starting.
+    pub(super) fn stop_server(&self) -> Outcome<File> {
+        if let Some(server) = self.running() {
+            signal(&server, Signal::TERM)?;
+        }
+        let deadline = Instant::now() + TIME_TO_STOP;
+        while Instant::now() < deadline {
+            if let Some(lock) = self.lock()? {
+                return Ok(lock);
+            }
+            sleep(LOOK_INTERVAL);
+        }
+        Err(format!("the server that has {} does not end", self.state.display()).into())
+    }
+
     fn start(&self, lock: File) -> Outcome<Child> {
         // It must not go on holding what the caller holds, such as a job's lock or a pipe.
         close_fds::set_fds_cloexec_threadsafe(3, &[]);
@@ -106,6 +121,9 @@ impl Project {
                 server.env_remove(name);
             }
         }
+        // By default, glibc's allocator keeps each thread's freed memory for that thread. The server's threads
+        // peak one after another, so their peaks would add up.
+        server.env("MALLOC_ARENA_MAX", "1").env("MALLOC_MMAP_THRESHOLD_", "262144");
         server.arg("project-server").arg(&self.root).current_dir("/");
         Ok(server.stdin(lock).stdout(Stdio::null()).stderr(open_to_append(&self.log())?).spawn()?)
     }

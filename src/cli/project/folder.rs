@@ -49,10 +49,6 @@ impl Project {
         ServerRecord::live_in(&self.state)
     }
 
-    pub fn history(&self) -> PathBuf {
-        self.state.join("history")
-    }
-
     pub fn log(&self) -> PathBuf {
         self.state.join("server.log")
     }

@@ -5,8 +5,10 @@
 
 mod client;
 mod folder;
+mod moves;
 pub mod record;
 pub mod state;
 
 pub use client::stop;
 pub use folder::{Project, is_linked_worktree, main_checkout, work_tree};
+pub use moves::FolderId;

@@ -21,7 +21,7 @@ const SESSION_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 /// The state of a project whose folder is gone is kept so long after its last use.
 const ORPHAN_LIFETIME: Duration = Duration::from_secs(90 * 24 * 3600);
 /// In a project's state, the link to its folder. It is made anew with each start.
-const PROJECT_LINK: &str = "project";
+pub const PROJECT_LINK: &str = "project";
 
 fn folder() -> Outcome<PathBuf> {
     let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
@@ -92,16 +92,23 @@ pub fn remove_orphans() {
     }
 }
 
-/// Whether the person has yet to hear that this session's hooks do not work.
-pub fn is_first_failure(session: &str, is_starting: bool) -> bool {
-    let note = || -> Outcome<bool> {
-        let file = folder()?.join("sessions").join(digest(session.as_bytes())).with_extension("failed");
-        let is_first = !file.exists();
-        open_to_append(&file)?;
-        Ok(is_first)
-    };
-    // If not even that can be noted, the start is the one step that comes only once.
-    note().unwrap_or(is_starting)
+fn failure_marker(session: &str) -> Outcome<PathBuf> {
+    Ok(folder()?.join("sessions").join(digest(session.as_bytes())).with_extension("failed"))
+}
+
+/// Whether the person has yet to hear that this session's hooks do not work. `None` if that cannot be noted.
+pub fn is_first_failure(session: &str) -> Option<bool> {
+    let file = failure_marker(session).ok()?;
+    let is_first = !file.exists();
+    open_to_append(&file).ok()?;
+    Some(is_first)
+}
+
+/// The session's hooks work again, so the person has to hear of the next failure.
+pub fn forget_failure(session: &str) {
+    if let Ok(file) = failure_marker(session) {
+        let _ = fs::remove_file(file);
+    }
 }
 
 /// The folder that a session started in, for an agent that says only where its shell is now.

@@ -16,8 +16,7 @@ use rustix::fs::Stat;
 
 use super::on_disk;
 use crate::{
-    common::conditions::Unmet,
-    common::limits::KIB,
+    common::{conditions::Unmet, limits::KIB},
     http::{
         HttpError,
         etags::{conditions, etag_header, etags},

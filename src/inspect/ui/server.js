@@ -17,7 +17,8 @@
  * @typedef {{name: string, outcome: string, startedAt: string, hasPassed: boolean, isRunning: boolean,
  *   isStale: boolean, isWatched: boolean}} Result
  * @typedef {{uncommittedFiles: number, bytes: number, maxBytes: number, lastEntry: number | null,
- *   notKept: Sample<{path: string, why: string}>}} History
+ *   notKept: Sample<{path: string, why: string}>,
+ *   unguarded: {count: number, lastAt: string, lastCause: string} | null}} History
  * @typedef {{version: string, now: string, started: string, isOfProject: boolean, roots: Root[], isHashing: boolean,
  *   troubles: string[], history: History | null, results: Result[],
  *   limits: {name: string, used: number, limit: number, isNear: boolean}[],

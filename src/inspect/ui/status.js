@@ -28,7 +28,7 @@ function rootCard({ path, state, files, folders, watchedFolders, polled, unreada
 }
 
 /** @param {import("./server.js").History} history */
-function historyCard({ uncommittedFiles, bytes, maxBytes, notKept }) {
+function historyCard({ uncommittedFiles, bytes, maxBytes, notKept, unguarded }) {
   const files = notKept.items.map(({ path, why }) => element("div", name(path), `, because ${why}`));
   const more = notKept.total > files.length ? `and ${notKept.total - files.length} more` : "";
   return card(
@@ -36,7 +36,15 @@ function historyCard({ uncommittedFiles, bytes, maxBytes, notKept }) {
       count(uncommittedFiles, "uncommitted file"),
       element("span.muted", `${bytes.toLocaleString("en")} of ${count(maxBytes, "byte")}`),
     ],
-    [["Not kept", notKept.total ? element("div.warning", ...files, more) : undefined]],
+    [
+      ["Not kept", notKept.total ? element("div.warning", ...files, more) : undefined],
+      [
+        "Unguarded",
+        unguarded
+          ? element("span.warning", `${count(unguarded.count, "call")}, the last because ${unguarded.lastCause}`)
+          : undefined,
+      ],
+    ],
   );
 }
 

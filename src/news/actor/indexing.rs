@@ -6,7 +6,7 @@ use actix::{Context, Handler, Message, MessageResult};
 
 use super::news_actor::NewsActor;
 use crate::{
-    common::json::Json,
+    common::{json::Json, report::Timestamp},
     news::{
         content::{Content, Key, Observed},
         notices::{FileNotice, ListingCause, Presence},
@@ -23,6 +23,7 @@ use crate::{
 pub struct SortChanges {
     pub root: usize,
     pub changes: Vec<Change>,
+    pub heard: Timestamp,
 }
 
 #[derive(Default)]
@@ -35,7 +36,8 @@ pub struct SortedChanges {
 impl Handler<SortChanges> for NewsActor {
     type Result = MessageResult<SortChanges>;
 
-    fn handle(&mut self, SortChanges { root, changes }: SortChanges, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, batch: SortChanges, _: &mut Context<Self>) -> Self::Result {
+        let SortChanges { root, changes, heard } = batch;
         let rules = &mut self.rules[root];
         for change in &changes {
             rules.notice(&change.path);
@@ -59,7 +61,7 @@ impl Handler<SortChanges> for NewsActor {
             }
         }
         if let Some(history) = self.history.as_ref().filter(|_| !covered.is_empty()) {
-            history.do_send(FileNotice::Changed(covered));
+            history.do_send(FileNotice::Changed { files: covered, heard });
         }
         MessageResult(sorted)
     }
@@ -137,8 +139,12 @@ impl Handler<CompareListing> for NewsActor {
         files.retain(|(path, _)| self.rules[root].covers(path));
         files.sort_unstable();
         if let Some(history) = &self.history {
-            let files = files.iter().map(|(path, _)| path.clone()).collect();
-            history.do_send(FileNotice::Listed { bases: bases.clone(), files, cause });
+            history.do_send(FileNotice::Listed {
+                bases: bases.clone(),
+                files: files.clone(),
+                cause,
+                at: Timestamp::now(),
+            });
         }
         let mut differences = Differences::default();
         for key in bases.iter().flat_map(|base| ledger.files_within(root, base)) {

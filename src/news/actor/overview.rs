@@ -7,8 +7,10 @@ use actix::{Context, Handler, Message, MessageResult};
 use super::news_actor::{NewsActor, covers};
 use crate::{
     access::{Owner, Principal},
-    common::limits::SEEN_FILES,
-    common::report::{self, ReaderReport, Sample, Timestamp},
+    common::{
+        limits::SEEN_FILES,
+        report::{ReaderReport, Sample, Timestamp},
+    },
     news::{
         content::{Content, Key},
         reader::ReaderId,
@@ -92,7 +94,7 @@ impl NewsActor {
         let shown = |key| text::lossy_path(&self.roots, key);
         Some(ReaderReport {
             name: name.clone(),
-            subject: report::subject(owner),
+            subject: owner.subject(),
             last_heard: Timestamp(reader.last_call),
             started: Timestamp(reader.times.started),
             ended: reader.times.ended.map(Timestamp),

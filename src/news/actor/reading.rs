@@ -10,8 +10,7 @@ use super::{
 };
 use crate::{
     access::{OverShare, Principal},
-    common::limits::DIFFED_FILE_BYTES,
-    common::run_result::RunState,
+    common::{limits::DIFFED_FILE_BYTES, report::Timestamp, run_result::RunState},
     news::{
         answer::NewsKind,
         authors::AgentId,
@@ -152,8 +151,10 @@ impl Handler<NoteSilentChanges> for NewsActor {
         keys.retain(|key| covers(&mut self.rules, key));
         if let Some(history) = &self.history {
             let paths = keys.iter().filter_map(Key::path);
-            history
-                .do_send(FileNotice::Changed(paths.map(|path| (path.clone(), Presence::Present)).collect()));
+            history.do_send(FileNotice::Changed {
+                files: paths.map(|path| (path.clone(), Presence::Present)).collect(),
+                heard: Timestamp::now(),
+            });
         }
     }
 }

@@ -1,32 +1,21 @@
-//! Reading a history: its entries, and the bytes of their versions.
+//! Where a history's files are, and reading its logs.
 
-use std::{
-    ffi::OsStr,
-    fs, io,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-};
+use std::{ffi::OsStr, io, os::unix::ffi::OsStrExt, path::PathBuf};
 
-use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::de::DeserializeOwned;
 
 use super::{
-    entry::{Entry, ObjectId, Source, Version},
+    entry::{Entry, ObjectId, entries_in},
     json_log,
+    timeline::Timeline,
 };
-use crate::git::program::BlobReader;
+use crate::common::report::Timestamp;
 
 pub const INDEX: &str = "index.jsonl";
+pub const TIMELINE: &str = "timeline.jsonl";
 pub const OBJECTS: &str = "objects";
-
-/// A line of the index.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Row {
-    Entry(Entry),
-    /// It stands for the entries that have been dropped, so that no id is given out twice.
-    LastId(u64),
-}
+/// An empty file. Its mtime is the time up to which the timeline has every change.
+pub const WATCHED_UNTIL: &str = "watched-until";
 
 /// Why a history cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -36,7 +25,7 @@ pub struct HistoryError {
     cause: io::Error,
 }
 
-/// One project's history. It only reads.
+/// One project's history. It can be used without a server, and needs no lock.
 #[derive(Clone)]
 pub struct History {
     pub(crate) folder: PathBuf,
@@ -51,8 +40,24 @@ impl History {
 
     /// Oldest first.
     pub fn entries(&self) -> Result<Vec<Entry>, HistoryError> {
-        let rows = json_log::read(&self.folder.join(INDEX));
-        rows.map(entries_in).map_err(|cause| HistoryError { folder: self.folder.clone(), cause })
+        self.rows_of(INDEX).map(entries_in)
+    }
+
+    pub(crate) fn timeline(&self) -> Result<Timeline, HistoryError> {
+        // A server writes its rows before it moves this time on, so the time has to be read first.
+        let watched_until = self.watched_until();
+        Ok(Timeline::new(self.rows_of(TIMELINE)?, watched_until))
+    }
+
+    /// The time up to which a server has recorded every change.
+    pub fn watched_until(&self) -> Option<Timestamp> {
+        let file = self.folder.join(WATCHED_UNTIL).metadata().ok()?;
+        file.modified().ok().map(Timestamp)
+    }
+
+    fn rows_of<T: DeserializeOwned>(&self, log: &str) -> Result<Vec<T>, HistoryError> {
+        json_log::read(&self.folder.join(log))
+            .map_err(|cause| HistoryError { folder: self.folder.clone(), cause })
     }
 
     pub(crate) fn object_path(&self, id: ObjectId) -> PathBuf {
@@ -61,51 +66,5 @@ impl History {
 
     pub(crate) fn absolute(&self, path: &[u8]) -> PathBuf {
         if path.is_empty() { self.root.clone() } else { self.root.join(OsStr::from_bytes(path)) }
-    }
-
-    pub(crate) fn contents(&self) -> Contents {
-        Contents { history: self.clone(), git: None }
-    }
-}
-
-/// Of two rows with one id, the later one counts.
-pub fn entries_in(rows: Vec<Row>) -> Vec<Entry> {
-    let mut entries = std::collections::BTreeMap::new();
-    for row in rows {
-        if let Row::Entry(entry) = row {
-            entries.insert(entry.id, entry);
-        }
-    }
-    entries.into_values().collect()
-}
-
-/// Reads versions' bytes. It may hold a `git` process, so it is not kept for long.
-pub struct Contents {
-    history: History,
-    git: Option<BlobReader>,
-}
-
-impl Contents {
-    pub fn read(&mut self, version: &Version, max_bytes: u64) -> io::Result<Bytes> {
-        match &version.source {
-            Source::History { size, .. } if *size > max_bytes => Err(io::ErrorKind::FileTooLarge.into()),
-            Source::History { hash, .. } => {
-                let bytes = fs::read(self.history.object_path(*hash))?;
-                if ObjectId::of(&bytes) != *hash {
-                    return Err(io::Error::other("its copy in the history is damaged"));
-                }
-                Ok(bytes.into())
-            }
-            Source::Git { repository, blob } => self.read_from_git(repository, blob.as_bytes(), max_bytes),
-            Source::Nowhere { why, .. } => Err(io::Error::other(format!("it was not kept, because {why}"))),
-        }
-    }
-
-    /// `name` is a blob's id, or `COMMIT:PATH`.
-    pub fn read_from_git(&mut self, repository: &[u8], name: &[u8], max_bytes: u64) -> io::Result<Bytes> {
-        let work_tree: &Path = &self.history.absolute(repository);
-        self.git.take_if(|git| git.work_tree != work_tree);
-        let git = self.git.get_or_insert_with(|| BlobReader::new(work_tree.into()));
-        git.read(name, max_bytes).map(Bytes::from)
     }
 }

@@ -1,10 +1,52 @@
-//! What the index holds. Its JSON is a stored format.
+//! The entries of the index, and the versions of files that they name. Their JSON is a stored format.
 
-use std::{fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    ops::Deref,
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{common::report::Timestamp, roots::RelPath};
+use crate::{
+    common::report::Timestamp,
+    git::tree::{Blob, BlobId},
+    roots::{FileStamp, RelPath},
+};
+
+/// A line of the index.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum IndexRow {
+    Entry(Entry),
+    /// Work has turned out to be gone with these files of an earlier entry, as when a stash is dropped.
+    Discarded {
+        entry: u64,
+        paths: BTreeSet<RelPath>,
+    },
+    /// This row stands for the entries that have been dropped, so that no id is given out twice.
+    LastId(u64),
+}
+
+/// The entries that the rows come to, oldest first. Of two rows with one id, the later one counts.
+pub fn entries_in(rows: Vec<IndexRow>) -> Vec<Entry> {
+    let mut entries = BTreeMap::new();
+    for row in rows {
+        match row {
+            IndexRow::Entry(entry) => {
+                entries.insert(entry.id, entry);
+            }
+            IndexRow::Discarded { entry, paths } => {
+                for file in entries.get_mut(&entry).into_iter().flat_map(|entry| &mut entry.files) {
+                    file.discarded |= paths.contains(&file.path);
+                }
+            }
+            IndexRow::LastId(_) => {}
+        }
+    }
+    entries.into_values().collect()
+}
 
 /// What one call changed, or what changed between calls.
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,26 +78,41 @@ pub struct ChangedFile {
     pub private: bool,
 }
 
+/// One content of a file. It is shared, since the keeper, the model and a job all hold each file's versions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Version {
+pub struct Version(Arc<VersionFields>);
+
+impl Deref for Version {
+    type Target = VersionFields;
+
+    fn deref(&self) -> &VersionFields {
+        &self.0
+    }
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct VersionFields {
     /// With the kind of file, as `stat` has it. A link's content is its target.
     pub mode: u32,
     #[serde(flatten)]
     pub source: Source,
 }
 
-/// Where a version's bytes are. Equal sources mean equal bytes.
+/// Where a version's bytes are.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "in", rename_all = "lowercase")]
 pub enum Source {
     History {
         hash: ObjectId,
         size: u64,
+        /// Git's id for this content, if the file is tracked. It shows when a commit has taken the content in.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        blob: Option<BlobId>,
     },
     Git {
         /// The top of its work tree, which is not the project's for a submodule.
         repository: RelPath,
-        blob: String,
+        blob: BlobId,
     },
     Nowhere {
         why: NotKept,
@@ -78,9 +135,49 @@ pub enum NotKept {
     Unwritable,
     /// It changed again before the server got to it.
     Missed,
+    Ignored,
+    /// It was kept, but its copy no longer has the right bytes.
+    Damaged,
 }
 
 impl Version {
+    pub fn new(mode: u32, source: Source) -> Self {
+        Self(Arc::new(VersionFields { mode, source }))
+    }
+
+    pub fn in_git(repository: &RelPath, blob: Blob) -> Self {
+        Self::new(blob.mode, Source::Git { repository: repository.clone(), blob: blob.id })
+    }
+
+    pub fn not_kept(file: &FileStamp, why: NotKept) -> Self {
+        Self::new(file.mode, Source::Nowhere { why, size: file.size, stamp: file.identity() })
+    }
+
+    pub fn is_in_git(&self) -> bool {
+        matches!(self.source, Source::Git { .. })
+    }
+
+    pub fn is_ignored(&self) -> bool {
+        self.why_not_kept() == Some(NotKept::Ignored)
+    }
+
+    /// `None` for a version in git, whose size only git knows.
+    pub fn size(&self) -> Option<u64> {
+        match self.source {
+            Source::History { size, .. } | Source::Nowhere { size, .. } => Some(size),
+            Source::Git { .. } => None,
+        }
+    }
+
+    /// Git's id for the content, where that is known.
+    pub fn blob(&self) -> Option<BlobId> {
+        match self.source {
+            Source::History { blob, .. } => blob,
+            Source::Git { blob, .. } => Some(blob),
+            Source::Nowhere { .. } => None,
+        }
+    }
+
     pub fn is_link(&self) -> bool {
         rustix::fs::FileType::from_raw_mode(self.mode as _).is_symlink()
     }
@@ -101,7 +198,8 @@ impl Version {
             (Source::Nowhere { stamp, .. }, Source::Nowhere { stamp: other_stamp, .. }) => {
                 stamp == other_stamp
             }
-            (source, other_source) => source == other_source,
+            (Source::History { hash, .. }, Source::History { hash: other_hash, .. }) => hash == other_hash,
+            _ => one.blob().is_some() && one.blob() == other.blob(),
         }
     }
 }
@@ -138,6 +236,8 @@ impl fmt::Display for NotKept {
             Self::Unreadable => "it could not be read",
             Self::Unwritable => "the history could not be written to",
             Self::Missed => "it changed again before it could be read",
+            Self::Ignored => "it is ignored",
+            Self::Damaged => "its copy in the history is damaged",
         })
     }
 }

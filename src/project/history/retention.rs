@@ -2,64 +2,163 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::entry::{Entry, ObjectId};
-use crate::{common::limits::HISTORY_LIFETIME, common::report::Timestamp};
+use super::{
+    entry::{ChangedFile, Entry, ObjectId, Version},
+    timeline::{Change, Timeline},
+};
+use crate::{
+    common::{
+        limits::{HISTORY_LIFETIME, KIB},
+        report::Timestamp,
+    },
+    roots::RelPath,
+};
 
 /// A file's changes beyond its newest so many are churn.
 const CHANGES_BEFORE_CHURN: usize = 16;
+/// Few files that people write by hand are larger than this.
+const SMALL_BYTES: u64 = 64 * KIB as u64;
 
 pub struct Limits {
     pub object_bytes: u64,
-    pub changes: usize,
+    /// The timeline's changes and the entries' files together.
+    pub rows: usize,
 }
 
-/// The first goes first.
+/// What the running server needs of a tidying.
+pub struct Needs<'a> {
+    /// These copies stay. They count towards the limit.
+    pub in_use: HashSet<ObjectId>,
+    /// All versions of these files go.
+    pub purged: &'a HashSet<RelPath>,
+    pub is_tracked: &'a dyn Fn(&RelPath) -> bool,
+}
+
+/// What is left after a tidying.
+pub struct Kept {
+    pub objects: HashSet<ObjectId>,
+    /// The files that the timeline still has rows for.
+    pub paths: HashSet<RelPath>,
+    pub rows: usize,
+    pub has_changed: bool,
+    /// A run has lost its baselines, so the server has to begin another.
+    pub has_cut_runs: bool,
+}
+
+/// When room runs out, the kinds of change go in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Worth {
-    Churn,
-    DiscardedChurn,
+enum Kind {
+    LargeChurn,
+    LargeUntracked,
+    SmallChurn,
     Ordinary,
-    Discarded,
 }
 
-/// `sizes` has what each object takes. Those `in_use` count towards the limit, and cannot be freed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Place {
+    Timeline(usize),
+    Entry { entry: usize, file: usize },
+}
+
+/// A change that may be dropped. The fields are in the order that decides which goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    kind: Kind,
+    is_discarded: bool,
+    at: Timestamp,
+    place: Place,
+}
+
+/// `sizes` has what each copy takes.
 pub fn trim(
     entries: &mut Vec<Entry>,
+    timeline: &mut Timeline,
     sizes: &HashMap<ObjectId, u64>,
-    in_use: &HashSet<ObjectId>,
+    needs: &Needs<'_>,
     limits: &Limits,
     now: Timestamp,
-) {
-    entries.retain(|entry| now.since(entry.at) < HISTORY_LIFETIME);
-    let mut references: HashMap<ObjectId, usize> = in_use.iter().map(|id| (*id, 1)).collect();
-    let mut newer_changes = HashMap::<_, usize>::new();
-    let mut candidates = Vec::new();
-    for (entry_index, entry) in entries.iter().enumerate().rev() {
-        for (file_index, file) in entry.files.iter().enumerate() {
-            for id in file.objects() {
-                *references.entry(id).or_default() += 1;
-            }
-            let newer = newer_changes.entry((&file.path, file.discarded)).or_default();
-            *newer += 1;
-            let worth = match (*newer > CHANGES_BEFORE_CHURN, file.discarded) {
-                (true, false) => Worth::Churn,
-                (true, true) => Worth::DiscardedChurn,
-                (false, false) => Worth::Ordinary,
-                (false, true) => Worth::Discarded,
-            };
-            candidates.push((worth, entry_index, file_index));
+) -> Kept {
+    let rows_before = count_rows(entries, timeline);
+    for entry in entries.iter_mut() {
+        entry.files.retain(|file| !needs.purged.contains(&file.path));
+    }
+    timeline.changes.retain(|change| !needs.purged.contains(&change.path));
+    // Without its rows, a purged file would pass for one that was as committed.
+    for baseline in timeline.runs.iter_mut().flat_map(|run| &mut run.baselines).flatten() {
+        baseline.missing.extend(needs.purged.iter().cloned());
+    }
+    let present = present_versions(timeline);
+    let dropped = choose(entries, timeline, &present, sizes, needs, limits, now);
+    drop_from_entries(entries, &dropped);
+    let has_cleared_any = clear_expired_periods(timeline, now);
+    let has_cut_runs = drop_from_timeline(timeline, &dropped);
+    timeline.runs.retain(|run| run.until.is_none_or(|until| now.since(until) < HISTORY_LIFETIME));
+
+    let mut objects = needs.in_use.clone();
+    objects.extend(entries.iter().flat_map(|entry| &entry.files).flat_map(ChangedFile::objects));
+    objects.extend(timeline.changes.iter().flat_map(Change::objects));
+    let rows = count_rows(entries, timeline);
+    let paths = timeline.changes.iter().map(|change| change.path.clone()).collect();
+    Kept { objects, paths, rows, has_changed: rows != rows_before || has_cleared_any, has_cut_runs }
+}
+
+fn count_rows(entries: &[Entry], timeline: &Timeline) -> usize {
+    timeline.changes.len() + entries.iter().map(|entry| entry.files.len()).sum::<usize>()
+}
+
+/// When the change was seen. A file's own time can be far older.
+fn time_of(change: &Change) -> Timestamp {
+    change.written.map_or(change.from, |written| written.last.max(change.from))
+}
+
+/// The positions of the changes that gave uncommitted files the versions that they still have. Those never go.
+fn present_versions(timeline: &Timeline) -> HashSet<usize> {
+    let mut seen = HashSet::new();
+    let mut present = HashSet::new();
+    for (position, change) in timeline.changes.iter().enumerate().rev() {
+        let is_work = change.after.as_ref().is_some_and(|after| !after.is_in_git() && !after.is_ignored());
+        if seen.insert(&change.path) && is_work {
+            present.insert(position);
         }
     }
+    present
+}
+
+/// The changes that are too old, and then as many of the others as the limits call for.
+fn choose(
+    entries: &[Entry],
+    timeline: &Timeline,
+    present: &HashSet<usize>,
+    sizes: &HashMap<ObjectId, u64>,
+    needs: &Needs<'_>,
+    limits: &Limits,
+    now: Timestamp,
+) -> HashSet<Place> {
+    let objects_at = |place: Place| match place {
+        Place::Timeline(position) => Vec::from_iter(timeline.changes[position].objects()),
+        Place::Entry { entry, file } => Vec::from_iter(entries[entry].files[file].objects()),
+    };
+    let mut candidates = list_candidates(entries, timeline, present, needs);
+    let expired = candidates.extract_if(.., |candidate| now.since(candidate.at) >= HISTORY_LIFETIME);
+    let mut dropped = HashSet::from_iter(expired.map(|candidate| candidate.place));
     candidates.sort_unstable();
+
+    let mut references = HashMap::<ObjectId, usize>::new();
+    let staying = present.iter().map(|position| Place::Timeline(*position));
+    let places = candidates.iter().map(|candidate| candidate.place).chain(staying);
+    for id in places.flat_map(objects_at).chain(needs.in_use.iter().copied()) {
+        *references.entry(id).or_default() += 1;
+    }
     let size_of = |id: &ObjectId| sizes.get(id).copied().unwrap_or(0);
     let mut bytes: u64 = references.keys().map(size_of).sum();
-    let mut dropped = HashSet::new();
-    for &(_, entry_index, file_index) in &candidates {
-        if bytes <= limits.object_bytes && candidates.len() - dropped.len() <= limits.changes {
+    let mut rows = candidates.len();
+    for candidate in &candidates {
+        if bytes <= limits.object_bytes && rows <= limits.rows {
             break;
         }
-        dropped.insert((entry_index, file_index));
-        for id in entries[entry_index].files[file_index].objects() {
+        dropped.insert(candidate.place);
+        rows -= 1;
+        for id in objects_at(candidate.place) {
             let count = references.entry(id).or_insert(1);
             *count -= 1;
             if *count == 0 {
@@ -67,14 +166,102 @@ pub fn trim(
             }
         }
     }
-    for (entry_index, entry) in entries.iter_mut().enumerate() {
-        let files = std::mem::take(&mut entry.files).into_iter().enumerate();
-        entry.files = files
-            .filter(|(index, _)| !dropped.contains(&(entry_index, *index)))
-            .map(|(_, file)| file)
-            .collect();
+    dropped
+}
+
+fn list_candidates(
+    entries: &[Entry],
+    timeline: &Timeline,
+    present: &HashSet<usize>,
+    needs: &Needs<'_>,
+) -> Vec<Candidate> {
+    let mut candidates = Vec::new();
+    let mut newer_changes = HashMap::<_, usize>::new();
+    for (position, change) in timeline.changes.iter().enumerate().rev() {
+        let newer = newer_changes.entry(&change.path).or_default();
+        *newer += 1;
+        if !present.contains(&position) {
+            let kind = kind_of(&change.path, change.versions(), *newer, needs);
+            let place = Place::Timeline(position);
+            candidates.push(Candidate { kind, is_discarded: false, at: time_of(change), place });
+        }
+    }
+    let mut newer_changes = HashMap::<_, usize>::new();
+    for (entry_position, entry) in entries.iter().enumerate().rev() {
+        for (file_position, file) in entry.files.iter().enumerate() {
+            let newer = newer_changes.entry((&file.path, file.discarded)).or_default();
+            *newer += 1;
+            let kind = kind_of(&file.path, file.before.iter().chain(&file.after), *newer, needs);
+            let place = Place::Entry { entry: entry_position, file: file_position };
+            candidates.push(Candidate { kind, is_discarded: file.discarded, at: entry.at, place });
+        }
+    }
+    candidates
+}
+
+/// `rank` is 1 for the file's newest change.
+fn kind_of<'a>(
+    path: &RelPath,
+    mut versions: impl Iterator<Item = &'a Version>,
+    rank: usize,
+    needs: &Needs<'_>,
+) -> Kind {
+    let is_large = versions.any(|version| version.size().is_some_and(|size| size > SMALL_BYTES));
+    match (is_large, rank > CHANGES_BEFORE_CHURN) {
+        (true, true) => Kind::LargeChurn,
+        (true, false) if !(needs.is_tracked)(path) => Kind::LargeUntracked,
+        (false, true) => Kind::SmallChurn,
+        _ => Kind::Ordinary,
+    }
+}
+
+fn drop_from_entries(entries: &mut Vec<Entry>, dropped: &HashSet<Place>) {
+    for (position, entry) in entries.iter_mut().enumerate() {
+        for (file_position, file) in std::mem::take(&mut entry.files).into_iter().enumerate() {
+            if !dropped.contains(&Place::Entry { entry: position, file: file_position }) {
+                entry.files.push(file);
+            }
+        }
     }
     entries.retain(|entry| !entry.files.is_empty());
+}
+
+/// A row that stays for the sake of its present version must not keep the earlier one for ever.
+fn clear_expired_periods(timeline: &mut Timeline, now: Timestamp) -> bool {
+    let mut has_cleared_any = false;
+    for change in &mut timeline.changes {
+        if now.since(time_of(change)) >= HISTORY_LIFETIME {
+            has_cleared_any |= change.before.take().is_some();
+        }
+    }
+    has_cleared_any
+}
+
+/// Leaves a timeline that knows less, and still says nothing false. True if a run has lost its baselines.
+fn drop_from_timeline(timeline: &mut Timeline, dropped: &HashSet<Place>) -> bool {
+    let mut is_last_dropped = HashMap::new();
+    let mut newest_dropped = None;
+    let mut left = Vec::new();
+    for (position, change) in std::mem::take(&mut timeline.changes).into_iter().enumerate().rev() {
+        let is_dropped = dropped.contains(&Place::Timeline(position));
+        // Without a file's last row, an earlier one would pass for its present version.
+        if *is_last_dropped.entry(change.path.clone()).or_insert(is_dropped) || is_dropped {
+            newest_dropped = newest_dropped.max(Some(time_of(&change)));
+        } else {
+            left.push(change);
+        }
+    }
+    left.reverse();
+    timeline.changes = left;
+    // A file that has lost its rows would otherwise pass for one that was as committed.
+    let Some(horizon) = newest_dropped else { return false };
+    timeline.runs.retain(|run| run.until.is_none_or(|until| until > horizon));
+    let mut has_cut_runs = false;
+    for run in timeline.runs.iter_mut().filter(|run| run.from <= horizon) {
+        run.from = horizon;
+        has_cut_runs |= run.baselines.take().is_some();
+    }
+    has_cut_runs
 }
 
 #[cfg(test)]
@@ -82,17 +269,20 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::project::history::{ChangedFile, Source, Version};
+    use crate::project::history::Source;
 
-    /// Each change has a version of its own, of one byte. Returns the ids that are left.
-    fn left_of(changes: &[(&str, bool, u64)], object_bytes: u64) -> Vec<u64> {
+    const LARGE: u64 = SMALL_BYTES + 1;
+
+    /// Each change is a path, a size, whether it discarded work, and its age in days. Its version counts as
+    /// one byte of the room. Only `tracked` is tracked. Returns the ids that are left.
+    fn left_of(changes: &[(&str, u64, bool, u64)], object_bytes: u64) -> Vec<u64> {
         let now = Timestamp::now();
         let mut sizes = HashMap::new();
         let mut entries = Vec::new();
-        for (id, &(path, discarded, days_ago)) in (1u64..).zip(changes) {
+        for (id, &(path, size, discarded, days_ago)) in (1u64..).zip(changes) {
             let hash = ObjectId::of(&id.to_le_bytes());
             sizes.insert(hash, 1);
-            let before = Some(Version { mode: 0o100644, source: Source::History { hash, size: 1 } });
+            let before = Some(Version::new(0o100644, Source::History { hash, size, blob: None }));
             let file = ChangedFile {
                 path: path.into(),
                 before,
@@ -105,22 +295,32 @@ mod tests {
             let at = Timestamp(now.0 - Duration::from_secs(days_ago * 24 * 3600));
             entries.push(Entry { id, at, by: None, call: None, files: vec![file] });
         }
-        trim(&mut entries, &sizes, &HashSet::new(), &Limits { object_bytes, changes: 1000 }, now);
+        let is_tracked = |path: &RelPath| **path == *b"tracked";
+        let needs = Needs { in_use: HashSet::new(), purged: &HashSet::new(), is_tracked: &is_tracked };
+        let limits = Limits { object_bytes, rows: 1000 };
+        trim(&mut entries, &mut Timeline::default(), &sizes, &needs, &limits, now);
         entries.iter().map(|entry| entry.id).collect()
     }
 
     #[test]
     fn the_oldest_goes_first_and_discarded_work_last() {
-        let changes = [("old", true, 15), ("a", true, 3), ("b", false, 2), ("c", false, 1)];
+        let changes = [("old", 1, true, 15), ("a", 1, true, 3), ("b", 1, false, 2), ("c", 1, false, 1)];
         assert_eq!([3, 2, 1].map(|room| left_of(&changes, room)), [vec![2, 3, 4], vec![2, 4], vec![2]]);
     }
 
     #[test]
     fn churn_in_one_file_pushes_out_no_others() {
-        for is_discarded in [false, true] {
-            let changes = [vec![("quiet", false, 2)], vec![("busy", is_discarded, 1); 500]].concat();
+        for (size, is_discarded) in [(1, false), (1, true), (LARGE, false), (LARGE, true)] {
+            let changes =
+                [vec![("quiet", size, false, 2)], vec![("busy", size, is_discarded, 1); 500]].concat();
             let left = left_of(&changes, 20);
             assert_eq!((left.len(), left[0], left[19]), (20, 1, 501));
         }
+    }
+
+    #[test]
+    fn large_untracked_files_go_before_older_edits_of_tracked_and_small_ones() {
+        let changes = [("tracked", LARGE, false, 3), ("small", 1, false, 2), ("data", LARGE, true, 1)];
+        assert_eq!(left_of(&changes, 2), [1, 2]);
     }
 }

@@ -1,154 +1,174 @@
 //! Writing a history. Only the project's server does, so there is one writer.
 
-use std::{
-    collections::{HashMap, HashSet},
-    fs::{self, File},
-    io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-};
+use std::{fs::File, io, os::unix::fs::OpenOptionsExt, path::PathBuf};
+
+use bytes::Bytes;
 
 use super::{
-    archive::{History, INDEX, OBJECTS, Row, entries_in},
-    entry::{ChangedFile, Entry, ObjectId},
+    archive::{History, INDEX, OBJECTS, TIMELINE, WATCHED_UNTIL},
+    contents::Contents,
+    entry::{IndexRow, ObjectId, entries_in},
     json_log::JsonLog,
-    retention::{self, Limits},
+    objects::Objects,
+    retention::{self, Kept, Limits, Needs},
+    timeline::{Timeline, TimelineRow},
 };
-use crate::{
-    common::limits::{HISTORY_BYTES, HISTORY_CHANGES},
-    common::report::Timestamp,
-    roots::RelPath,
+use crate::common::{
+    limits::{HISTORY_BYTES, HISTORY_CHANGES},
+    report::Timestamp,
 };
 
-const BLOCK_BYTES: u64 = 4096;
-/// For the tracker's own log, and for the versions that come before the next tidying.
+/// For the log of the model's state, and for the versions that come before the next tidying.
 const HEADROOM_BYTES: u64 = HISTORY_BYTES / 32;
-
-/// What a file of this size takes on the disk.
-pub fn on_disk(size: u64) -> u64 {
-    size.next_multiple_of(BLOCK_BYTES)
-}
+/// A change usually has one row in the timeline, and one in an entry.
+const MAX_ROWS: usize = 2 * HISTORY_CHANGES;
 
 pub struct Store {
     pub history: History,
+    objects: Objects,
+    timeline: JsonLog,
     index: JsonLog,
-    /// Each with what it takes on the disk.
-    objects: HashMap<ObjectId, u64>,
-    object_bytes: u64,
-    changes: usize,
+    /// The timeline's changes and the entries' files together.
+    rows: usize,
     last_id: u64,
+    /// Beyond either of these, the history has to be tidied.
+    next_tidy_bytes: u64,
+    next_tidy_rows: usize,
+    has_unsynced_rows: bool,
 }
 
 impl Store {
-    /// If the folder cannot be used, that shows with the first write.
-    pub fn open(history: History) -> Self {
-        let objects_folder = history.folder.join(OBJECTS);
-        let _ = fs::DirBuilder::new().recursive(true).mode(0o700).create(&objects_folder);
-        let (index, rows) = JsonLog::open(history.folder.join(INDEX));
-        let mut store =
-            Self { history, index, objects: HashMap::new(), object_bytes: 0, changes: 0, last_id: 0 };
-        for row in rows {
-            let id = match row {
-                Row::Entry(entry) => {
-                    store.changes += entry.files.len();
-                    entry.id
-                }
-                Row::LastId(id) => id,
-            };
-            store.last_id = store.last_id.max(id);
+    pub fn open(history: History) -> (Self, Timeline) {
+        let objects = Objects::open(history.clone());
+        let (timeline_log, timeline_rows) = JsonLog::open(history.folder.join(TIMELINE));
+        let (index, index_rows) = JsonLog::open(history.folder.join(INDEX));
+        let timeline = Timeline::new(timeline_rows, history.watched_until());
+        let mut store = Self {
+            history,
+            objects,
+            timeline: timeline_log,
+            index,
+            rows: timeline.changes.len(),
+            last_id: 0,
+            next_tidy_bytes: HISTORY_BYTES - HEADROOM_BYTES,
+            next_tidy_rows: MAX_ROWS,
+            has_unsynced_rows: false,
+        };
+        for row in &index_rows {
+            store.count(row);
         }
-        for file in fs::read_dir(objects_folder).into_iter().flatten().flatten() {
-            if let Ok(hash) = blake3::Hash::from_hex(file.file_name().as_encoded_bytes())
-                && let Ok(found) = file.metadata()
-            {
-                store.note_object(ObjectId(hash), found.len());
-            }
-        }
-        store
+        (store, timeline)
+    }
+
+    /// Fails if a log cannot be used at all, as when a newer release has written it.
+    pub fn check(&self) -> io::Result<()> {
+        self.timeline.check().and(self.index.check())
     }
 
     pub fn bytes(&self) -> u64 {
-        self.object_bytes + self.index.bytes
+        self.objects.bytes + self.timeline.bytes + self.index.bytes
     }
 
+    /// The id of the newest entry that there has ever been.
     pub fn last_id(&self) -> Option<u64> {
-        Some(self.last_id).filter(|id| *id > 0)
+        (self.last_id > 0).then_some(self.last_id)
     }
 
     pub fn is_over_limit(&self) -> bool {
-        self.bytes() + HEADROOM_BYTES > HISTORY_BYTES || self.changes > HISTORY_CHANGES
+        self.bytes() > self.next_tidy_bytes || self.rows > self.next_tidy_rows
     }
 
-    pub fn keep(&mut self, bytes: &[u8]) -> io::Result<ObjectId> {
-        let id = ObjectId::of(bytes);
-        if self.objects.contains_key(&id) {
-            return Ok(id);
+    /// A reader that also knows the copies which are only in memory.
+    pub fn contents(&self) -> Contents {
+        let mut contents = self.history.contents();
+        contents.unwritten = self.objects.unwritten.clone();
+        contents
+    }
+
+    /// `None` if the bytes cannot be kept.
+    pub fn keep(&mut self, bytes: Bytes) -> Option<ObjectId> {
+        self.check().ok()?;
+        self.objects.keep(bytes)
+    }
+
+    pub fn is_intact(&self, id: ObjectId) -> bool {
+        self.objects.is_intact(id)
+    }
+
+    pub fn append_to_timeline(&mut self, row: &TimelineRow) {
+        self.rows += 1;
+        self.has_unsynced_rows = true;
+        self.timeline.append(row);
+    }
+
+    pub fn append_to_index(&mut self, row: &IndexRow) {
+        self.count(row);
+        self.has_unsynced_rows = true;
+        self.index.append(row);
+    }
+
+    fn count(&mut self, row: &IndexRow) {
+        match row {
+            IndexRow::Entry(entry) => {
+                self.rows += entry.files.len();
+                self.last_id = self.last_id.max(entry.id);
+            }
+            IndexRow::LastId(id) => self.last_id = self.last_id.max(*id),
+            IndexRow::Discarded { .. } => {}
         }
-        self.index.check()?;
-        // It gets its name only once it is whole.
-        let staged = self.history.folder.join("object.new");
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&staged)?;
-        if let Err(cause) =
-            file.write_all(bytes).and_then(|()| fs::rename(&staged, self.history.object_path(id)))
-        {
-            let _ = fs::remove_file(staged);
-            return Err(cause);
+    }
+
+    /// Writes what is only in memory. After a failure that stays there, and the next call tries again.
+    pub fn flush(&mut self) -> io::Result<()> {
+        // A row often fits where a copy does not, and its earlier version may well be on the disk.
+        let copies = self.objects.flush();
+        self.timeline.flush()?;
+        self.index.flush()?;
+        copies
+    }
+
+    /// Records that the timeline has every change up to this time. The timeline must have been flushed.
+    pub fn mark_watched_until(&self, time: Timestamp) -> io::Result<()> {
+        if self.timeline.has_gap {
+            return Ok(());
         }
-        self.note_object(id, bytes.len() as u64);
-        Ok(id)
+        let path = self.history.folder.join(WATCHED_UNTIL);
+        File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?.set_modified(time.0)
     }
 
-    fn note_object(&mut self, id: ObjectId, size: u64) {
-        self.objects.insert(id, on_disk(size));
-        self.object_bytes += on_disk(size);
-    }
-
-    /// Gives the entry its id, and returns that.
-    pub fn append(&mut self, mut entry: Entry) -> io::Result<u64> {
-        entry.id = self.last_id + 1;
-        let changes = entry.files.len();
-        self.index.append(&[Row::Entry(entry)])?;
-        self.last_id += 1;
-        self.changes += changes;
-        Ok(self.last_id)
-    }
-
-    /// Says of an earlier entry that work has turned out to be gone with it.
-    pub fn mark_discarded(&mut self, id: u64, paths: &[RelPath]) -> io::Result<()> {
-        let entry = entries_in(self.index.rows()?).into_iter().find(|entry| entry.id == id);
-        let mut entry = entry.ok_or_else(|| io::Error::other("the entry is no longer kept"))?;
-        for file in &mut entry.files {
-            file.discarded |= paths.contains(&file.path);
+    /// The files that have to be synced, in this order, for what was written to survive a power cut.
+    pub fn take_unsynced(&mut self) -> Vec<PathBuf> {
+        let mut files = std::mem::take(&mut self.objects.unsynced);
+        if std::mem::take(&mut self.has_unsynced_rows) {
+            let folder = &self.history.folder;
+            files.extend([folder.join(OBJECTS), folder.join(TIMELINE), folder.join(INDEX), folder.clone()]);
         }
-        self.index.append(&[Row::Entry(entry)])
+        files
     }
 
-    /// Removes all of the `purged` files' versions, and whatever is beyond the limits. `in_use` stays.
-    pub fn tidy(&mut self, in_use: &HashSet<ObjectId>, purged: &HashSet<RelPath>) -> io::Result<()> {
+    /// Removes what is purged, too old, or beyond the limits.
+    pub fn tidy(&mut self, needs: &Needs<'_>, now: Timestamp) -> io::Result<Kept> {
         let mut entries = entries_in(self.index.rows()?);
-        for entry in &mut entries {
-            entry.files.retain(|file| !purged.contains(&file.path));
-        }
+        let mut timeline = Timeline::new(self.timeline.rows()?, None);
         // Going well below the limits spares doing this again with the next entry.
-        let share = if self.is_over_limit() { 9 } else { 10 };
+        let tenths = if self.is_over_limit() { 9 } else { 10 };
         let limits = Limits {
-            object_bytes: (HISTORY_BYTES / 10 * share).saturating_sub(self.index.bytes),
-            changes: HISTORY_CHANGES / 10 * share as usize,
+            object_bytes: (HISTORY_BYTES / 10 * tenths)
+                .saturating_sub(self.timeline.bytes + self.index.bytes),
+            rows: MAX_ROWS / 10 * tenths as usize,
         };
-        retention::trim(&mut entries, &self.objects, in_use, &limits, Timestamp::now());
-        let files = || entries.iter().flat_map(|entry| &entry.files);
-        let needed: HashSet<_> = files().flat_map(ChangedFile::objects).collect();
-        let changes = files().count();
-        // The objects go first, which makes room for the index on a full disk.
-        for (id, bytes) in self.objects.extract_if(|id, _| !needed.contains(id) && !in_use.contains(id)) {
-            let _ = fs::remove_file(self.history.object_path(id));
-            self.object_bytes -= bytes;
+        let kept = retention::trim(&mut entries, &mut timeline, &self.objects.sizes, needs, &limits, now);
+        // The copies go first, which makes room for the logs on a full disk.
+        let removed = self.objects.retain(|id| kept.objects.contains(id));
+        self.rows = kept.rows;
+        // What cannot be dropped may be over a limit by itself, and must not cause a tidying per change.
+        self.next_tidy_bytes = (HISTORY_BYTES - HEADROOM_BYTES).max(self.bytes() + HEADROOM_BYTES);
+        self.next_tidy_rows = MAX_ROWS.max(self.rows + MAX_ROWS / 10);
+        if kept.has_changed {
+            let entries = entries.into_iter().map(IndexRow::Entry);
+            self.index.replace([IndexRow::LastId(self.last_id)].into_iter().chain(entries))?;
+            self.timeline.replace(timeline.into_rows())?;
         }
-        if changes != self.changes {
-            self.index.replace(
-                [Row::LastId(self.last_id)].into_iter().chain(entries.into_iter().map(Row::Entry)),
-            )?;
-            self.changes = changes;
-        }
-        Ok(())
+        removed.map(|()| kept)
     }
 }

@@ -9,13 +9,12 @@ use std::{
 use serde::Serialize;
 
 use super::{
-    archive::{Contents, History},
+    archive::History,
+    contents::{Contents, ReadError},
     entry::{ChangedFile, Entry, Version},
 };
 use crate::{
-    common::json::decode_text,
-    common::limits::MIB,
-    common::report::Timestamp,
+    common::{json::decode_text, limits::MIB, report::Timestamp},
     news::{NewsKind, diff},
 };
 
@@ -55,6 +54,9 @@ pub struct FileSummary {
     /// Someone's uncommitted work went.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub discarded: bool,
+    /// The file became ignored, so its later versions are not kept.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignored: bool,
     /// Why it cannot be brought back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_kept: Option<String>,
@@ -97,6 +99,7 @@ impl Entry {
             added: file.added,
             removed: file.removed,
             discarded: file.discarded,
+            ignored: file.after.as_ref().is_some_and(Version::is_ignored),
             not_kept: file.before.as_ref().and_then(Version::why_not_kept).map(|why| why.to_string()),
             diff: None,
             no_diff: None,
@@ -141,7 +144,7 @@ enum NoDiff {
     #[error("only its line ends changed")]
     LineEnds,
     #[error(transparent)]
-    Unreadable(std::io::Error),
+    Unreadable(ReadError),
 }
 
 fn hunks_of(file: &ChangedFile, contents: &mut Contents) -> Result<String, NoDiff> {
@@ -150,8 +153,8 @@ fn hunks_of(file: &ChangedFile, contents: &mut Contents) -> Result<String, NoDif
     }
     let mut text_of = |version: &Option<Version>| {
         let Some(version) = version else { return Ok(String::new()) };
-        let bytes = contents.read(version, MAX_DIFFED_BYTES).map_err(|cause| match cause.kind() {
-            std::io::ErrorKind::FileTooLarge => NoDiff::TooLarge,
+        let bytes = contents.read(version, MAX_DIFFED_BYTES).map_err(|cause| match cause {
+            ReadError::TooLarge => NoDiff::TooLarge,
             _ => NoDiff::Unreadable(cause),
         })?;
         let text = decode_text(&bytes).filter(|text| !text.contains('\0')).ok_or(NoDiff::NotText)?;

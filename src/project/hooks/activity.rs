@@ -52,12 +52,25 @@ pub struct UnreadBlock {
     pub files: Vec<(Key, Content)>,
 }
 
+/// What to do about a call that could not be checked.
+pub enum Handling {
+    Stop,
+    /// The person is told of each cause once, until a call is checked again.
+    Pass {
+        tells_person: bool,
+    },
+}
+
 #[derive(Default)]
 pub struct Activity {
     pub calls: IndexMap<String, UnfinishedCall>,
     /// The ids of the last calls that have reported back.
     finished: VecDeque<String>,
     pub blocks: Vec<UnreadBlock>,
+    /// The ids and fingerprints of the calls that have been stopped since the last prompt, and not repeated.
+    stopped: VecDeque<(String, String)>,
+    /// Why its last call could not be checked, which the person has been told.
+    pub unchecked_cause: Option<String>,
     pub muting: Muting,
     /// What it has yet to hear, beside its news.
     pub notices: Vec<Notice>,
@@ -83,10 +96,48 @@ impl Activity {
     }
 
     pub fn add_block(&mut self, block: UnreadBlock) {
+        self.note_stopped(block.call_id.clone(), block.fingerprint.clone());
         self.blocks.push(block);
         if self.blocks.len() > UNFINISHED_CALLS {
             self.blocks.remove(0);
         }
+    }
+
+    fn note_stopped(&mut self, id: String, fingerprint: String) {
+        self.stopped.push_front((id, fingerprint));
+        self.stopped.truncate(UNFINISHED_CALLS);
+    }
+
+    /// These calls will not report back. Without ids, a new turn has begun.
+    pub fn end_calls(&mut self, ids: Option<Vec<String>>) {
+        match ids {
+            Some(ids) => self.calls.retain(|id, _| !ids.contains(id)),
+            None => {
+                self.calls.clear();
+                self.stopped.clear();
+            }
+        }
+    }
+
+    /// A call is stopped only once, whether or not it had been checked the first time.
+    pub fn handle_unchecked(
+        &mut self,
+        id: String,
+        fingerprint: String,
+        may_stop: bool,
+        cause: String,
+    ) -> Handling {
+        if self
+            .stopped
+            .iter()
+            .any(|(earlier_id, earlier)| repeats((&id, &fingerprint), (earlier_id, earlier)))
+        {
+            self.stopped.retain(|(_, earlier)| *earlier != fingerprint);
+        } else if may_stop {
+            self.note_stopped(id, fingerprint);
+            return Handling::Stop;
+        }
+        Handling::Pass { tells_person: self.unchecked_cause.replace(cause.clone()) != Some(cause) }
     }
 
     pub fn add_notice(&mut self, notice: Notice) {
@@ -101,4 +152,10 @@ impl Activity {
         // A call that was denied must not hold back the news of a whole folder.
         files.filter(|file| !matches!(file.how, Use::Discard(_))).map(|file| file.key.clone()).collect()
     }
+}
+
+/// Whether a call repeats an earlier one. Each is given as its id and its fingerprint.
+pub fn repeats((id, fingerprint): (&str, &str), (earlier_id, earlier_fingerprint): (&str, &str)) -> bool {
+    // Hooks that are set up twice send one call twice, which only its id can show.
+    fingerprint == earlier_fingerprint && (id != earlier_id || id == fingerprint)
 }

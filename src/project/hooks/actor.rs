@@ -8,7 +8,7 @@ use std::{
 use actix::{Actor, AsyncContext, Context, Handler, Message, MessageResult, Supervised};
 
 use super::{
-    activity::{Activity, CallRecord, UnfinishedCall, UnreadBlock},
+    activity::{Activity, CallRecord, Handling, UnfinishedCall, UnreadBlock, repeats},
     muting::{Muting, Occasion},
     notices::Notice,
 };
@@ -18,7 +18,7 @@ use crate::{
         authors::AgentId,
         content::{Content, Key, Observed},
     },
-    project::work::Report,
+    project::work::{Report, Reported},
 };
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(600);
@@ -65,6 +65,8 @@ pub enum AgentEvent {
     /// These calls will not report back. Without ids, no call can be running any more.
     CallsOver(Option<Vec<String>>),
     Blocked(UnreadBlock),
+    /// The guard has checked a call in full.
+    Checked,
     Told {
         notices: usize,
         told: Vec<(Key, Observed)>,
@@ -81,9 +83,8 @@ impl Handler<Note> for HooksActor {
         match event {
             AgentEvent::MustHear(notice) => activity.add_notice(notice),
             AgentEvent::CallBegan(id, call) => activity.begin(id, call),
-            AgentEvent::CallsOver(ids) => {
-                activity.calls.retain(|id, _| ids.as_ref().is_some_and(|ids| !ids.contains(id)))
-            }
+            AgentEvent::CallsOver(ids) => activity.end_calls(ids),
+            AgentEvent::Checked => activity.unchecked_cause = None,
             AgentEvent::Blocked(block) => activity.add_block(block),
             AgentEvent::Told { notices, told, held_back, occasion } => {
                 activity.notices.drain(..notices.min(activity.notices.len()));
@@ -93,11 +94,32 @@ impl Handler<Note> for HooksActor {
     }
 }
 
-impl Handler<Report> for HooksActor {
+impl Handler<Reported> for HooksActor {
     type Result = ();
 
-    fn handle(&mut self, Report { to, finding }: Report, _: &mut Context<Self>) {
-        self.activity(to).add_notice(Notice::Found(finding));
+    fn handle(&mut self, Reported { report, storage_failure }: Reported, _: &mut Context<Self>) {
+        let Report { to, finding } = report;
+        self.activity(to).add_notice(Notice::Found { finding, storage_failure });
+    }
+}
+
+/// Asks what to do about a call that could not be checked, for this cause.
+#[derive(Message)]
+#[rtype("Handling")]
+pub struct AskUnchecked {
+    pub agent: AgentId,
+    pub id: String,
+    pub fingerprint: String,
+    pub may_stop: bool,
+    pub cause: String,
+}
+
+impl Handler<AskUnchecked> for HooksActor {
+    type Result = MessageResult<AskUnchecked>;
+
+    fn handle(&mut self, question: AskUnchecked, _: &mut Context<Self>) -> Self::Result {
+        let AskUnchecked { agent, id, fingerprint, may_stop, cause } = question;
+        MessageResult(self.activity(agent).handle_unchecked(id, fingerprint, may_stop, cause))
     }
 }
 
@@ -133,9 +155,8 @@ impl Handler<SpendBlocks> for HooksActor {
     fn handle(&mut self, SpendBlocks(agent, proof): SpendBlocks, _: &mut Context<Self>) -> Self::Result {
         let is_read = |block: &mut UnreadBlock| match &proof {
             Proof::NewTurn => true,
-            // Hooks that are set up twice send one call twice, which only its id can show.
             Proof::Call { id, fingerprint } => {
-                block.fingerprint == *fingerprint && (block.call_id != *id || id == fingerprint)
+                repeats((id, fingerprint), (&block.call_id, &block.fingerprint))
             }
         };
         self.activity(agent).blocks.extract_if(.., is_read).flat_map(|block| block.files).collect()

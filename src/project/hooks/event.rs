@@ -1,11 +1,17 @@
 //! What a hook tells the server, in terms that are the same for every agent.
 
-use std::{path::PathBuf, time::SystemTime};
+use std::{
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use serde::{Deserialize, Serialize};
 
 use crate::project::work::Discard;
 pub use crate::project::work::{CallKind, edits::Replacement};
+
+/// A hook gives up after this long. With the start and the end of its process, that stays within two seconds.
+pub const HOOK_TIME: Duration = Duration::from_millis(1900);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

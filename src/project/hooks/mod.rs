@@ -8,8 +8,10 @@ mod actor;
 #[cfg(feature = "cli")]
 pub mod agents;
 mod block;
+mod carry_over;
 pub mod event;
 mod guard;
+mod locating;
 mod messages;
 mod muting;
 mod notices;
@@ -22,5 +24,7 @@ mod service;
 mod shell;
 #[cfg(test)]
 mod testing;
+mod unchecked;
 
 pub(crate) use service::Hooks;
+pub use unchecked::unguarded_line;

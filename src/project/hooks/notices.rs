@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt::Write};
 
 use crate::{
     news::quoting::name,
-    project::work::{Finding, LostFile},
+    project::work::{Finding, LossCertainty, LostFile},
     roots::RelPath,
 };
 
@@ -18,7 +18,11 @@ const NO_RECORD: &str = "Tidings has no record of this session's earlier steps, 
 #[derive(Clone)]
 pub enum Notice {
     NoRecord,
-    Found(Finding),
+    Found {
+        finding: Finding,
+        /// Why the history could not be written at the time.
+        storage_failure: Option<String>,
+    },
     /// The files that its command changed without naming them, those that it has read first.
     OwnDoing(Vec<RelPath>),
 }
@@ -38,12 +42,23 @@ pub fn word(agent: &str, notices: &[Notice]) -> Wording {
     let mut person = Vec::new();
     for notice in notices {
         match notice {
-            Notice::Found(Finding::Loss { is_sure, files }) => {
-                wording.before += &loss_for_model(*is_sure, files);
-                person.push(loss_for_person(agent, *is_sure, files));
+            Notice::Found { finding: Finding::Loss { certainty, files }, storage_failure } => {
+                let for_model = loss_for_model(*certainty, files);
+                wording.before += &for_model;
+                person.push(loss_for_person(agent, *certainty, files));
+                if let Some(cause) =
+                    storage_failure.as_ref().filter(|_| files.iter().any(|file| file.entry.is_ok()))
+                {
+                    let warning =
+                        format!("That command works only once the history can be written again: {cause}.");
+                    if !for_model.is_empty() {
+                        let _ = writeln!(wording.before, "{warning}");
+                    }
+                    person.push(format!("({warning})"));
+                }
                 lost.extend(files.iter().filter(|file| !file.is_excused).map(|file| &file.path));
             }
-            Notice::Found(Finding::Committed(paths)) => {
+            Notice::Found { finding: Finding::Committed(paths), .. } => {
                 let names = list(paths.iter().map(short_name), MAX_LOST_NAMED);
                 let _ = writeln!(
                     wording.after,
@@ -97,15 +112,17 @@ fn remedies<'a>(files: impl Iterator<Item = &'a LostFile>) -> Vec<String> {
     entries.iter().rev().map(|id| format!("To bring it back: tidings restore {id} --lost")).collect()
 }
 
-fn loss_for_model(is_sure: bool, files: &[LostFile]) -> String {
+fn loss_for_model(certainty: LossCertainty, files: &[LostFile]) -> String {
     let files = Vec::from_iter(files.iter().filter(|file| !file.is_excused));
     if files.is_empty() {
         return String::new();
     }
-    let opening = if is_sure {
-        "Your call discarded uncommitted work that was not yours"
-    } else {
-        "During your call, uncommitted work went that was not yours"
+    let opening = match certainty {
+        LossCertainty::Sure => "Your call discarded uncommitted work that was not yours",
+        LossCertainty::DuringCall => "During your call, uncommitted work went that was not yours",
+        LossCertainty::Unchecked => {
+            "Tidings could not check whether your call discarded uncommitted work that was not yours"
+        }
     };
     let mut text = format!("{opening}: {}.\n", list(files.iter().copied().map(describe), MAX_LOST_NAMED));
     for remedy in remedies(files.iter().copied()) {
@@ -119,13 +136,17 @@ fn loss_for_model(is_sure: bool, files: &[LostFile]) -> String {
     text
 }
 
-fn loss_for_person(agent: &str, is_sure: bool, files: &[LostFile]) -> String {
+fn loss_for_person(agent: &str, certainty: LossCertainty, files: &[LostFile]) -> String {
     let names = list(files.iter().map(describe), MAX_OWN_NAMED);
     let remedies = remedies(files.iter());
     let remedy = if remedies.is_empty() { "It was not kept.".into() } else { remedies.join("; ") };
-    if is_sure {
-        format!("Tidings: {agent} discarded uncommitted work in {names}. {remedy}")
-    } else {
-        format!("Tidings: during a call of {agent}'s, uncommitted work went from {names}. {remedy}")
+    match certainty {
+        LossCertainty::Sure => format!("Tidings: {agent} discarded uncommitted work in {names}. {remedy}"),
+        LossCertainty::DuringCall => {
+            format!("Tidings: during a call of {agent}'s, uncommitted work went from {names}. {remedy}")
+        }
+        LossCertainty::Unchecked => {
+            format!("Tidings could not check whether {agent} discarded uncommitted work in {names}. {remedy}")
+        }
     }
 }

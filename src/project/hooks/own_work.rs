@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     activity::NamedFile,
+    carry_over::carry_over,
     event::{CallKind, Certainty, Replacement, Use},
     reading::{Output, Sighting, count_lines},
 };
@@ -107,9 +108,7 @@ impl FileVersion {
     fn changed(self, base: &Self, edited: &Self, present: &Self) -> Self {
         match (&base.text, &edited.text, &self.text) {
             _ if self.content == base.content || self.content == edited.content => edited.clone(),
-            (Some(base), Some(edited), Some(text)) => {
-                Self::of_text(&edits::carry_over(base, edited, text), present)
-            }
+            (Some(base), Some(edited), Some(text)) => Self::of_text(&carry_over(base, edited, text), present),
             _ => self,
         }
     }

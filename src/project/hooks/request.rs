@@ -1,13 +1,13 @@
 //! Answering one of an agent's events, in the two seconds that its hook waits.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
 use actix::Addr;
-use tokio::{sync::oneshot, time::timeout_at};
+use tokio::time::timeout_at;
 
 use super::{
     activity::{CallRecord, NamedFile, UnfinishedCall, UnreadBlock},
@@ -15,14 +15,14 @@ use super::{
     block::{self, Block, Intent},
     event::{Call, CallKind, FileUse, Step, Use, Verdict},
     guard,
+    locating::locate_files,
     messages::{BlockDelivered, BlocksRead, EndSession, Guard, TakeInCall},
     muting::Occasion,
     notices::{self, Notice},
     own_work::EndedCall,
 };
 use crate::{
-    common::limits::MAX_FILES_PER_CALL,
-    common::report::Timestamp,
+    common::{limits::MAX_FILES_PER_CALL, report::Timestamp},
     news::{
         Unavailable,
         actor::{
@@ -31,14 +31,11 @@ use crate::{
         },
         authors::AgentId,
         content::Key,
-        reader_request::{Caller, CandidateFilter, ReaderRequest, hand_over, locate},
+        reader_request::{Caller, CandidateFilter, ReaderRequest, hand_over},
         request::DEFAULT_TEXT_BYTES,
     },
-    project::work::{
-        self, Assess, Assessment, CallEnd, DropCalls, EndCall, Flush, NoteRead, OpenCall, OwnChange,
-        ToolWrite, WorkActor, WriteKind,
-    },
-    roots::{Follow, RelPath, path::ancestors},
+    project::work::{self, Assessment, CallEnd, Doubt, OwnChange, Question, ToolWrite, Work, WriteKind},
+    roots::{RelPath, path::ancestors},
     supervise::blocking,
 };
 
@@ -48,13 +45,18 @@ const LISTING_TIME: Duration = Duration::from_millis(700);
 const KEEPING_TIME: Duration = Duration::from_secs(1);
 const HASHING_TIME_BEFORE_CALL: Duration = Duration::from_millis(1100);
 const HASHING_TIME: Duration = Duration::from_millis(1550);
+/// By then the hook before a call gets a verdict, whether or not its request has got that far.
+pub const VERDICT_TIME: Duration = Duration::from_millis(1700);
 /// A hook that has had to start the server still gives each part this long.
 const LEAST_TIME: Duration = Duration::from_millis(100);
+
+/// The verdict, or why a call could not be checked. A doubt's receipt is confirmed only if the call is stopped.
+pub type Checked = Result<Verdict, Doubt>;
 
 pub struct HookRequest {
     pub request: ReaderRequest,
     pub agents: Addr<HooksActor>,
-    pub work: Addr<WorkActor>,
+    pub work: Work,
     pub agent: AgentId,
     /// When the hook began.
     pub at: SystemTime,
@@ -62,7 +64,7 @@ pub struct HookRequest {
 }
 
 impl HookRequest {
-    pub async fn answer(&self, step: Step, caller: Caller<Verdict>) {
+    pub async fn answer(&self, step: Step, caller: Caller<Checked>) {
         let mut caller = Some(caller);
         let outcome = match step {
             Step::BeforeCall { call, is_guarded } => self.before_call(call, is_guarded, &mut caller).await,
@@ -76,7 +78,7 @@ impl HookRequest {
         };
         match (caller, outcome) {
             (Some(caller), Ok(())) => {
-                hand_over(caller, Verdict::Silence).await;
+                hand_over(caller, Ok(Verdict::Silence)).await;
             }
             (Some(caller), Err(cause)) => {
                 let _ = caller.send(Err(cause.into()));
@@ -124,7 +126,7 @@ impl HookRequest {
     }
 
     fn drop_calls(&self, ids: Option<Vec<String>>) {
-        self.work.do_send(DropCalls { agent: self.agent.clone(), ids: ids.clone() });
+        self.work.drop_calls(self.agent.clone(), ids.clone());
         self.note(AgentEvent::CallsOver(ids));
     }
 
@@ -133,7 +135,7 @@ impl HookRequest {
         &self,
         batch: Option<Vec<String>>,
         has_context: bool,
-        caller: &mut Option<Caller<Verdict>>,
+        caller: &mut Option<Caller<Checked>>,
     ) -> Result<(), Unavailable> {
         let _turn = self.take_turn().await?;
         let occasion = if batch.is_some() { Occasion::Batch } else { Occasion::Prompt };
@@ -142,8 +144,7 @@ impl HookRequest {
         let (listed, hashed) = self.request.news.begin_catch_up(&self.request.principal);
         listed.await?;
         if occasion == Occasion::Prompt {
-            let flushing = async { Ok(self.work.send(Flush(self.deadline(KEEPING_TIME))).await?) };
-            self.within(HASHING_TIME, flushing).await?;
+            self.within(HASHING_TIME, self.work.ask(Question::Prompt, self.deadline(KEEPING_TIME))).await?;
         }
         let is_caught_up = self.within(HASHING_TIME, hashed).await?.is_some();
         self.greet(has_context).await?;
@@ -155,30 +156,8 @@ impl HookRequest {
         Ok(self.request.news.actor.send(EndSession(self.request.reader.clone())).await?)
     }
 
-    /// What lies outside the project is left out.
-    async fn locate(&self, mut files: Vec<FileUse>) -> Vec<NamedFile> {
-        files.truncate(MAX_FILES_PER_CALL);
-        if files.is_empty() {
-            return Vec::new();
-        }
-        let roots = self.request.news.roots.clone();
-        let principal = self.request.principal.clone();
-        blocking(move || {
-            let mut named = Vec::new();
-            for FileUse { path, how, certainty, original } in files {
-                let is_link_meant = matches!(how, Use::Delete | Use::MoveAway | Use::Discard(_));
-                if let Ok(located) = locate(
-                    &roots,
-                    &principal,
-                    &path,
-                    if is_link_meant { Follow::NoLink } else { Follow::Link },
-                ) {
-                    named.push(NamedFile { key: located.key, how, certainty, original });
-                }
-            }
-            named
-        })
-        .await
+    async fn locate(&self, files: Vec<FileUse>) -> Vec<NamedFile> {
+        locate_files(&self.request.news.roots, &self.request.principal, files).await
     }
 
     fn for_history(&self, call: &Call, files: &[NamedFile]) -> work::Call {
@@ -194,8 +173,8 @@ impl HookRequest {
             id: call.id.clone(),
             kind: call.kind,
             started: Timestamp::now(),
-            written,
-            excused: Vec::new(),
+            written: written.into_iter().collect(),
+            excused: BTreeSet::new(),
             is_background: call.is_background,
             text,
             is_private: false,
@@ -206,49 +185,53 @@ impl HookRequest {
         &self,
         mut call: Call,
         is_guarded: bool,
-        caller: &mut Option<Caller<Verdict>>,
+        caller: &mut Option<Caller<Checked>>,
     ) -> Result<(), Unavailable> {
         // The guard must answer even while an earlier step of this agent waits for a large download to be hashed.
         let _turn = self.within(TURN_TIME, self.take_turn()).await?;
         let may_write = call.kind != CallKind::Reading;
         let (listed, hashed) = self.request.news.begin_catch_up(&self.request.principal);
         let files = self.locate(std::mem::take(&mut call.files)).await;
-        self.within(LISTING_TIME, listed).await?;
+        let is_listed = self.within(LISTING_TIME, listed).await?.is_some();
         let mut opening = self.for_history(&call, &files);
+        // The two waits overlap, so that a late assessment leaves time to check for stale files.
+        let hashing_deadline = self.deadline(HASHING_TIME_BEFORE_CALL);
         let mut assessment = Assessment::default();
         if may_write {
             let targets = if is_guarded { guard::targets(&files) } else { Vec::new() };
-            let session = self.agent.session.clone();
-            let question = Assess {
-                session,
-                written: opening.written.clone(),
+            let question = Question::BeforeCall {
+                session: self.agent.session.clone(),
+                named: opening.written.iter().cloned().collect(),
                 targets,
-                deadline: self.deadline(KEEPING_TIME),
+                is_caught_up: is_listed,
             };
-            assessment = self
-                .within(HASHING_TIME, async { Ok(self.work.send(question).await?) })
-                .await?
-                .unwrap_or_default();
+            let answer =
+                self.within(HASHING_TIME, self.work.ask(question, self.deadline(KEEPING_TIME))).await?;
+            assessment =
+                answer.unwrap_or(Assessment { doubt: Some(Doubt::Unfinished), ..Assessment::default() });
         }
-        let is_caught_up = self.within(HASHING_TIME_BEFORE_CALL, hashed).await?.is_some();
+        let is_caught_up = timeout_at(hashing_deadline.into(), hashed).await.ok().transpose()?.is_some();
         self.greet(true).await?;
         let began = if is_caught_up { Some(self.request.news.actor.send(PinLedger).await?) } else { None };
         let before =
             self.request.snapshot_with_texts(files.iter().map(|file| file.key.clone()).collect()).await?;
         let mut unfinished = UnfinishedCall { files, before, began };
         if is_guarded && may_write {
+            let doubt = assessment.doubt.take();
             let (block, excused) = self.guard(&call, &unfinished, assessment).await?;
-            opening.excused = excused;
-            if let Some(block) = block
-                && let Some(caller) = caller.take()
-                && hand_over(caller, Verdict::Block(block.reason.clone())).await
-            {
-                self.note(AgentEvent::Blocked(UnreadBlock {
-                    call_id: call.id,
-                    fingerprint: call.fingerprint,
-                    files: block.contents(),
-                }));
-                self.request.news.actor.do_send(BlockDelivered(self.request.reader.clone(), block));
+            opening.excused = excused.into_iter().collect();
+            let is_stopped = match (block, doubt) {
+                (Some(block), _) => self.deliver_block(block, &call, caller).await,
+                (None, Some(doubt)) => match caller.take() {
+                    Some(caller) => hand_over(caller, Err(doubt)).await,
+                    None => false,
+                },
+                (None, None) => {
+                    self.note(AgentEvent::Checked);
+                    false
+                }
+            };
+            if is_stopped {
                 return Ok(());
             }
         }
@@ -257,11 +240,12 @@ impl HookRequest {
                 file.how.writes() && unfinished.before.get(&file.key).is_some_and(|now| !now.is_quotable)
             };
             opening.is_private = unfinished.files.iter().any(is_private);
-            opening.started = Timestamp::now();
-            self.work.do_send(OpenCall(opening));
+            // A call whose hook was answered without this request has been running since then.
+            opening.started = Timestamp(SystemTime::now().min(self.at + VERDICT_TIME));
+            self.work.begin_call(opening);
         }
-        if caller.as_ref().is_none_or(oneshot::Sender::is_closed) {
-            // The hook gave up, so the call may have run before the files were looked at.
+        if caller.as_ref().is_none_or(|caller| caller.is_closed()) {
+            // The hook has gone on, so the call may have run before the files were looked at.
             unfinished.before.retain(|_, snapshot| !snapshot.has_changed_since(self.at));
         }
         // The texts need not be kept, since the hook after the call sends them again.
@@ -276,6 +260,21 @@ impl HookRequest {
         Ok(())
     }
 
+    /// True if the hook has stopped the call.
+    async fn deliver_block(&self, block: Block, call: &Call, caller: &mut Option<Caller<Checked>>) -> bool {
+        let Some(caller) = caller.take() else { return false };
+        if !hand_over(caller, Ok(Verdict::Block(block.reason.clone()))).await {
+            return false;
+        }
+        self.note(AgentEvent::Blocked(UnreadBlock {
+            call_id: call.id.clone(),
+            fingerprint: call.fingerprint.clone(),
+            files: block.contents(),
+        }));
+        self.request.news.actor.do_send(BlockDelivered(self.request.reader.clone(), block));
+        true
+    }
+
     /// The block, if the call must be stopped, and the files for which it has been already.
     async fn guard(
         &self,
@@ -287,7 +286,7 @@ impl HookRequest {
             self.spend_blocks(Proof::Call { id: call.id.clone(), fingerprint: call.fingerprint.clone() })
                 .await?;
         }
-        let Assessment { at_risk, harmless, own_files } = assessment;
+        let Assessment { at_risk, harmless, own_files, .. } = assessment;
         let reader = self.request.reader.clone();
         let question = Guard {
             reader,
@@ -312,7 +311,7 @@ impl HookRequest {
         mut call: Call,
         output: String,
         is_heard: bool,
-        caller: &mut Option<Caller<Verdict>>,
+        caller: &mut Option<Caller<Checked>>,
     ) -> Result<(), Unavailable> {
         let _turn = self.take_turn().await?;
         let (listed, hashed) = self.request.news.begin_catch_up(&self.request.principal);
@@ -328,16 +327,17 @@ impl HookRequest {
             files.splice(..0, unfinished.files.iter().cloned());
         }
         listed.await?;
+        let caught_up_at = Timestamp::now();
         let mut hashed = std::pin::pin!(hashed);
         let is_hashed = self.within(HASHING_TIME_BEFORE_CALL, &mut hashed).await?.is_some();
         let greeting = self.greet(true).await?;
         let changes = match call.kind {
             CallKind::Reading => {
                 // Its words may have read differently before it ran.
-                self.work.do_send(DropCalls { agent: self.agent.clone(), ids: Some(vec![call.id.clone()]) });
+                self.work.drop_calls(self.agent.clone(), Some(vec![call.id.clone()]));
                 Vec::new()
             }
-            _ => self.end_in_history(&call, &files, greeting.started).await?,
+            _ => self.end_in_history(&call, &files, caught_up_at, greeting.started).await?,
         };
         let is_caught_up = is_hashed || self.within(HASHING_TIME, hashed).await?.is_some();
         let reader = self.request.reader.clone();
@@ -363,7 +363,7 @@ impl HookRequest {
             };
             let taken_in = self.request.news.actor.send(TakeInCall(reader, ended)).await?;
             if !taken_in.shown.is_empty() {
-                self.work.do_send(NoteRead(self.agent.session.clone(), taken_in.shown));
+                self.work.note_read(self.agent.session.clone(), taken_in.shown);
             }
             if !taken_in.unnamed.is_empty() {
                 self.note(AgentEvent::MustHear(Notice::OwnDoing(taken_in.unnamed)));
@@ -376,6 +376,7 @@ impl HookRequest {
         &self,
         call: &Call,
         files: &[NamedFile],
+        caught_up_at: Timestamp,
         session_started: SystemTime,
     ) -> Result<Vec<OwnChange>, Unavailable> {
         let mut writes = Vec::new();
@@ -393,10 +394,13 @@ impl HookRequest {
         }
         // This start counts only for a tool whose hook before did not reach the server.
         let call = work::Call { started: Timestamp(self.at - KEEPING_TIME), ..self.for_history(call, files) };
-        let end = CallEnd { at: Timestamp(self.at), writes, session_started: Timestamp(session_started) };
-        let (answer, answered) = oneshot::channel();
-        self.work.do_send(EndCall { call, end, answer });
-        answered.await.map_err(|_| Unavailable::Interrupted)
+        let end = CallEnd {
+            at: Timestamp(self.at),
+            caught_up_at,
+            writes,
+            session_started: Timestamp(session_started),
+        };
+        self.work.end_call(call, end).await
     }
 
     /// A ledger that is behind has no true news, so then only the notices are told.
@@ -404,7 +408,7 @@ impl HookRequest {
         &self,
         occasion: Occasion,
         is_caught_up: bool,
-        caller: &mut Option<Caller<Verdict>>,
+        caller: &mut Option<Caller<Checked>>,
     ) -> Result<(), Unavailable> {
         if is_caught_up {
             self.request.recheck_seen_files().await?;
@@ -431,7 +435,7 @@ impl HookRequest {
         let told = items.map(|item| (item.key.clone(), item.now.clone())).collect();
         let held_back = std::mem::take(&mut prepared.draft.held_back);
         if let Some(caller) = caller.take()
-            && self.request.deliver(caller, verdict, prepared).await
+            && self.request.deliver(caller, Ok(verdict), prepared).await
         {
             self.note(AgentEvent::Told { notices: notices.len(), told, held_back, occasion });
         }

@@ -1,14 +1,21 @@
 //! The way in for an agent's events. Only a project's own server has one.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use actix::Addr;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     actor::HooksActor,
-    event::{Event, Verdict},
-    request::HookRequest,
+    event::{Call, CallKind, Event, HOOK_TIME, Step, Verdict},
+    guard,
+    locating::locate_files,
+    request::{HookRequest, VERDICT_TIME},
+    unchecked::UncheckedCall,
 };
 use crate::{
     access::Principal,
@@ -16,24 +23,47 @@ use crate::{
         NewsError, NewsService, Receipt, Unavailable,
         authors::{AgentId, SessionId},
     },
-    project::history::History,
-    project::work::WorkActor,
+    project::{
+        history::History,
+        work::{Assessment, Doubt, Question, Work},
+    },
+    roots::Roots,
     supervise::{Kind, Supervisor},
 };
 
 const MAX_AGENT_BYTES: usize = 32;
+/// A hook that has had to start the server still gives its request this long.
+const LEAST_TIME: Duration = Duration::from_millis(50);
+/// How long a shutdown waits for the last saves to be kept.
+const LAST_KEEPING_TIME: Duration = Duration::from_millis(300);
 
 pub struct Hooks {
     pub history: History,
-    pub work: Addr<WorkActor>,
+    pub work: Work,
     agents: Addr<HooksActor>,
+    roots: Arc<Roots>,
 }
 
 impl Hooks {
-    pub async fn start(history: History, supervisor: &Supervisor) -> Option<Self> {
+    /// The history is of the first root.
+    pub async fn start(
+        history: History,
+        roots: Arc<Roots>,
+        stopping: CancellationToken,
+        supervisor: &Supervisor,
+    ) -> Option<Self> {
         let agents = supervisor.keep_alive(Kind::Hooks, HooksActor::default());
-        let work = WorkActor::start(history.clone(), agents.clone().recipient(), supervisor).await?;
-        Some(Self { history, work, agents })
+        let root = roots.outermost().first()?.clone();
+        let work = Work::start(history.clone(), root, agents.clone().recipient(), supervisor).await?;
+        let shutdown_waits = supervisor.hold_shutdown();
+        let last_work = work.clone();
+        supervisor.spawn(Kind::Task, async move {
+            stopping.cancelled().await;
+            let keeping = last_work.ask(Question::Prompt, Instant::now() + LAST_KEEPING_TIME);
+            let _ = tokio::time::timeout(2 * LAST_KEEPING_TIME, keeping).await;
+            drop(shutdown_waits);
+        });
+        Some(Self { history, work, agents, roots })
     }
 
     /// The event is taken in even if the caller goes away. The verdict counts once it is confirmed.
@@ -53,18 +83,73 @@ impl Hooks {
             session: SessionId { agent: agent.into(), id: session.into() },
             subagent: subagent.map(Into::into),
         };
-        let request = news.request(principal, &agent.reader_name()).await?;
-        let news = request.news.clone();
-        let hook = HookRequest {
-            request,
-            agents: self.agents.clone(),
-            work: self.work.clone(),
-            agent,
-            at,
-            has_batches,
+        let before_write = match &step {
+            Step::BeforeCall { call, is_guarded } if call.kind != CallKind::Reading => {
+                Some((call.clone(), *is_guarded))
+            }
+            _ => None,
         };
-        let (caller, answered) = oneshot::channel();
-        news.spawn(async move { hook.answer(step, caller).await });
-        answered.await.map_err(|_| Unavailable::Interrupted)?
+        let mut early = None;
+        let answering = async {
+            if let Some((call, _)) = before_write.as_ref().filter(|_| !news.is_hashed()) {
+                early = self.assess_at_once(&agent, principal, call).await?;
+            }
+            let request = news.request(principal, &agent.reader_name()).await?;
+            let news = request.news.clone();
+            let agents = self.agents.clone();
+            let hook = HookRequest {
+                request,
+                agents,
+                work: self.work.clone(),
+                agent: agent.clone(),
+                at,
+                has_batches,
+            };
+            let (caller, answered) = oneshot::channel();
+            news.spawn(async move { hook.answer(step, caller).await });
+            answered.await.map_err(|_| Unavailable::Interrupted)?
+        };
+        let Some((call, true)) = &before_write else {
+            let (checked, receipt) = answering.await?;
+            return Ok((checked.unwrap_or(Verdict::Silence), receipt));
+        };
+        // The request runs on the thread of news, whose own timers are late when that thread is busy.
+        let time_left = VERDICT_TIME.saturating_sub(at.elapsed().unwrap_or_default()).max(LEAST_TIME);
+        let (doubt, receipt) = match tokio::time::timeout(time_left, answering).await {
+            Ok(Ok((Ok(verdict), receipt))) => return Ok((verdict, receipt)),
+            Ok(Ok((Err(doubt), receipt))) => (doubt, receipt),
+            Ok(Err(NewsError::Unavailable(_))) | Err(_) => (Doubt::Unfinished, Receipt::unawaited()),
+            Ok(Err(cause)) => return Err(cause),
+        };
+        if at.elapsed().is_ok_and(|waited| waited >= HOOK_TIME) {
+            // The hook has counted the call as unguarded, and would not deliver a block.
+            return Ok((Verdict::Silence, Receipt::unawaited()));
+        }
+        let targets = guard::targets(&locate_files(&self.roots, principal, call.files.clone()).await);
+        let unchecked =
+            UncheckedCall { agent: &agent, call, targets, agents: &self.agents, history: &self.history };
+        let verdict = unchecked.verdict(doubt, early).await?;
+        let is_block = matches!(verdict, Verdict::Block(_));
+        Ok((verdict, if is_block { receipt } else { Receipt::unawaited() }))
+    }
+
+    /// Keeps and assesses the files that a call writes without waiting for news, which may still be listing a
+    /// huge project. `None` if the call names none.
+    async fn assess_at_once(
+        &self,
+        agent: &AgentId,
+        principal: &Principal,
+        call: &Call,
+    ) -> Result<Option<Assessment>, Unavailable> {
+        let written = call.files.iter().filter(|file| file.how.writes()).cloned();
+        let files = locate_files(&self.roots, principal, written.collect()).await;
+        let named = Vec::from_iter(files.iter().filter_map(|file| file.key.path().cloned()));
+        if named.is_empty() {
+            return Ok(None);
+        }
+        let targets = guard::targets(&files);
+        let question =
+            Question::BeforeCall { session: agent.session.clone(), named, targets, is_caught_up: false };
+        self.work.ask(question, Instant::now()).await.map(Some)
     }
 }

@@ -1,33 +1,56 @@
 //! A project's uncommitted work: keeping it, knowing whose each line is, and noticing when it is lost.
 //!
-//! The kernel does not say who wrote a file, so the time of the write is all the evidence there is. Each
-//! new version of a file is a *step*. A step waits until the calls that ran at its time have ended, and is
-//! then put down to one of them or to nobody, and becomes part of an entry in the history.
+//! ```text
+//! tree ─▶ notice ─▶ keeper ─▶ copies, and the timeline
+//!                     │ changes
+//!                     ▼
+//! hook ─▶ question ─▶ model ─▶ entries, reports and answers
+//!                     │ ▲
+//!                     ▼ │
+//!                     jobs, on other threads: they read versions and ask git
+//! ```
 //!
-//! One actor owns all of this, on a thread of its own, where it may block on the disk and on git.
+//! Only `io` touches the disk, git or the clock. All else is given the time as an argument, and the world as
+//! the traits in `world`. So `simulation` can play a thousand days in seconds.
+//!
+//! # The life of one change
+//!
+//! You add two lines to `cart.py`, and an agent then runs a script that reverts the file.
+//!
+//! 1. **The tree hears your save**, and the keeper puts the file in its queue.
+//! 2. **The keeper looks at the file** once it has been quiet for a moment, or when a hook comes. Git does
+//!    not have these bytes, so the keeper copies them, and logs a *change* in the timeline. From here on
+//!    `tidings restore --at` can bring them back, whatever else fails.
+//! 3. **The model makes a *step* of the change**: the version before, the version after, and when it was
+//!    written. The kernel does not say who wrote a file, so that time is all the evidence there is.
+//! 4. **The step is put down to someone.** No call was running, so by the *rule* `NoCall` it is nobody's.
+//!    A *job* compares the file with its *base*, which is HEAD's version. The file's *record* now says that
+//!    two lines of *work* are no session's own, and the history gets an *entry*.
+//! 5. **The agent's hook announces the script.** Its words name no file, so the guard has nothing to assess.
+//! 6. **The script reverts the file.** That is another change, and another step, which waits while the call runs.
+//! 7. **The hook after the call comes.** The call took under two seconds, so by the rule `ShortCall` the step
+//!    is the call's. A job finds that your two lines are gone, that they are in no other file, and that no new
+//!    commit or stash has them. The entry is marked as discarding work, and the agent gets a *report*.
+//!
+//! If git fails in step 7, the report says that the loss could not be checked. It is never left out.
 
-mod actor;
-mod analysis;
-mod authors;
-mod call;
-mod checkouts;
-pub mod edits;
-mod evidence;
-mod keeping;
-pub mod lines;
-mod losses;
-mod queue;
-mod record;
-mod risk;
-mod settling;
-mod survival;
+mod io;
+mod keeper;
+mod model;
+mod repositories;
 #[cfg(test)]
-mod tests;
-mod tool_writes;
+mod simulation;
 mod tracker;
+mod world;
 
-pub use actor::{AskNotKept, AskReport, Assess, DropCalls, EndCall, Flush, NoteRead, OpenCall, WorkActor};
-pub use call::{
-    Call, CallEnd, CallKind, Finding, LostFile, OwnChange, Provenance, Report, ToolWrite, WriteKind,
+pub use io::{Reported, Work};
+pub use model::{
+    call::{
+        Call, CallEnd, CallKind, Finding, LossCertainty, LostFile, OwnChange, Provenance, Report, ToolWrite,
+        WriteKind,
+    },
+    edits,
+    jobs::{Assessment, AtRisk, Discard, Doubt, ShownLines, Target, Threat},
+    lines,
 };
-pub use risk::{Assessment, AtRisk, Discard, ShownLines, Target, Threat};
+pub use tracker::Question;

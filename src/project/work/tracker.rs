@@ -1,295 +1,404 @@
-//! All that is known of a project's uncommitted work, and how it outlives the server.
+//! Joins the keeper to the model, and holds each question until what it depends on has been kept.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
-    io,
-    sync::Arc,
-    time::Duration,
-};
-
-use indexmap::IndexSet;
-use serde::{Deserialize, Serialize};
+use std::{collections::HashSet, time::Duration};
 
 use super::{
-    authors::Author,
-    call::{Call, Report},
-    checkouts::Checkouts,
-    lines::LineKey,
-    queue::Queue,
-    record::FileRecord,
+    keeper::{GitAnswer, GitQuestion, Keeper, Limits},
+    model::{
+        Answer, Effect, Event, Model, RequestId, StateRow,
+        call::{Call, CallEnd, Report},
+        jobs::{Assessment, Doubt, Job, JobOutcome, ShownLines, Target},
+    },
+    world::{Disk, Lookup},
 };
 use crate::{
-    common::limits::{HISTORY_BYTES, HISTORY_LIFETIME, MIB},
-    common::report::{HistoryReport, NotKeptFile, Sample, Timestamp},
-    project::history::{History, JsonLog, Source, Store, Version, on_disk},
+    common::report::Timestamp,
+    news::authors::{AgentId, SessionId},
+    project::history::{
+        retention::{Kept, Needs},
+        timeline::Timeline,
+    },
     roots::RelPath,
 };
 
-const STATE_FILE: &str = "files.jsonl";
-/// A call that has not reported back by then never will.
-const CALL_LIFETIME: Duration = Duration::from_secs(6 * 3600);
+/// A file is kept once it has not been written for this long, so that a version which lasts a second is.
+const QUIET: Duration = Duration::from_millis(750);
+/// During a call a file is kept sooner, so that a command's write and a person's save make two steps.
+const QUIET_DURING_CALLS: Duration = Duration::from_millis(300);
+
+pub enum Question {
+    /// Keeps what is there, and makes entries of it.
+    Prompt,
+    /// Keeps what is there, and asks whose work the call would destroy.
+    BeforeCall {
+        session: SessionId,
+        /// The files and folders that the call plainly writes.
+        named: Vec<RelPath>,
+        targets: Vec<Target>,
+        /// Whether every write so far has been heard of.
+        is_caught_up: bool,
+    },
+    /// Answered once the call's entry has been made, and its reports have been sent.
+    AfterCall { call: Call, end: CallEnd },
+}
+
+/// Work for another thread.
+pub enum SlowWork {
+    Git(GitQuestion),
+    Job(Job),
+}
+
+pub enum SlowOutcome {
+    Git(GitAnswer),
+    Job(JobOutcome),
+}
+
+impl SlowWork {
+    pub fn run(self, lookup: &mut dyn Lookup) -> SlowOutcome {
+        match self {
+            Self::Git(question) => SlowOutcome::Git(question.ask(lookup)),
+            Self::Job(job) => SlowOutcome::Job(job.run(lookup)),
+        }
+    }
+
+    /// What the tracker has to be told if running this panics.
+    pub fn outcome_of_panic(&self) -> SlowOutcome {
+        match self {
+            Self::Git(question) => SlowOutcome::Git(question.clone().unanswered()),
+            Self::Job(job) => SlowOutcome::Job(job.outcome_of_panic()),
+        }
+    }
+}
+
+/// What the tracker's owner has to do. The history has to be saved before a report or an answer is passed on.
+pub enum Output {
+    Run(SlowWork),
+    Report(Report),
+    Answer(RequestId, Answer),
+}
+
+struct Request {
+    id: RequestId,
+    question: Question,
+    asked: Timestamp,
+    /// How long the question waits for files to be kept. `None` means until all are.
+    patience: Option<Duration>,
+    /// The named paths that could not be listed.
+    unlisted: Vec<RelPath>,
+    /// The hook's files have been kept, or its patience is over.
+    is_kept: bool,
+}
 
 pub struct Tracker {
-    pub store: Store,
-    pub checkouts: Checkouts,
-    pub records: BTreeMap<RelPath, FileRecord>,
-    /// The files that belong to the project, and are there.
-    pub covered: BTreeSet<RelPath>,
-    pub queue: Queue,
-    /// The files that have steps.
-    pub undecided: BTreeSet<RelPath>,
-    pub calls: Vec<RunningCall>,
-    pub stashed: Vec<StashedWork>,
-    /// The files that commands write which were left running.
-    pub background_files: IndexSet<RelPath>,
-    /// Whether every file has been looked at once, by this server or an earlier one.
-    pub has_scanned: bool,
-    pub is_listed: bool,
-    /// What the present versions take of the history.
-    pub current_bytes: u64,
-    /// The files whose versions have to go.
-    pub purged: HashSet<RelPath>,
-    /// What agents have yet to be sent.
-    pub reports: Vec<Report>,
-    pub unsaved: Unsaved,
-    state: JsonLog,
-    state_bytes_when_compact: u64,
-    /// Why the history could not be written, until it could again.
-    failure: Option<String>,
-}
-
-pub struct RunningCall {
-    pub call: Arc<Call>,
-    /// The files with work in them whose base has changed during it.
-    pub rebased: Vec<RebasedWork>,
-}
-
-/// Work whose base moved during a call.
-pub struct RebasedWork {
-    /// As it was just before. The tracker's own is forgotten once the file is as committed.
-    pub record: FileRecord,
-    pub old_base: Option<Version>,
-}
-
-/// Work that has left the disk, and is safe for as long as a stash holds it.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct StashedWork {
-    pub path: RelPath,
-    pub repository: RelPath,
-    pub stash: String,
-    pub entry: u64,
-    pub base: Option<Version>,
-    pub lines: Vec<(LineKey, Author)>,
-    pub at: Timestamp,
-}
-
-#[derive(Default)]
-pub struct Unsaved {
-    pub files: HashSet<RelPath>,
-    pub calls: bool,
-    pub stashed: bool,
-    pub scan: bool,
-}
-
-/// A line of the state file. A later one takes the place of an earlier one of its kind, or for its file.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Row {
-    File(Box<FileRecord>),
-    Forgotten(RelPath),
-    Calls(Vec<Arc<Call>>),
-    Stashed(Vec<StashedWork>),
-    Scanned(bool),
-}
-
-/// What a version takes of the history.
-pub fn bytes_of(version: Option<&Version>) -> u64 {
-    match version {
-        Some(Version { source: Source::History { size, .. }, .. }) => on_disk(*size),
-        _ => 0,
-    }
+    pub keeper: Keeper,
+    pub model: Model,
+    requests: Vec<Request>,
+    /// Why each call that is being assessed may put more at risk than the model knows of.
+    doubts: Vec<(RequestId, Doubt)>,
+    /// The reads that wait for the model to be given their files' changes.
+    reads: Vec<Event>,
+    last_request: u64,
+    /// A hook has come since the model was last given changes.
+    has_hook_among_changes: bool,
+    may_settle: bool,
+    /// Up to when every write has been heard of.
+    heard_until: Option<Timestamp>,
+    /// The last time that `take_watched_until` gave.
+    watched_until: Option<Timestamp>,
+    outputs: Vec<Output>,
 }
 
 impl Tracker {
-    pub fn open(history: History) -> Self {
-        let store = Store::open(history.clone());
-        let (state, rows) = JsonLog::open(history.folder.join(STATE_FILE));
-        let mut tracker = Self {
-            store,
-            checkouts: Checkouts::new(history),
-            records: BTreeMap::new(),
-            covered: BTreeSet::new(),
-            queue: Queue::default(),
-            undecided: BTreeSet::new(),
-            calls: Vec::new(),
-            stashed: Vec::new(),
-            background_files: IndexSet::new(),
-            has_scanned: false,
-            is_listed: false,
-            current_bytes: 0,
-            purged: HashSet::new(),
-            reports: Vec::new(),
-            unsaved: Unsaved::default(),
-            state_bytes_when_compact: state.bytes / 2,
-            failure: state.check().err().map(|cause| cause.to_string()),
-            state,
-        };
-        for row in rows {
-            tracker.replay(row);
+    pub fn open(
+        timeline: Timeline,
+        state: Vec<StateRow>,
+        last_entry: Option<u64>,
+        limits: Limits,
+        disk: &mut dyn Disk,
+        now: Timestamp,
+    ) -> Self {
+        let has_scanned = state.iter().any(|row| matches!(row, StateRow::Scanned(true)));
+        let model = Model::from_rows(state, last_entry);
+        let mut keeper = Keeper::new(timeline, model.last_change, limits, disk, now);
+        keeper.has_scanned |= has_scanned;
+        for (path, file) in model.known_files(now) {
+            keeper.adopt(path, file);
         }
-        for (path, record) in &tracker.records {
-            tracker.current_bytes += bytes_of(record.current.as_ref());
-            if !record.steps.is_empty() {
-                tracker.undecided.insert(path.clone());
-            }
-        }
-        tracker
-    }
-
-    fn replay(&mut self, row: Row) {
-        match row {
-            Row::File(record) => {
-                self.records.insert(record.path.clone(), *record);
-            }
-            Row::Forgotten(path) => {
-                self.records.remove(&path);
-            }
-            Row::Calls(calls) => {
-                self.calls = calls.into_iter().map(|call| RunningCall { call, rebased: Vec::new() }).collect()
-            }
-            Row::Stashed(stashed) => self.stashed = stashed,
-            Row::Scanned(has_scanned) => self.has_scanned = has_scanned,
+        Self {
+            keeper,
+            model,
+            requests: Vec::new(),
+            doubts: Vec::new(),
+            reads: Vec::new(),
+            last_request: 0,
+            // Nobody knows any more which of the changes that are given again were there at a hook.
+            has_hook_among_changes: true,
+            may_settle: true,
+            heard_until: None,
+            watched_until: None,
+            outputs: Vec::new(),
         }
     }
 
-    /// The records of the file at `base`, or of the files below it.
-    pub fn records_within<'a>(&'a self, base: &RelPath) -> impl Iterator<Item = &'a FileRecord> + use<'a> {
-        self.records
-            .get(base)
-            .into_iter()
-            .chain(self.records.range(base.descendants()).map(|(_, record)| record))
+    fn quiet(&self) -> Duration {
+        if self.model.has_running_calls() { QUIET_DURING_CALLS } else { QUIET }
     }
 
-    pub fn forget(&mut self, path: &RelPath) {
-        if let Some(record) = self.records.remove(path) {
-            self.current_bytes -= bytes_of(record.current.as_ref());
-            self.undecided.remove(path);
-            self.unsaved.files.insert(path.clone());
-        }
-    }
-
-    /// Forgets a file that is as committed, unless its record still says something.
-    pub fn forget_if_idle(&mut self, path: &RelPath) {
-        let Some(record) = self.records.get(path) else { return };
-        let has_known_base = record.base.is_none() || self.checkouts.around(path).is_some();
-        let is_old = Timestamp::now().since(record.looked_at) > HISTORY_LIFETIME;
-        let says_nothing = record.authors.is_blank() && !record.was_ignored;
-        if record.is_clean() && has_known_base && record.steps.is_empty() && (says_nothing || is_old) {
-            self.forget(path);
-        }
-    }
-
-    /// Logs the first of a run of failures, and keeps it for the status.
-    pub fn note_outcome<T>(&mut self, outcome: io::Result<T>) -> Option<T> {
-        match outcome {
-            Ok(value) => Some(value),
-            Err(cause) => {
-                if self.failure.replace(cause.to_string()).is_none() {
-                    tracing::error!(cause = cause.to_string(), "the history cannot be written");
+    /// The answer comes as an output, under the id that this returns.
+    pub fn ask(
+        &mut self,
+        question: Question,
+        patience: Option<Duration>,
+        disk: &mut dyn Disk,
+        now: Timestamp,
+    ) -> RequestId {
+        let mut unlisted = Vec::new();
+        match &question {
+            Question::BeforeCall { named, is_caught_up, .. } => {
+                unlisted = self.keeper.schedule_named(named, *is_caught_up, disk);
+                self.keeper.verify_copies(named, disk);
+                if *is_caught_up {
+                    self.heard_until = Some(now);
                 }
-                None
+            }
+            Question::Prompt | Question::AfterCall { .. } => {
+                self.keeper.verify_copies(&[], disk);
+                self.heard_until = Some(now);
+            }
+        }
+        self.keeper.schedule(Duration::ZERO, true, disk, now);
+        self.last_request += 1;
+        let id = RequestId(self.last_request);
+        self.requests.push(Request { id, question, asked: now, patience, unlisted, is_kept: false });
+        id
+    }
+
+    pub fn begin_call(&mut self, call: Call, disk: &mut dyn Disk, now: Timestamp) {
+        self.apply(Event::CallBegan(call), disk, now);
+    }
+
+    /// These calls will not report back. Without ids, none of the agent's will.
+    pub fn drop_calls(
+        &mut self,
+        agent: AgentId,
+        ids: Option<Vec<String>>,
+        disk: &mut dyn Disk,
+        now: Timestamp,
+    ) {
+        let mut except = Vec::new();
+        for request in &self.requests {
+            if let Question::AfterCall { call, .. } = &request.question
+                && call.agent == agent
+            {
+                except.push(call.id.clone());
+            }
+        }
+        self.apply(Event::CallsDropped { agent, ids, except }, disk, now);
+        self.may_settle = true;
+    }
+
+    pub fn note_read(
+        &mut self,
+        session: SessionId,
+        files: Vec<ShownLines>,
+        disk: &mut dyn Disk,
+        now: Timestamp,
+    ) {
+        for shown in &files {
+            self.keeper.keep_now(&shown.path, disk, now);
+        }
+        self.reads.push(Event::Read { session, files });
+    }
+
+    pub fn take_outcome(&mut self, outcome: SlowOutcome, disk: &mut dyn Disk, now: Timestamp) {
+        match outcome {
+            SlowOutcome::Git(answer) => self.keeper.take_answer(answer, disk),
+            SlowOutcome::Job(outcome) => {
+                // The model has to hear of this before it starts the jobs that have queued up behind that one.
+                if outcome.has_git_timed_out {
+                    self.keeper.note_git_hanging();
+                    self.hand_over(disk, now);
+                }
+                self.apply(Event::JobDone(outcome), disk, now);
             }
         }
     }
 
-    /// Writes down what has changed, and keeps the history within its limits.
-    pub fn save(&mut self) {
-        let mut rows = Vec::new();
-        for path in &self.unsaved.files {
-            rows.push(match self.records.get(path) {
-                Some(record) => Row::File(Box::new(record.clone())),
-                None => Row::Forgotten(path.clone()),
-            });
+    /// Gives their turn to the files that have gone quiet. To be called every second, and when `time_until_quiet` is over.
+    pub fn schedule(&mut self, disk: &mut dyn Disk, now: Timestamp) {
+        self.keeper.schedule(self.quiet(), false, disk, now);
+    }
+
+    /// To be called every second. Every write up to `heard_until` must have been noticed.
+    pub fn tick(&mut self, heard_until: Timestamp, disk: &mut dyn Disk, now: Timestamp) {
+        self.schedule(disk, now);
+        self.heard_until = self.heard_until.max(Some(heard_until));
+        self.may_settle = true;
+    }
+
+    pub fn time_until_quiet(&self, now: Timestamp) -> Option<Duration> {
+        self.keeper.time_until_quiet(self.quiet(), now)
+    }
+
+    /// How long it is until a question's patience is over.
+    pub fn time_until_impatient(&self, now: Timestamp) -> Option<Duration> {
+        let waiting =
+            self.requests.iter().filter_map(|request| Some((request.patience?, now.since(request.asked))));
+        waiting
+            .filter(|(patience, waited)| waited < patience)
+            .map(|(patience, waited)| patience - waited)
+            .min()
+    }
+
+    pub fn tidy(&mut self, disk: &mut dyn Disk, now: Timestamp) {
+        self.apply(Event::Tidy, disk, now);
+    }
+
+    /// Has `tidy` trim the history. If that fails, the files that were to be purged still are.
+    pub fn tidy_history<E>(
+        &mut self,
+        now: Timestamp,
+        tidy: impl FnOnce(&Needs<'_>) -> Result<Kept, E>,
+    ) -> Result<(), E> {
+        let is_purge_due = self.keeper.is_purge_due();
+        let none = HashSet::new();
+        let kept = tidy(&Needs {
+            in_use: self.keeper.objects_in_use().chain(self.model.objects_in_use()).collect(),
+            purged: if is_purge_due { &self.keeper.purged } else { &none },
+            is_tracked: &|path| self.keeper.repositories().is_tracked(path),
+        })?;
+        if is_purge_due {
+            self.keeper.purged.clear();
         }
-        rows.extend(self.unsaved.calls.then(|| self.calls_row()));
-        rows.extend(self.unsaved.stashed.then(|| Row::Stashed(self.stashed.clone())));
-        rows.extend(self.unsaved.scan.then_some(Row::Scanned(self.has_scanned)));
-        self.unsaved = Unsaved::default();
-        let appended = self.state.append(&rows);
-        let has_grown = self.state.bytes > 3 * self.state_bytes_when_compact + 4 * MIB as u64;
-        if self.note_outcome(appended).is_some() && (has_grown || !self.purged.is_empty()) {
-            self.compact();
+        self.keeper.note_tidied(&kept, now);
+        Ok(())
+    }
+
+    /// The time up to which the timeline has every change, if that has moved on since the last call.
+    pub fn take_watched_until(&mut self) -> Option<Timestamp> {
+        if self.keeper.has_due() {
+            return None;
         }
-        if self.store.is_over_limit() || !self.purged.is_empty() {
-            self.tidy_store();
+        let time = self.keeper.watched_until(self.heard_until.take()?);
+        if time <= self.watched_until {
+            return None;
+        }
+        self.watched_until = time;
+        time
+    }
+
+    /// Gives the model what the keeper has seen, and the questions that can now be answered.
+    pub fn advance(&mut self, disk: &mut dyn Disk, now: Timestamp) -> Vec<Output> {
+        self.keeper.log_run(disk, now);
+        let is_current = self.hand_over(disk, now);
+        for request in std::mem::take(&mut self.requests) {
+            self.advance_request(request, is_current, disk, now);
+        }
+        // A file that has moved is recognised only if both of its names are in one batch.
+        let is_batch_whole = is_current && self.keeper.has_listed() && !self.keeper.has_due();
+        if is_batch_whole && std::mem::take(&mut self.may_settle) {
+            self.apply(Event::Settle(None), disk, now);
+        }
+        self.outputs.extend(
+            self.keeper.take_questions().into_iter().map(|question| Output::Run(SlowWork::Git(question))),
+        );
+        std::mem::take(&mut self.outputs)
+    }
+
+    /// Gives the model all that the keeper has seen. False while that has to wait for git.
+    fn hand_over(&mut self, disk: &mut dyn Disk, now: Timestamp) -> bool {
+        let Some(changes) = self.keeper.take_changes() else { return false };
+        // While a call runs its steps wait anyway, and going through them after every write would be slow.
+        self.may_settle |= !changes.is_empty() && !self.model.has_running_calls();
+        let repositories = self.keeper.repositories().clone();
+        let has_hook_among_them = std::mem::take(&mut self.has_hook_among_changes);
+        self.apply(Event::Observed { repositories, changes, has_hook_among_them }, disk, now);
+        for read in std::mem::take(&mut self.reads) {
+            self.apply(read, disk, now);
+        }
+        true
+    }
+
+    /// `is_current` says that the model has been given all that the keeper has seen.
+    fn advance_request(
+        &mut self,
+        mut request: Request,
+        is_current: bool,
+        disk: &mut dyn Disk,
+        now: Timestamp,
+    ) {
+        let is_all_kept = !self.keeper.has_due();
+        let is_impatient = request.patience.is_some_and(|patience| now.has_passed(request.asked, patience));
+        // However late a hook is, the files that its call names are kept.
+        let lacks_named =
+            matches!(request.question, Question::BeforeCall { .. }) && self.keeper.has_named_due();
+        if !request.is_kept && (is_all_kept || (is_impatient && !lacks_named)) {
+            request.is_kept = true;
+            if !is_all_kept {
+                self.keeper.pass_over();
+            }
+            self.has_hook_among_changes |= !is_current;
+            self.apply(Event::Hook, disk, now);
+        }
+        let has_targets =
+            matches!(&request.question, Question::BeforeCall { targets, .. } if !targets.is_empty());
+        let Request { id, .. } = request;
+        if !request.is_kept || (!is_current && (has_targets || !is_impatient)) {
+            return self.requests.push(request);
+        }
+        match request.question {
+            Question::AfterCall { call, end } => {
+                self.apply(Event::CallEnded { request: id, call, end }, disk, now)
+            }
+            Question::Prompt if is_current && is_all_kept => self.apply(Event::Settle(Some(id)), disk, now),
+            Question::BeforeCall { session, named, targets, .. } if is_current => {
+                if let Some(doubt) = self.doubt_about(&named, &targets, &request.unlisted) {
+                    self.doubts.push((id, doubt));
+                }
+                self.may_settle = true;
+                self.apply(Event::Assess { request: id, session, targets }, disk, now);
+            }
+            Question::Prompt | Question::BeforeCall { .. } => {
+                self.outputs.push(Output::Answer(id, Answer::Done))
+            }
         }
     }
 
-    fn calls_row(&self) -> Row {
-        Row::Calls(self.calls.iter().map(|running| running.call.clone()).collect())
+    fn doubt_about(&self, named: &[RelPath], targets: &[Target], unlisted: &[RelPath]) -> Option<Doubt> {
+        let repositories = self.keeper.repositories();
+        if let Some(cause) = repositories.failure_near(named) {
+            return Some(Doubt::Git(cause.clone()));
+        }
+        let is_unfinished = |target: &Target| {
+            unlisted.contains(&target.path)
+                || self.keeper.unseen_within(&target.path).any(|path| target.reaches(path, repositories))
+        };
+        targets.iter().any(is_unfinished).then_some(Doubt::Unfinished)
     }
 
-    fn compact(&mut self) -> bool {
-        let others = [self.calls_row(), Row::Stashed(self.stashed.clone()), Row::Scanned(self.has_scanned)];
-        let files = self.records.values().map(|record| Row::File(Box::new(record.clone())));
-        let replaced = self.state.replace(files.chain(others));
-        self.state_bytes_when_compact = self.state.bytes;
-        self.note_outcome(replaced).is_some()
-    }
-
-    fn tidy_store(&mut self) {
-        // Without the records, it is not known which versions are in use.
-        if self.state.check().is_ok() {
-            let in_use = self.records.values().flat_map(FileRecord::objects).collect();
-            let tidied = self.store.tidy(&in_use, &std::mem::take(&mut self.purged));
-            self.note_outcome(tidied);
+    fn apply(&mut self, event: Event, disk: &mut dyn Disk, now: Timestamp) {
+        for effect in self.model.apply(event, now) {
+            match effect {
+                Effect::Keep(text) => {
+                    // If this fails, so does the next save, which reports the cause.
+                    disk.keep(text);
+                }
+                Effect::Append(row) => disk.append_to_index(&row),
+                Effect::Run(job) => self.outputs.push(Output::Run(SlowWork::Job(job))),
+                Effect::Report(report) => self.outputs.push(Output::Report(report)),
+                Effect::Answer(id, answer) => {
+                    let answer = self.with_doubt(id, answer);
+                    self.outputs.push(Output::Answer(id, answer));
+                }
+            }
         }
     }
 
-    /// Lets go of all that is too old.
-    pub fn tidy(&mut self) {
-        let now = Timestamp::now();
-        self.calls.retain(|running| now.since(running.call.started) < CALL_LIFETIME);
-        self.stashed.retain(|work| now.since(work.at) < HISTORY_LIFETIME);
-        for path in Vec::from_iter(self.records.keys().cloned()) {
-            self.forget_if_idle(&path);
-        }
-        self.tidy_store();
-    }
-
-    /// After a failure, writes the whole state again. True if that has just ended the failure.
-    pub fn recover(&mut self) -> bool {
-        let has_recovered = self.failure.is_some() && self.compact();
-        if has_recovered {
-            self.failure = None;
-        }
-        has_recovered
-    }
-
-    pub fn troubles(&self) -> Vec<String> {
-        let of_disk = self.failure.iter().map(|cause| format!("the history cannot be stored: {cause}"));
-        let of_git = self
-            .checkouts
-            .failure
-            .iter()
-            .map(|(_, cause)| format!("the history cannot tell what is committed: {cause}"));
-        of_disk.chain(of_git).collect()
-    }
-
-    pub fn report(&self) -> HistoryReport {
-        let work = || self.records.values().filter(|record| record.holds_work());
-        let not_kept =
-            work().filter_map(|record| Some((&record.path, record.current.as_ref()?.why_not_kept()?)));
-        HistoryReport {
-            uncommitted_files: work().count(),
-            bytes: self.store.bytes(),
-            max_bytes: HISTORY_BYTES,
-            last_entry: self.store.last_id(),
-            not_kept: Sample::of(not_kept, |(path, why)| NotKeptFile {
-                path: String::from_utf8_lossy(path).into_owned(),
-                why: why.to_string(),
-            }),
-        }
+    fn with_doubt(&mut self, id: RequestId, answer: Answer) -> Answer {
+        let Some(position) = self.doubts.iter().position(|(other, _)| *other == id) else { return answer };
+        let (_, doubt) = self.doubts.swap_remove(position);
+        let assessment =
+            if let Answer::Assessed(assessment) = answer { assessment } else { Assessment::default() };
+        Answer::Assessed(Assessment { doubt: Some(doubt), ..assessment })
     }
 }

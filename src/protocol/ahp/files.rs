@@ -11,9 +11,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     access::Principal,
-    common::failure::{ActionError, code},
-    common::json::{Json, escaped_length},
-    common::limits::OUTBOUND_MESSAGE_BYTES,
+    common::{
+        failure::{ActionError, code},
+        json::{Json, escaped_length},
+        limits::OUTBOUND_MESSAGE_BYTES,
+    },
     protocol::{
         method_group::{Handled, InFlight, Method, MethodGroup, RpcCall},
         peer::ReadResult,

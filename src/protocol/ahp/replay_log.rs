@@ -3,8 +3,10 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use crate::{
-    common::json::Json,
-    common::limits::{KIB, MIB},
+    common::{
+        json::Json,
+        limits::{KIB, MIB},
+    },
     roots::uri,
     watch::{Change, FileChange, Watch},
     wire::ahp::{Action, ActionEnvelope, Items},

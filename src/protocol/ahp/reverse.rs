@@ -9,15 +9,16 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::client::{Asker, Batch, ClientError, ClientEvent, ClientWatch};
 use crate::{
-    common::failure::ActionError,
-    common::limits::MIB,
+    common::{failure::ActionError, limits::MIB},
     protocol::{
         method_group::{Handled, InFlight, Method, MethodGroup},
         peer::Peer,
     },
     watch::Descriptor,
-    wire::ahp::{Action, Channel, CreateWatch, ROOT_CHANNEL, WatchMeta, wrapped},
-    wire::jsonrpc::{Answer, Params},
+    wire::{
+        ahp::{Action, Channel, CreateWatch, ROOT_CHANNEL, WatchMeta, wrapped},
+        jsonrpc::{Answer, Params},
+    },
 };
 
 const UNREAD_BYTES: usize = 16 * MIB;

@@ -16,9 +16,11 @@ use super::{
     writes::WriteMethods,
 };
 use crate::{
-    common::failure::{ActionError, code},
-    common::json::Json,
-    common::report::Sample,
+    common::{
+        failure::{ActionError, code},
+        json::Json,
+        report::Sample,
+    },
     core::Core,
     protocol::{
         method_group::{Handled, InFlight, Method, MethodGroup, RpcCall, check_length},

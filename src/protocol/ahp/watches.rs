@@ -15,12 +15,14 @@ use super::{
     replay_log::{Envelope, MAX_ENVELOPE_BYTES, ReplayLog},
 };
 use crate::{
-    common::failure::{ActionError, code},
-    common::ids::SubscriptionId,
-    common::json::{Json, SplicedText},
-    common::limits::{MIB, SESSION_PATTERN_BYTES, SESSION_WATCHES},
-    common::report::Sample,
-    common::send_window::{Room, SendWindow},
+    common::{
+        failure::{ActionError, code},
+        ids::SubscriptionId,
+        json::{Json, SplicedText},
+        limits::{MIB, SESSION_PATTERN_BYTES, SESSION_WATCHES},
+        report::Sample,
+        send_window::{Room, SendWindow},
+    },
     core::Core,
     protocol::{
         method_group::{Handled, InFlight, Method, MethodGroup, RpcCall},
@@ -32,11 +34,13 @@ use crate::{
         ChangeBatch, Claim, DEFAULT_MAX_LATENCY, Descriptor, Watch, WatchError, WatchFailure, WatchQuota,
         WatchSubscription,
     },
-    wire::ahp::{
-        Channel, ChannelState, CreateWatch, NOT_FOUND, ROOT_CHANNEL, Reconnected, Snapshot, SubscribeResult,
-        SubscribeToChannel, wrapped,
+    wire::{
+        ahp::{
+            Channel, ChannelState, CreateWatch, NOT_FOUND, ROOT_CHANNEL, Reconnected, Snapshot,
+            SubscribeResult, SubscribeToChannel, wrapped,
+        },
+        jsonrpc,
     },
-    wire::jsonrpc,
 };
 
 /// A replay takes no more batches beyond this size. The rest follow it as ordinary actions.

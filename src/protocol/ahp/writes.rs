@@ -9,8 +9,10 @@ use tokio::sync::Mutex;
 use super::files::{Done, Encoding, refusal};
 use crate::{
     access::Principal,
-    common::conditions::Conditions,
-    common::failure::{ActionError, code},
+    common::{
+        conditions::Conditions,
+        failure::{ActionError, code},
+    },
     core::Core,
     files::{FileError, Files, Splice},
     protocol::method_group::{Handled, InFlight, Method, MethodGroup, RpcCall},

@@ -6,10 +6,10 @@ use rmcp::model::JsonObject;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Value, value::RawValue};
 
-use crate::{
-    common::failure::ActionError,
-    common::json::{Json, count_marks},
-    common::limits::KIB,
+use crate::common::{
+    failure::ActionError,
+    json::{Json, count_marks},
+    limits::KIB,
 };
 
 /// `rmcp` copies a message several times as a tree, at a hundred times the size of its text.

@@ -20,11 +20,10 @@ use super::uris::name_in;
 use crate::{
     access::Principal,
     actions::ActionDescriptor,
-    common::failure::ActionError,
-    common::limits::SESSION_SUBSCRIPTIONS,
-    common::list::ListChange,
-    common::listeners::ListenerGuard,
-    common::send_window::SendWindow,
+    common::{
+        failure::ActionError, limits::SESSION_SUBSCRIPTIONS, list::ListChange, listeners::ListenerGuard,
+        send_window::SendWindow,
+    },
     core::Core,
     protocol::method_group::check_length,
     resources::{Ending, ResourceDescriptor, ResourceSubscription, ValueSink, Values},

@@ -29,9 +29,11 @@ use super::{
 };
 use crate::{
     access::{Held, Principal},
-    common::failure::{ActionError, code},
-    common::limits::SESSION_INVOCATIONS,
-    common::metrics::{Counted, Slots, TakenSlot},
+    common::{
+        failure::{ActionError, code},
+        limits::SESSION_INVOCATIONS,
+        metrics::{Counted, Slots, TakenSlot},
+    },
     core::Core,
     protocol::actions::too_many_invocations,
     resources::{Consistency, not_subscribable},

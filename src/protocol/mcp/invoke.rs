@@ -16,11 +16,10 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::tools;
-use crate::access::Owner;
 use crate::{
+    access::Owner,
     actions::{Invocation, InvocationStep},
-    common::failure::ActionError,
-    common::limits::SESSION_INVOCATIONS,
+    common::{failure::ActionError, limits::SESSION_INVOCATIONS},
 };
 
 const QUESTION_KEY: &str = "confirm";

@@ -8,8 +8,10 @@ use rmcp::{ErrorData, RoleServer, service::RequestContext};
 use super::follower::Follower;
 use crate::{
     access::Principal,
-    common::listeners::ListenerGuard,
-    common::report::{self, Broadcast, Sample, SessionReport, Timestamp},
+    common::{
+        listeners::ListenerGuard,
+        report::{Broadcast, Sample, SessionReport, Timestamp},
+    },
     core::Core,
     protocol::log,
 };
@@ -73,7 +75,7 @@ impl Presence {
         target: Option<&str>,
     ) {
         let mut known = self.known.lock();
-        known.subject = report::subject(&principal.owner());
+        known.subject = principal.owner().subject();
         known.last_heard = Timestamp::now();
         if known.client_id.is_none()
             && let Some(client) = context.client_info()

@@ -13,8 +13,7 @@ use super::{
 };
 use crate::{
     access::Principal,
-    common::failure::ActionError,
-    common::json::Json,
+    common::{failure::ActionError, json::Json},
     core::Core,
     resources::{
         Revision,

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::{SessionState, SessionStore, SessionStoreError};
 
-use crate::{common::json::Json, common::limits::MIB};
+use crate::common::{json::Json, limits::MIB};
 
 const MAX_BYTES: usize = 32 * MIB;
 /// What an entry costs beside its text.

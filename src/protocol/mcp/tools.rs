@@ -12,9 +12,11 @@ use super::{
 };
 use crate::{
     access::Principal,
-    common::failure::ActionError,
-    common::json::{Json, escaped_length},
-    common::limits::{KIB, MIB, OUTBOUND_MESSAGE_BYTES},
+    common::{
+        failure::ActionError,
+        json::{Json, escaped_length},
+        limits::{KIB, MIB, OUTBOUND_MESSAGE_BYTES},
+    },
     core::Core,
     journal::{ChangesPage, ChangesRequest},
     resources::{Consistency, ResourceDescriptor},

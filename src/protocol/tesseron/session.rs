@@ -14,10 +14,12 @@ use crate::{
     },
     resources::ResourceDescriptor,
     session::Close,
-    wire::jsonrpc::Answer,
-    wire::tesseron::{
-        CANNOT_RESUME, Capabilities, OWN_CAPABILITIES, OwnCapabilities, OwnIdentity, VERSION,
-        is_same_major_version,
+    wire::{
+        jsonrpc::Answer,
+        tesseron::{
+            CANNOT_RESUME, Capabilities, OWN_CAPABILITIES, OwnCapabilities, OwnIdentity, VERSION,
+            is_same_major_version,
+        },
     },
 };
 

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::interface::{Change, Write, WriteError};
 use crate::{
-    common::json::{Json, ValueTag},
-    common::report::Timestamp,
+    common::{
+        json::{Json, ValueTag},
+        report::Timestamp,
+    },
     resources::{Revision, messages::Record},
 };
 

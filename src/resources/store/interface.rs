@@ -6,10 +6,12 @@ use actix_http::StatusCode;
 
 use crate::{
     access::OverShare,
-    common::conditions::{Conditions, Unmet},
-    common::failure::{ActionError, BoxError, code},
-    common::json::Json,
-    common::limits::{NAME_BYTES, PUBLISHED_VALUE_BYTES, RESOURCES},
+    common::{
+        conditions::{Conditions, Unmet},
+        failure::{ActionError, BoxError, code},
+        json::Json,
+        limits::{NAME_BYTES, PUBLISHED_VALUE_BYTES, RESOURCES},
+    },
     resources::{
         Revision,
         messages::{Event, Terms},

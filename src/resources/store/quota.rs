@@ -11,8 +11,10 @@ use std::{
 use super::interface::{Change, Write, WriteError};
 use crate::{
     access::{Held, Shares},
-    common::json::Json,
-    common::limits::{RESOURCE_LIST_BYTES, RESOURCES},
+    common::{
+        json::Json,
+        limits::{RESOURCE_LIST_BYTES, RESOURCES},
+    },
     resources::{ResourceDescriptor, Resources, messages::Event},
 };
 

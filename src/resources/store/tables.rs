@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 
 use crate::{
-    common::failure::BoxError,
-    common::json::Json,
+    common::{failure::BoxError, json::Json},
     resources::{
         Revision,
         messages::{Event, Record, Terms},

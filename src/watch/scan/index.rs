@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::roots::{
-    RelPath,
-    path::{ancestors, below, split},
+use crate::{
+    roots::{
+        RelPath,
+        path::{ancestors, below, split},
+    },
+    watch::change::{Change, ChangeKind},
 };
-use crate::watch::change::{Change, ChangeKind};
 
 /// Enough of an entry's metadata to tell whether it changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

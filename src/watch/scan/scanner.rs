@@ -17,12 +17,14 @@ use super::{
     listing::{Threads, watch_and_list},
     watched_dirs::WatchedDirs,
 };
-use crate::roots::{
-    FileStamp, RelPath, Root,
-    mounts::Mounts,
-    path::{ancestors, split},
+use crate::{
+    roots::{
+        FileStamp, RelPath, Root,
+        mounts::Mounts,
+        path::{ancestors, split},
+    },
+    watch::{change::Change, scope::Scope},
 };
-use crate::watch::{change::Change, scope::Scope};
 
 /// The listings of this many folders are held at a time.
 const FOLDERS_PER_STEP: usize = 2048;

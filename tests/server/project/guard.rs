@@ -217,3 +217,24 @@ fn a_background_commands_later_write_is_its_own() {
     agent.shell("true");
     assert!(!agent.is_stopped("rm build.txt"));
 }
+
+#[test]
+fn files_that_git_has_just_checked_out_are_no_work_in_any_kind_of_repository() {
+    for options in ["", "--object-format=sha256", "--ref-format=reftable"] {
+        if lacks_git() {
+            return;
+        }
+        // An older git lacks some of these formats, and then makes an ordinary repository.
+        let project = Project::new(&format!(
+            "git init -qb main {options} || git init -qb main; echo '*.txt text eol=crlf' >.gitattributes
+            seq 3 >a.txt; git add -A; git commit -qm one; seq 4 >a.txt; git commit -qam two"
+        ));
+        let agent = project.session("claude", "s");
+        // Dating the index back makes git's stamp of the file too recent to be trusted.
+        project.sh("git checkout -q HEAD~; touch -t 200001010000 .git/index");
+        assert!(!agent.is_stopped("git reset --hard"), "{options}");
+        assert_eq!(project.history(&[]), [] as [Value; 0], "{options}");
+        project.sh("echo theirs >>a.txt");
+        assert!(agent.is_stopped("git reset --hard"), "{options}");
+    }
+}

@@ -212,6 +212,27 @@ fn a_commit_that_takes_in_anothers_change_says_so() {
     assert_eq!(told, "Your commit took in changes that someone else made during this session: src/tax.py.\n");
 }
 
+#[test]
+fn a_commit_is_known_by_heads_move_and_not_by_its_words() {
+    let Some(project) = Project::committed(&format!("{FILES}; git config alias.ci commit")) else { return };
+    let agent = project.session("codex", "s");
+    project.sh("echo theirs >>src/tax.py");
+    agent.prompt();
+    let told = agent.shell("git ci -qam all");
+    assert!(told.contains("Your commit took in changes that someone else made"), "{told}");
+    project.sh("echo more >>src/tax.py");
+    agent.prompt();
+    assert!(!agent.shell("git stash -q; git switch -qc before-commit HEAD~").contains("Your commit"));
+}
+
+#[test]
+fn explain_names_the_rule_that_decided_whose_a_change_is() {
+    let Some(project) = Project::committed(FILES) else { return };
+    project.session("codex", "s").shell("echo mine >>src/tax.py");
+    let explained = project.tidings(&["explain", "-p", "src/tax.py"]);
+    assert!(explained.contains("counts as codex's, because the call named the file"), "{explained}");
+}
+
 /// Someone's work of each kind: a changed line, a line taken out, a change of spacing, and a new file.
 const MIXED_WORK: &str =
     "sed -i 's/^cart_5 .*/discount = coupon(order)/' src/cart.py; sed -i /^tax_3/d src/tax.py

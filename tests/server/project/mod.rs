@@ -2,9 +2,13 @@
 
 mod guard;
 mod history;
+mod history_faults;
 mod history_model;
+mod history_upgrade;
 mod hooks;
 mod init;
 mod losses;
 mod quoting;
+mod restore_at;
 mod server;
+mod unchecked;

@@ -27,7 +27,7 @@ async fn racing_first_hooks_start_one_server_that_only_the_user_can_reach() {
 
 #[tokio::test]
 async fn a_killed_or_frozen_server_costs_no_news() {
-    let project = Project::new("echo a >a");
+    let project = Project::new("echo a >a").expecting_failing_hooks();
     let agent = project.session("codex", "s");
     assert_eq!([agent.read("a", None), agent.write("own", "1")], ["", ""]);
     kill_process(project.servers()[0], Signal::KILL).unwrap();
@@ -56,7 +56,7 @@ async fn a_killed_or_frozen_server_costs_no_news() {
 
 #[test]
 fn news_that_could_not_be_printed_is_told_again() {
-    let project = Project::new("");
+    let project = Project::new("").expecting_failing_hooks();
     let agent = project.session("codex", "s");
     project.sh("echo a >a");
     fs::write(project.home.join("event"), agent.input("UserPromptSubmit", json!({}))).unwrap();
@@ -66,7 +66,7 @@ fn news_that_could_not_be_printed_is_told_again() {
 
 #[test]
 fn junk_gets_silence_and_the_person_hears_once_that_a_folder_is_no_project() {
-    let project = Project::new("");
+    let project = Project::new("").expecting_failing_hooks();
     let mut at_home = project.unbegun("claude", "s");
     at_home.cwd = project.home.clone();
     let unknown = project.unbegun("claude", "s").input("Notification", json!({}));
@@ -143,7 +143,7 @@ async fn the_server_ends_when_it_is_idle_or_its_project_is_gone() {
 
 #[tokio::test]
 async fn a_server_that_stays_frozen_is_replaced() {
-    let project = Project::new("");
+    let project = Project::new("").expecting_failing_hooks();
     let agent = project.session("codex", "s");
     kill_process(project.servers()[0], Signal::STOP).unwrap();
     project.sh("echo a >a");

@@ -69,6 +69,30 @@ pub fn lacks_git() -> bool {
     is_missing
 }
 
+/// A test that mounts something asks this first, and returns unless it is true. The test has then been run
+/// again, in a process with mounts of its own.
+pub fn has_own_mounts() -> bool {
+    const MARK: &str = "HAS_OWN_MOUNTS";
+    if std::env::var_os(MARK).is_some() {
+        return true;
+    }
+    let test = std::thread::current().name().unwrap().to_owned();
+    let mut again = std::process::Command::new("unshare");
+    again
+        .arg("-Urm")
+        .arg(std::env::current_exe().unwrap())
+        .args(["--ignored", "--exact", &test])
+        .env(MARK, "1");
+    let output = again.output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && printed.contains("1 passed"),
+        "{printed}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    false
+}
+
 pub fn uri(path: &Path) -> String {
     url::Url::from_file_path(path).unwrap().into()
 }

@@ -5,12 +5,13 @@ use std::{
     io::Write,
     path::PathBuf,
     process::{Command, Output, Stdio},
+    time::{Duration, SystemTime},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{Value, coding_agent::CodingAgent, lacks_git, news, process};
+use super::{Value, coding_agent::CodingAgent, lacks_git, news, process, until};
 
 const AGENTS_VARIABLES: [&str; 7] = [
     "CLAUDE_PROJECT_DIR",
@@ -22,12 +23,66 @@ const AGENTS_VARIABLES: [&str; 7] = [
     "COPILOT_HOME",
 ];
 
+/// The `git` that the project's server finds. The file `state` beside it says how it behaves.
+const UNRELIABLE_GIT: &str = r#"#!/bin/sh
+here=$(dirname "$0")
+case $(cat "$here/state" 2>/dev/null) in
+    Failing) echo 'fatal: dubious ownership' >&2; exit 128;;
+    Hanging) echo $$ >>"$here/hung"; sleep 30;;
+esac
+PATH=${PATH#*:} exec git "$@"
+"#;
+
+#[derive(Debug)]
+pub enum Git {
+    Sound,
+    Failing,
+    Hanging,
+}
+
+/// A small disk of its own for a project's state.
+pub struct StateDisk<'a>(&'a Project);
+
+/// The present time, for `restore --at`. Whatever is written from now on has a later ctime.
+pub fn moment() -> String {
+    let now = SystemTime::now();
+    // A file's times come from a clock that can be a tick behind.
+    let probe = tempfile::tempfile().unwrap();
+    while probe.metadata().unwrap().modified().unwrap() <= now + Duration::from_millis(1) {
+        (&probe).write_all(b".").unwrap();
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    humantime::format_rfc3339_nanos(now).to_string()
+}
+
+impl StateDisk<'_> {
+    pub fn fill(&self) {
+        self.0.sh("cat /dev/zero >../.local/state/fill 2>/dev/null || :");
+    }
+
+    /// Resolves once a running server has written what it could not.
+    pub async fn make_room(&self) {
+        self.0.sh("rm -f ../.local/state/fill");
+        until("room", async || !self.0.tidings(&["status", "-p"]).contains("history cannot be stored")).await;
+    }
+}
+
+impl Drop for StateDisk<'_> {
+    fn drop(&mut self) {
+        self.0.kill_servers();
+        self.0.check_logs();
+        self.0.sh("umount -l ../.local/state");
+    }
+}
+
 /// Its servers are stopped when it is dropped.
 pub struct Project {
     pub root: PathBuf,
     pub home: PathBuf,
     /// The `tidings` that is run.
     pub program: PathBuf,
+    /// A hook that fails is silent, like one with nothing to say. So a test fails if one does, unless it sets this.
+    expects_failing_hooks: bool,
     _scratch: Option<TempDir>,
 }
 
@@ -39,6 +94,7 @@ impl Project {
             root: home.join("my project"),
             home,
             program: process::BINARY.into(),
+            expects_failing_hooks: false,
             _scratch: Some(scratch),
         };
         fs::create_dir(&project.root).unwrap();
@@ -54,7 +110,31 @@ impl Project {
 
     #[allow(dead_code, reason = "for the benchmark")]
     pub fn at(root: PathBuf, home: PathBuf) -> Self {
-        Self { root, home, program: process::BINARY.into(), _scratch: None }
+        Self { root, home, program: process::BINARY.into(), expects_failing_hooks: false, _scratch: None }
+    }
+
+    pub fn expecting_failing_hooks(mut self) -> Self {
+        self.expects_failing_hooks = true;
+        self
+    }
+
+    /// Sets how git behaves for the server and the commands. The test's own scripts always get the real git.
+    ///
+    /// The first call has to come before the server starts.
+    pub fn set_git(&self, state: Git) {
+        // A shell writes the program, or a test on another thread could inherit the open file and keep it from running.
+        if !self.home.join("git").exists() {
+            self.sh(&format!(
+                "mkdir ../git; cat >../git/git <<'END'\n{UNRELIABLE_GIT}END\nchmod +x ../git/git"
+            ));
+        }
+        fs::write(self.home.join("git/state"), format!("{state:?}")).unwrap();
+    }
+
+    /// The test must have mounts of its own.
+    pub fn small_state_disk(&self) -> StateDisk<'_> {
+        self.sh("mkdir -p ../.local/state; mount -t tmpfs -o size=16m tmpfs ../.local/state");
+        StateDisk(self)
     }
 
     pub fn sh(&self, script: &str) -> String {
@@ -66,6 +146,9 @@ impl Project {
         command.args(arguments);
         for variable in AGENTS_VARIABLES {
             command.env_remove(variable);
+        }
+        if self.home.join("git").exists() {
+            command.env("PATH", format!("{}/git:{}", self.home.display(), std::env::var("PATH").unwrap()));
         }
         news::isolate(&mut command, &self.home).current_dir(&self.root);
         command
@@ -140,14 +223,21 @@ impl Project {
     pub fn unbegun(&self, agent: &'static str, id: &'static str) -> CodingAgent<'_> {
         CodingAgent::new(self, agent, id)
     }
+
+    fn check_logs(&self) {
+        if std::thread::panicking() {
+            let logs = self.state_files("server.log").into_iter().chain([self.state().join("hooks.log")]);
+            logs.for_each(|log| eprintln!("{}", fs::read_to_string(log).unwrap_or_default()));
+        } else if !self.expects_failing_hooks {
+            let log = fs::read_to_string(self.state().join("hooks.log")).unwrap_or_default();
+            assert_eq!(log, "", "a hook failed, and may have passed for one with nothing to say");
+        }
+    }
 }
 
 impl Drop for Project {
     fn drop(&mut self) {
         self.kill_servers();
-        if std::thread::panicking() {
-            let logs = self.state_files("server.log").into_iter().chain([self.state().join("hooks.log")]);
-            logs.for_each(|log| eprintln!("{}", fs::read_to_string(log).unwrap_or_default()));
-        }
+        self.check_logs();
     }
 }

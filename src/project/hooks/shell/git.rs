@@ -7,7 +7,7 @@ use super::{
     programs::{Effects, copy_or_move, mentions},
     words::Word,
 };
-use crate::{project::hooks::event::Use, project::work::Discard};
+use crate::project::{hooks::event::Use, work::Discard};
 
 const READING: &[&str] =
     &["blame", "cat-file", "diff", "grep", "log", "ls-files", "ls-tree", "rev-parse", "show", "status"];

@@ -19,8 +19,7 @@ use super::{
     writes::{NameWrites, Target},
 };
 use crate::{
-    common::failure::BoxError,
-    common::limits::RESOURCES,
+    common::{failure::BoxError, limits::RESOURCES},
     resources::{
         Revision,
         freshness::{CATCH_UP_TIMEOUT, Freshness, Ticket},

@@ -26,8 +26,10 @@ use tokio::time::Instant;
 
 use super::record::random_barrier_key;
 use crate::{
-    common::failure::BoxError,
-    common::limits::{MIB, PUBLISHED_VALUE_BYTES},
+    common::{
+        failure::BoxError,
+        limits::{MIB, PUBLISHED_VALUE_BYTES},
+    },
     resources::store::interface::Status,
 };
 

@@ -9,9 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
-    common::failure::BoxError,
-    common::json::Json,
-    common::report::Timestamp,
+    common::{failure::BoxError, json::Json, report::Timestamp},
     resources::{
         Revision,
         messages::{Event, Record, Terms},

@@ -1,0 +1,91 @@
+//! What only the `git` program can say about a work tree. Each question blocks, up to git's timeout.
+
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use super::{
+    checkout::HeadMarker,
+    program::{GitError, output_of},
+    repository::Location,
+    tree::Tree,
+};
+
+/// How far back the reflog of HEAD is searched for the commits of one call.
+const MAX_REFLOG_ROWS: &str = "--max-count=20";
+
+/// One move of a reference.
+#[derive(Clone)]
+pub struct ReflogRow {
+    pub commit: String,
+    /// In whole seconds.
+    pub at: SystemTime,
+    /// The move made this commit, as `git commit` does and `git switch` does not.
+    pub is_new_commit: bool,
+}
+
+#[derive(Clone)]
+pub struct Stash {
+    pub commit: String,
+    /// In whole seconds. The autostash of an unfinished merge or rebase has no time.
+    pub at: Option<SystemTime>,
+}
+
+/// The files of HEAD. `None` before the first commit.
+pub fn head_tree(work_tree: &Path, marker: &HeadMarker) -> Result<Option<Tree>, GitError> {
+    let commit = match marker {
+        HeadMarker::Unborn => None,
+        HeadMarker::Commit(commit) => Some(commit.clone()),
+        HeadMarker::Opaque(_) => resolve(work_tree, "HEAD")?,
+    };
+    commit.map(|commit| tree_of(work_tree, commit)).transpose()
+}
+
+pub fn tree_of(work_tree: &Path, commit: String) -> Result<Tree, GitError> {
+    let listing = output_of(work_tree, &["ls-tree", "-r", "-z", &commit])?;
+    Ok(Tree::parse(commit, &listing))
+}
+
+/// The latest moves of HEAD, newest first.
+pub fn reflog(work_tree: &Path) -> Result<Vec<ReflogRow>, GitError> {
+    reflog_of(work_tree, &[MAX_REFLOG_ROWS, "HEAD"])
+}
+
+/// Whether a reference leads to the commit, and not only the reflog.
+pub fn is_reachable(work_tree: &Path, commit: &str) -> Result<bool, GitError> {
+    Ok(output_of(work_tree, &["rev-list", "--max-count=1", commit, "--not", "--all", "--"])?.is_empty())
+}
+
+pub fn stashes(work_tree: &Path) -> Result<Vec<Stash>, GitError> {
+    let mut stashes = Vec::new();
+    for row in reflog_of(work_tree, &["--ignore-missing", "refs/stash"])? {
+        stashes.push(Stash { commit: row.commit, at: Some(row.at) });
+    }
+    let of_merge = resolve(work_tree, "MERGE_AUTOSTASH")?;
+    let of_rebase = Location::at(work_tree).and_then(|location| location.autostash_of_rebase());
+    for commit in of_merge.into_iter().chain(of_rebase) {
+        stashes.push(Stash { commit, at: None });
+    }
+    Ok(stashes)
+}
+
+/// `None` if there is no such reference. With `--revs-only`, git does not count that as a failure.
+fn resolve(work_tree: &Path, name: &str) -> Result<Option<String>, GitError> {
+    let output = output_of(work_tree, &["rev-parse", "--revs-only", name])?;
+    Ok(String::from_utf8_lossy(&output).lines().next().map(String::from))
+}
+
+fn reflog_of(work_tree: &Path, selection: &[&str]) -> Result<Vec<ReflogRow>, GitError> {
+    let arguments = [&["log", "-g", "--date=unix", "--format=%H %gd %gs"], selection, &["--"]].concat();
+    let log = output_of(work_tree, &arguments)?;
+    Ok(String::from_utf8_lossy(&log).lines().filter_map(parse_reflog_row).collect())
+}
+
+/// A row is `COMMIT NAME@{SECONDS} SUBJECT`.
+fn parse_reflog_row(row: &str) -> Option<ReflogRow> {
+    let (commit, rest) = row.split_once(' ')?;
+    let (seconds, subject) = rest.split_once('{')?.1.split_once('}')?;
+    let at = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds.parse().ok()?))?;
+    Some(ReflogRow { commit: commit.into(), at, is_new_commit: subject.starts_with(" commit") })
+}

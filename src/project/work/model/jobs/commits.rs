@@ -1,0 +1,255 @@
+//! Work that has left the disk and is safe in git: in a commit, or for as long as a stash holds it.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Records, judge::EndedCall, sources::Sources};
+use crate::{
+    common::report::Timestamp,
+    git::{
+        program::{BlobBytes, GitError},
+        questions::{ReflogRow, Stash},
+    },
+    project::{
+        history::Version,
+        work::{
+            model::{
+                authors::Author,
+                call::{Call, LostFile},
+                lines::{LineKey, MAX_TEXT_BYTES, missing_from, work_lines},
+            },
+            repositories::InRepository,
+        },
+    },
+    roots::RelPath,
+};
+
+/// A reflog has only whole seconds.
+const REFLOG_SLACK: Duration = Duration::from_secs(2);
+
+/// Work that a stash holds. Its JSON is a stored format.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StashedWork {
+    pub path: RelPath,
+    pub repository: RelPath,
+    pub stash: String,
+    /// The entry in which the work left the disk.
+    pub entry: u64,
+    pub base: Option<Version>,
+    pub lines: Vec<(LineKey, Author)>,
+    pub at: Timestamp,
+}
+
+pub struct DroppedStash {
+    pub work: StashedWork,
+    /// Most of the work is neither back on the disk nor in a commit.
+    pub is_lost: bool,
+    /// What of it was not the ended call's own.
+    pub loss: Option<LostFile>,
+}
+
+/// Work whose base moved during a call, as it was just before.
+pub struct RebasedWork {
+    pub work: Option<Version>,
+    pub old_base: Option<Version>,
+}
+
+/// Which lines of work a commit has in one file.
+pub enum HeldLines {
+    These(HashSet<LineKey>),
+    /// The commit has the file, which is too large to look into.
+    Unread,
+}
+
+/// Git's answers about each repository, so that one job asks each question once.
+#[derive(Default)]
+pub struct RecentCommits {
+    reflogs: HashMap<RelPath, Arc<[ReflogRow]>>,
+    stashes: HashMap<RelPath, Arc<[Stash]>>,
+    is_reachable: HashMap<String, bool>,
+}
+
+impl StashedWork {
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.stash == other.stash && self.path == other.path
+    }
+}
+
+fn is_since(logged: SystemTime, time: Timestamp) -> bool {
+    logged + REFLOG_SLACK >= time.0
+}
+
+impl RecentCommits {
+    fn reflog(&mut self, top: &RelPath, sources: &mut Sources<'_>) -> Result<Arc<[ReflogRow]>, GitError> {
+        if !self.reflogs.contains_key(top) {
+            self.reflogs.insert(top.clone(), sources.ask_git(|git| git.reflog(top))?.into());
+        }
+        Ok(self.reflogs[top].clone())
+    }
+
+    fn all_stashes(&mut self, top: &RelPath, sources: &mut Sources<'_>) -> Result<Arc<[Stash]>, GitError> {
+        if !self.stashes.contains_key(top) {
+            self.stashes.insert(top.clone(), sources.ask_git(|git| git.stashes(top))?.into());
+        }
+        Ok(self.stashes[top].clone())
+    }
+
+    /// HEAD, and the commits that it has been at since then, unless only the reflog still has them.
+    pub fn commits_since(
+        &mut self,
+        found: &InRepository<'_>,
+        time: Timestamp,
+        sources: &mut Sources<'_>,
+    ) -> Result<Vec<String>, GitError> {
+        let mut commits = Vec::from_iter(found.repository.commit().map(String::from));
+        for ReflogRow { commit, .. } in
+            self.reflog(found.top, sources)?.iter().filter(|row| is_since(row.at, time))
+        {
+            if commits.contains(commit) {
+                continue;
+            }
+            if !self.is_reachable.contains_key(commit) {
+                let is_reachable = sources.ask_git(|git| git.is_reachable(found.top, commit))?;
+                self.is_reachable.insert(commit.clone(), is_reachable);
+            }
+            if self.is_reachable[commit] {
+                commits.push(commit.clone());
+            }
+        }
+        Ok(commits)
+    }
+
+    /// The stashes that were made since then, and that of an unfinished merge or rebase.
+    pub fn stashes_since(
+        &mut self,
+        top: &RelPath,
+        time: Timestamp,
+        sources: &mut Sources<'_>,
+    ) -> Result<Vec<String>, GitError> {
+        let stashes = self.all_stashes(top, sources)?;
+        let recent = stashes.iter().filter(|stash| stash.at.is_none_or(|at| is_since(at, time)));
+        Ok(recent.map(|stash| stash.commit.clone()).collect())
+    }
+
+    /// Whether HEAD moved to a new commit during the call, and the call is likely to have made it.
+    pub fn has_made_any(&mut self, ended: &EndedCall, sources: &mut Sources<'_>) -> bool {
+        // The person may commit during a long test run, so then the command has to be one of git's.
+        let since = if ended.call.text.contains("git") { ended.call.started } else { ended.end.at };
+        for (top, first_head) in &ended.first_heads {
+            let Ok(reflog) = self.reflog(top, sources) else { continue };
+            let mut moves = reflog.iter().take_while(|row| Some(&row.commit) != first_head.as_ref());
+            if moves.any(|row| row.is_new_commit && is_since(row.at, since)) {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+pub fn lines_in_commit(
+    commit: &str,
+    found: &InRepository<'_>,
+    base_text: &Bytes,
+    sources: &mut Sources<'_>,
+) -> Result<HeldLines, GitError> {
+    let name = [commit.as_bytes(), b":", found.path].concat();
+    Ok(match sources.ask_git(|git| git.read_from_git(found.top, &name, MAX_TEXT_BYTES))? {
+        BlobBytes::Read(text) => {
+            HeldLines::These(work_lines(base_text, &text.into()).iter().map(|line| line.key).collect())
+        }
+        BlobBytes::TooLarge(_) => HeldLines::Unread,
+        BlobBytes::Missing => HeldLines::These(HashSet::new()),
+    })
+}
+
+/// The stashes that are gone. `call` has just ended, and may have committed their work.
+///
+/// A stash that git cannot say anything about is left out, and so is checked again with the next call.
+pub fn find_dropped_stashes(
+    stashed: Vec<StashedWork>,
+    call: Option<&Call>,
+    records: &Records,
+    commits: &mut RecentCommits,
+    sources: &mut Sources<'_>,
+) -> Vec<DroppedStash> {
+    let mut dropped = Vec::new();
+    for work in stashed {
+        let Ok(stashes) = commits.all_stashes(&work.repository, sources) else { continue };
+        if stashes.iter().any(|stash| stash.commit == work.stash) {
+            continue;
+        }
+        let current = records.get(&work.path).and_then(|record| record.current.as_ref());
+        let Ok(gone) = lines_not_back(&work, current, call, commits, sources) else { continue };
+        let is_others = |author: &&Author| call.is_some_and(|call| !author.is(&call.agent.session));
+        let others = gone.iter().copied().filter(is_others).count();
+        let is_lost = 2 * gone.len() > work.lines.len();
+        let loss = (others > 0).then(|| LostFile {
+            path: work.path.clone(),
+            is_deleted: current.is_none() && work.base.is_none(),
+            lines: Some(others),
+            entry: Ok(work.entry),
+            is_excused: false,
+        });
+        dropped.push(DroppedStash { work, is_lost, loss });
+    }
+    dropped
+}
+
+/// The authors of the stashed lines that are neither on the disk nor in a commit of the call.
+fn lines_not_back<'a>(
+    work: &'a StashedWork,
+    current: Option<&Version>,
+    call: Option<&Call>,
+    commits: &mut RecentCommits,
+    sources: &mut Sources<'_>,
+) -> Result<Vec<&'a Author>, GitError> {
+    let mut back = HashSet::<LineKey>::from_iter(
+        sources.work_in(current, work.base.as_ref()).iter().map(|line| line.key),
+    );
+    let repositories = sources.repositories;
+    if let Some(call) = call
+        && let Some(found) = repositories.around(&work.path)
+        && work.lines.iter().any(|(key, _)| !back.contains(key))
+    {
+        let base_text = sources.text_of(work.base.as_ref()).unwrap_or_default();
+        for commit in commits.commits_since(&found, call.started, sources)? {
+            if let HeldLines::These(held) = lines_in_commit(&commit, &found, &base_text, sources)? {
+                back.extend(held);
+            }
+        }
+    }
+    if let Some(cause) = &sources.git_failure {
+        return Err(cause.clone());
+    }
+    Ok(work.lines.iter().filter(|(key, _)| !back.contains(key)).map(|(_, author)| author).collect())
+}
+
+/// The files in which the call's commit took in what others changed during its session.
+pub fn others_work_in_commit(
+    ended: &EndedCall,
+    records: &Records,
+    sources: &mut Sources<'_>,
+) -> Vec<RelPath> {
+    let session = &ended.call.agent.session;
+    let mut paths = Vec::new();
+    for (path, RebasedWork { work, old_base }) in &ended.rebased {
+        let Some(record) = records.get(path) else { continue };
+        if !record.others_changed_it_since(session, ended.end.session_started) {
+            continue;
+        }
+        let new_base = sources.repositories.around(path).and_then(|found| found.base());
+        let before = sources.work_in(work.as_ref(), old_base.as_ref());
+        let left = sources.work_in(work.as_ref(), new_base.as_ref());
+        if missing_from(&before, &left).iter().any(|line| !record.authors.of(line.key).is(session)) {
+            paths.push(path.clone());
+        }
+    }
+    paths
+}

@@ -1,0 +1,357 @@
+//! Judging a batch of steps: the entries that they become, and what each call has to hear.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+
+use super::{
+    Records,
+    analysis::{Decided, StepEffect, analyse},
+    commits::{
+        DroppedStash, RebasedWork, RecentCommits, StashedWork, find_dropped_stashes, others_work_in_commit,
+    },
+    losses::{StepLosses, find_losses},
+    sources::Sources,
+    tool_writes::split_by_tool,
+};
+use crate::{
+    common::{json::decode_text, limits::DIFFED_FILE_BYTES},
+    project::{
+        history::{ChangedFile, Entry, NotKept, ReadError, Source, Version},
+        work::model::{
+            RequestId,
+            call::{Call, CallEnd, LossCertainty, LostFile, OwnChange, WriteKind},
+            evidence::Rule,
+            lines::{WorkLine, count_changes, differ_in_layout_at_most, has_lines, is_text},
+            record::{Step, content_of},
+        },
+    },
+    roots::RelPath,
+};
+
+/// Whose a step is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    EndedCall,
+    /// The step is the ended call's if it is only formatting, and otherwise nobody's.
+    EndedCallIfFormatting,
+    Nobody,
+}
+
+#[derive(Clone)]
+pub struct Attribution {
+    pub owner: Owner,
+    pub rule: Rule,
+    /// The commands that ran at the step's time.
+    pub witnesses: Vec<Arc<Call>>,
+}
+
+pub struct EndedCall {
+    pub request: RequestId,
+    pub call: Arc<Call>,
+    pub end: CallEnd,
+    /// For each repository whose HEAD moved during the call, the commit that it was at first.
+    pub first_heads: BTreeMap<RelPath, Option<String>>,
+    pub rebased: BTreeMap<RelPath, RebasedWork>,
+}
+
+pub struct JudgedFile {
+    pub path: RelPath,
+    pub steps: Vec<(Step, Attribution)>,
+}
+
+pub struct JudgeInput {
+    pub files: Vec<JudgedFile>,
+    pub ended: Option<Arc<EndedCall>>,
+    /// The stashed work to check on.
+    pub stashed: Vec<StashedWork>,
+    /// If false, each file counts as one piece, and no text is compared.
+    pub may_read: bool,
+}
+
+/// What one call has to hear of.
+pub struct CallLoss {
+    pub call: Arc<Call>,
+    pub certainty: LossCertainty,
+    pub files: Vec<LostFile>,
+}
+
+/// The new entries are numbered from 0, here and in `losses` and `stashed`.
+#[derive(Default)]
+pub struct Judgement {
+    pub records: Records,
+    /// The texts that a tool reported, and that the entries name.
+    pub texts: Vec<(RelPath, Bytes)>,
+    pub entries: Vec<Entry>,
+    pub losses: Vec<CallLoss>,
+    pub stashed: Vec<StashedWork>,
+    pub dropped_stashes: Vec<DroppedStash>,
+    /// The files in which the ended call's commit took in others' changes.
+    pub committed: Vec<RelPath>,
+    pub own_changes: Vec<OwnChange>,
+}
+
+impl Attribution {
+    pub fn involves(&self, call: &Arc<Call>) -> bool {
+        self.owner != Owner::Nobody || self.witnesses.iter().any(|witness| Arc::ptr_eq(witness, call))
+    }
+}
+
+impl EndedCall {
+    pub fn certainty_for_stashes(&self) -> LossCertainty {
+        if self.call.text.contains("stash") { LossCertainty::Sure } else { LossCertainty::DuringCall }
+    }
+}
+
+pub fn judge(input: JudgeInput, mut records: Records, sources: &mut Sources<'_>) -> Judgement {
+    let JudgeInput { files, ended, stashed, may_read } = input;
+    let ended = ended.as_deref();
+    let mut judgement = Judgement::default();
+    let mut steps = Vec::with_capacity(files.len());
+    for file in files {
+        decide_file(file, ended, may_read, &mut steps, &mut judgement.texts, sources);
+    }
+    let mut commits = RecentCommits::default();
+    let has_committed = may_read && ended.is_some_and(|ended| commits.has_made_any(ended, sources));
+    let mut effects = analyse(&steps, has_committed, may_read, &mut records, sources);
+    let losses = losses_of(&steps, &mut effects, &mut commits, sources);
+    let entry_numbers = make_entries(&steps, &effects, &losses, &records, &mut judgement.entries);
+    for (position, losses) in losses.into_iter().enumerate() {
+        let Some(entry) = entry_numbers[position] else { continue };
+        judgement.note_losses(&steps[position], &effects[position], losses, entry, sources);
+    }
+    judgement.own_changes.reserve_exact(steps.iter().filter(|decided| decided.owner.is_some()).count());
+    for (decided, effect) in steps.iter().zip(effects) {
+        if decided.owner.is_some() && !decided.step.after.as_ref().is_some_and(Version::is_ignored) {
+            judgement.own_changes.push(own_change(decided, &effect));
+        }
+    }
+    if may_read {
+        let call = ended.map(|ended| &*ended.call);
+        judgement.dropped_stashes = find_dropped_stashes(stashed, call, &records, &mut commits, sources);
+    }
+    if let Some(ended) = ended.filter(|_| has_committed) {
+        judgement.committed = others_work_in_commit(ended, &records, sources);
+    }
+    let judged = HashSet::<&RelPath>::from_iter(steps.iter().map(|decided| &decided.path));
+    records.retain(|path, _| judged.contains(path));
+    judgement.records = records;
+    judgement
+}
+
+/// Adds one file's steps to the batch. A command's steps are joined, and a tool's step is split from saves beside it.
+fn decide_file(
+    JudgedFile { path, steps }: JudgedFile,
+    ended: Option<&EndedCall>,
+    may_read: bool,
+    batch: &mut Vec<Decided>,
+    texts: &mut Vec<(RelPath, Bytes)>,
+    sources: &mut Sources<'_>,
+) {
+    let mut all = Vec::<Decided>::new();
+    let of_nobody = |step, rule, witnesses| Decided {
+        path: path.clone(),
+        step,
+        owner: None,
+        rule,
+        witnesses,
+        is_quoted: false,
+        round: 0,
+    };
+    for (step, Attribution { owner, mut rule, witnesses }) in steps {
+        let mut is_own = owner == Owner::EndedCall;
+        if owner == Owner::EndedCallIfFormatting && may_read && is_only_formatting(&step, sources) {
+            is_own = true;
+            rule = Rule::Formatting;
+        }
+        let Some(EndedCall { call, end, .. }) = ended.filter(|_| is_own) else {
+            all.push(of_nobody(step, rule, witnesses));
+            continue;
+        };
+        let own = |step| Decided { owner: Some(call.clone()), ..of_nobody(step, rule, Vec::new()) };
+        if let Some(write) = end.writes.iter().find(|write| write.path == path && may_read) {
+            let parts = split_by_tool(step, write, sources);
+            texts.extend(parts.texts.into_iter().map(|text| (path.clone(), text)));
+            all.extend(parts.earlier.map(|step| of_nobody(step, Rule::NoCall, Vec::new())));
+            all.push(Decided { is_quoted: matches!(write.kind, WriteKind::Edits(_)), ..own(parts.own) });
+            all.extend(parts.later.map(|step| of_nobody(step, Rule::NoCall, Vec::new())));
+        } else if let Some(last) = all.last_mut().filter(|last| last.owner.is_some() && !last.step.is_at_hook)
+        {
+            last.step.extend(step);
+        } else {
+            all.push(own(step));
+        }
+    }
+    all.retain(|decided| !decided.step.changes_nothing());
+    for (round, decided) in all.into_iter().enumerate() {
+        batch.push(Decided { round, ..decided });
+    }
+}
+
+fn is_only_formatting(step: &Step, sources: &mut Sources<'_>) -> bool {
+    match (sources.text_of(step.before.as_ref()), sources.text_of(step.after.as_ref())) {
+        (Some(before), Some(after)) => differ_in_layout_at_most(&before, &after),
+        _ => false,
+    }
+}
+
+/// A file that is deleted while its content turns up under another name has only moved.
+fn losses_of(
+    steps: &[Decided],
+    effects: &mut [StepEffect],
+    commits: &mut RecentCommits,
+    sources: &mut Sources<'_>,
+) -> Vec<StepLosses> {
+    let arrived =
+        HashSet::<u64>::from_iter(steps.iter().filter_map(|decided| identity(decided.step.after.as_ref())));
+    let mut all = Vec::with_capacity(steps.len());
+    for (decided, effect) in steps.iter().zip(effects) {
+        let has_arrived =
+            identity(decided.step.before.as_ref()).is_some_and(|content| arrived.contains(&content));
+        if decided.step.after.is_none() && decided.round == 0 && has_arrived {
+            all.push(StepLosses::default());
+        } else {
+            all.push(find_losses(decided, effect, commits, sources));
+        }
+        effect.lost = Vec::new();
+    }
+    all
+}
+
+/// What a file that has moved is recognised by.
+fn identity(version: Option<&Version>) -> Option<u64> {
+    match &version?.source {
+        Source::History { hash, .. } => Some(WorkLine::of_object(*hash).key),
+        Source::Nowhere { stamp, .. } => Some(*stamp),
+        Source::Git { .. } => None,
+    }
+}
+
+/// Returns the number of each step's entry. A step between two commits has none, since git has both sides.
+fn make_entries(
+    steps: &[Decided],
+    effects: &[StepEffect],
+    losses: &[StepLosses],
+    records: &Records,
+    entries: &mut Vec<Entry>,
+) -> Vec<Option<u64>> {
+    let is_alike = |one: &Decided, other: &Decided| {
+        one.owner.is_some() == other.owner.is_some()
+            && one.calls().next().map(Arc::as_ptr) == other.calls().next().map(Arc::as_ptr)
+    };
+    let mut first_steps = Vec::<&Decided>::new();
+    // A file is in an entry only once, and its entries are in the order of its steps.
+    let mut next_entry_of = HashMap::new();
+    let mut numbers = vec![None; steps.len()];
+    for (position, decided) in steps.iter().enumerate() {
+        let Decided { path, step, .. } = decided;
+        if step.was_clean && step.is_clean {
+            continue;
+        }
+        let earliest = next_entry_of.get(path).copied().unwrap_or(0);
+        let number = (earliest..entries.len()).find(|&number| is_alike(first_steps[number], decided));
+        let number = number.unwrap_or(entries.len());
+        if number == entries.len() {
+            let by = decided.owner.as_ref().map(|call| call.agent.session.agent.clone());
+            entries.push(Entry {
+                id: number as u64,
+                at: step.written.last,
+                by,
+                call: None,
+                files: Vec::new(),
+            });
+            first_steps.push(decided);
+        }
+        let (added, removed) = match (&effects[position].before_text, &effects[position].after_text) {
+            (Some(before), Some(after)) if has_lines(before) && has_lines(after) => {
+                count_changes(before, after)
+            }
+            _ => (0, 0),
+        };
+        let entry = &mut entries[number];
+        entry.at = entry.at.max(step.written.last);
+        entry.files.push(ChangedFile {
+            path: path.clone(),
+            before: step.before.clone(),
+            after: step.after.clone(),
+            added,
+            removed,
+            discarded: losses[position].is_discarded,
+            private: records.get(path).is_none_or(|record| record.is_private()),
+        });
+        next_entry_of.insert(path, number + 1);
+        numbers[position] = Some(entry.id);
+    }
+    for (entry, first_step) in entries.iter_mut().zip(first_steps) {
+        let has_private_files = entry.files.iter().any(|file| file.private);
+        entry.call = first_step.calls().next().and_then(|call| call.title(has_private_files));
+    }
+    numbers
+}
+
+impl Judgement {
+    fn note_losses(
+        &mut self,
+        Decided { path, step, .. }: &Decided,
+        effect: &StepEffect,
+        losses: StepLosses,
+        entry: u64,
+        sources: &mut Sources<'_>,
+    ) {
+        if losses.of_calls.is_empty() && losses.stashed.is_none() {
+            return;
+        }
+        // Nobody is advised to restore from a copy that has not been verified.
+        let entry = match &step.before {
+            Some(before) if effect.before_text.is_none() => match sources.read(before, u64::MAX) {
+                Err(ReadError::NotKept(why)) => Err(why),
+                Err(ReadError::Damaged) => Err(NotKept::Damaged),
+                _ => Ok(entry),
+            },
+            _ => Ok(entry),
+        };
+        if let (Some(work), Ok(entry)) = (losses.stashed, entry) {
+            self.stashed.push(StashedWork { entry, ..*work });
+        }
+        for loss in losses.of_calls {
+            let file = LostFile {
+                path: path.clone(),
+                is_deleted: step.after.is_none(),
+                lines: loss.lines,
+                entry,
+                is_excused: loss.call.excused.contains(path),
+            };
+            let is_alike = |known: &&mut CallLoss| {
+                Arc::ptr_eq(&known.call, &loss.call) && known.certainty == loss.certainty
+            };
+            match self.losses.iter_mut().find(is_alike) {
+                Some(known) => known.files.push(file),
+                None => self.losses.push(CallLoss {
+                    call: loss.call,
+                    certainty: loss.certainty,
+                    files: vec![file],
+                }),
+            }
+        }
+    }
+}
+
+fn own_change(Decided { path, step, round, .. }: &Decided, effect: &StepEffect) -> OwnChange {
+    let text = |bytes: &Option<Bytes>| {
+        let bytes =
+            bytes.as_ref().filter(|bytes| bytes.len() as u64 <= DIFFED_FILE_BYTES && is_text(bytes))?;
+        decode_text(bytes).map(Arc::from)
+    };
+    let has_hash = step.before.as_ref().is_none_or(|before| before.object().is_some() && !before.is_link());
+    OwnChange {
+        path: path.clone(),
+        before: (has_hash || *round > 0).then(|| content_of(step.before.as_ref(), None)),
+        after: content_of(step.after.as_ref(), step.stamp),
+        before_text: text(&effect.before_text),
+        after_text: text(&effect.after_text),
+        provenance: effect.provenance,
+    }
+}

@@ -1,0 +1,7 @@
+//! The tracker in a simulated world, on a virtual clock.
+
+mod days;
+mod faults;
+mod git;
+mod project;
+mod server;

@@ -1,0 +1,48 @@
+//! All that the keeper and the jobs need of the world. `io` has the real one, and the tests have a simulated one.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{
+    git::{
+        checkout::HeadMarker,
+        index::Index,
+        program::{BlobBytes, GitError},
+        questions::{ReflogRow, Stash},
+        tree::Tree,
+    },
+    project::history::{IndexRow, ObjectId, ReadError, Version, timeline::TimelineRow},
+    roots::{RelPath, reader::Reading},
+};
+
+/// The project's folder and the history's files. Nothing here waits for the `git` program.
+pub trait Disk {
+    /// With a `max_bytes` of 0, this only takes the file's stamp.
+    fn read(&mut self, path: &RelPath, max_bytes: u64) -> Reading;
+    fn is_ignored(&mut self, path: &RelPath) -> bool;
+    /// The project's files at and below a path. `None` if there are too many to list at once.
+    fn list(&mut self, base: &RelPath) -> Option<Vec<RelPath>>;
+    /// `None` unless the folder is the top of a work tree.
+    fn head(&mut self, top: &RelPath) -> Option<HeadMarker>;
+    fn index(&mut self, top: &RelPath) -> Result<Arc<Index>, GitError>;
+
+    /// Makes sure that the history has a sound copy of the bytes. `None` if it cannot.
+    fn keep(&mut self, bytes: Bytes) -> Option<ObjectId>;
+    fn is_intact(&mut self, id: ObjectId) -> bool;
+    fn append_to_timeline(&mut self, row: &TimelineRow);
+    fn append_to_index(&mut self, row: &IndexRow);
+}
+
+/// What a job may ask. A job runs on a thread of its own, so these may take as long as git does.
+pub trait Lookup {
+    fn read(&mut self, version: &Version, max_bytes: u64) -> Result<Bytes, ReadError>;
+    /// `name` is a blob's id, or `COMMIT:PATH`.
+    fn read_from_git(&mut self, top: &RelPath, name: &[u8], max_bytes: u64) -> Result<BlobBytes, GitError>;
+    /// `None` before the first commit.
+    fn head_tree(&mut self, top: &RelPath, marker: &HeadMarker) -> Result<Option<Tree>, GitError>;
+    /// The latest moves of HEAD, newest first.
+    fn reflog(&mut self, top: &RelPath) -> Result<Vec<ReflogRow>, GitError>;
+    fn is_reachable(&mut self, top: &RelPath, commit: &str) -> Result<bool, GitError>;
+    fn stashes(&mut self, top: &RelPath) -> Result<Vec<Stash>, GitError>;
+}

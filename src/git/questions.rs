@@ -1,6 +1,7 @@
 //! What only the `git` program can say about a work tree. Each question blocks, up to git's timeout.
 
 use std::{
+    ffi::OsStr,
     path::Path,
     time::{Duration, SystemTime},
 };
@@ -45,6 +46,12 @@ pub fn head_tree(work_tree: &Path, marker: &HeadMarker) -> Result<Option<Tree>, 
 pub fn tree_of(work_tree: &Path, commit: String) -> Result<Tree, GitError> {
     let listing = output_of(work_tree, &["ls-tree", "-r", "-z", &commit])?;
     Ok(Tree::parse(commit, &listing))
+}
+
+/// Whether the index has the file.
+pub fn is_tracked(work_tree: &Path, file: &Path) -> Result<bool, GitError> {
+    let listed = output_of(work_tree, &[OsStr::new("ls-files"), OsStr::new("--"), file.as_os_str()])?;
+    Ok(!listed.is_empty())
 }
 
 /// The latest moves of HEAD, newest first.

@@ -3,3 +3,5 @@
 pub mod history;
 pub mod hooks;
 pub(crate) mod work;
+
+pub use crate::git::questions::is_tracked;

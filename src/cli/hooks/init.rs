@@ -8,7 +8,10 @@ use std::{
 };
 
 use clap::ValueEnum;
-use tidings::project::hooks::agents::{Adapter, Agent, Invocation};
+use tidings::project::{
+    hooks::agents::{Adapter, Agent, Invocation},
+    is_tracked,
+};
 
 use super::settings;
 use crate::{
@@ -139,12 +142,9 @@ fn apply(SettingsChange { adapter, file, old, new }: &SettingsChange, options: &
 }
 
 fn warn_of_worktrees(project: &Project, changes: &[SettingsChange]) {
-    let is_tracked = |file: &Path| {
-        let mut git = std::process::Command::new("git");
-        git.args(["-c", "core.fsmonitor=false", "ls-files", "--"]).arg(file).current_dir(&project.root);
-        git.output().is_ok_and(|listed| !listed.stdout.is_empty())
-    };
-    if changes.iter().any(|change| change.adapter.name != "codex" && !is_tracked(&change.file)) {
+    // The warning is also given if git cannot say, since it does no harm.
+    let may_be_untracked = |file: &Path| is_tracked(&project.root, file) != Ok(true);
+    if changes.iter().any(|change| change.adapter.name != "codex" && may_be_untracked(&change.file)) {
         output::line(
             "A new worktree, as from `claude --worktree`, has no hooks until you commit these files, or run `tidings init --user`.",
         );

@@ -2,7 +2,11 @@
 
 use std::fs;
 
-use crate::support::{cli::assert_fails, project::Project, *};
+use crate::support::{
+    cli::assert_fails,
+    project::{Git, Project},
+    *,
+};
 
 const SETTINGS: &str = "\u{feff}{\r\n\t// mine\r\n\t\"model\": \"x\",\r\n\t\"hooks\": {\r\n\t\t\"AfterTool\": [\r\n\t\t\t{ \"hooks\": [{ \"type\": \"command\", \"command\": \"fmt\" }] }\r\n\t\t]\r\n\t}\r\n}\r\n";
 
@@ -146,4 +150,15 @@ fn it_minds_worktrees() {
             .success()
     );
     assert!(project.root.join(".codex/hooks.json").exists());
+}
+
+#[test]
+fn it_warns_of_worktrees_unless_git_says_that_the_files_are_tracked() {
+    let Some(project) = Project::committed("") else { return };
+    let warns = || project.tidings(&["init", "claude"]).contains("A new worktree");
+    assert!(warns());
+    project.sh("git add -A");
+    assert!(!warns());
+    project.set_git(Git::Failing);
+    assert!(warns());
 }

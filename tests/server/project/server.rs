@@ -180,7 +180,8 @@ async fn a_server_whose_state_is_removed_ends_and_holds_nothing_of_its_starters(
     let project = Project::new("");
     project.sh(&format!("flock ../lock '{}' health -p; flock -n ../lock true", process::BINARY));
     let first = project.servers()[0];
-    project.sh("rm -r ../.local/state");
+    // A server that has just started may add a file while `rm` is at work.
+    project.sh("rm -r ../.local/state || rm -r ../.local/state || rm -r ../.local/state");
     project.tidings(&["health", "-p"]);
     // A process that has ended has no program, even before it is reaped.
     until("the first to end", async || fs::read_link(format!("/proc/{first}/exe")).is_err()).await;

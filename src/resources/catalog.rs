@@ -35,6 +35,10 @@ impl Catalog {
         self.0.read().entries.get(name).cloned()
     }
 
+    pub fn subscribable(&self, name: &str) -> Option<Arc<Entry>> {
+        self.get(name).filter(|entry| entry.descriptor.subscribable)
+    }
+
     pub fn len(&self) -> usize {
         self.0.read().entries.len()
     }

@@ -6,7 +6,6 @@ use std::{collections::HashMap, sync::Arc};
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message};
 
 use super::{
-    catalog::Catalog,
     messages::{Added, Feed, Handover},
     sink::{Ending, PatternSink, ValueSink, Values},
     subscription::{ResourceSubscription, SubscriptionMode, Subscriptions},
@@ -36,13 +35,12 @@ impl Pattern {
 
 pub(super) struct PatternActor {
     sink: Box<dyn PatternSink>,
-    /// By name. One that is stopping has no subscription any more.
-    parts: HashMap<Arc<str>, (Option<ResourceSubscription>, TakenSlot)>,
+    /// By name. The parts run on this actor's thread, so none ends during its turn.
+    parts: HashMap<Arc<str>, (ResourceSubscription, TakenSlot)>,
     /// Counts the names of all of the subscriber's patterns.
     matched_names: Slots,
     is_stopping: bool,
     has_finished: bool,
-    catalog: Arc<Catalog>,
     subscriptions: Arc<Subscriptions>,
     _listening: ListenerGuard<Added>,
     _tracked: Tracked,
@@ -50,11 +48,7 @@ pub(super) struct PatternActor {
 
 #[derive(Message)]
 #[rtype("()")]
-struct PartFinished {
-    name: Arc<str>,
-    /// Its app refused the subscription, or it failed. Starting it again would only repeat that.
-    has_failed: bool,
-}
+struct PartFinished(Arc<str>);
 
 impl PatternActor {
     /// Starts it on this arbiter.
@@ -62,7 +56,6 @@ impl PatternActor {
         pattern: Pattern,
         mut sink: Box<dyn PatternSink>,
         matched_names: Slots,
-        catalog: &Arc<Catalog>,
         additions: &Listeners<Added>,
         subscriptions: &Arc<Subscriptions>,
     ) -> ResourceSubscription {
@@ -84,20 +77,21 @@ impl PatternActor {
             matched_names,
             is_stopping: false,
             has_finished: false,
-            catalog: catalog.clone(),
             subscriptions: subscriptions.clone(),
             _listening: listening,
             _tracked: supervisor.track(&supervisor.metrics().subscriptions),
         };
-        for resource in catalog.descriptors().into_iter().filter(|resource| pattern.matches(&resource.name)) {
-            actor.add_part(resource.name, None, address.clone());
+        for resource in subscriptions.catalog.descriptors() {
+            if pattern.matches(&resource.name) {
+                actor.add_part(resource.name, None, address.clone());
+            }
         }
         actix::spawn(supervisor.catch_panics_in_place(Kind::Subscription, context.into_future(actor)));
         ResourceSubscription(Arc::new(address.recipient()))
     }
 
     fn add_part(&mut self, name: Arc<str>, handover: Option<Arc<Handover>>, pattern: Addr<Self>) {
-        let can_be_followed = self.catalog.get(&name).is_some_and(|entry| entry.descriptor.subscribable);
+        let can_be_followed = self.subscriptions.catalog.subscribable(&name).is_some();
         if self.is_stopping || !can_be_followed || self.parts.contains_key(&name) {
             return;
         }
@@ -111,7 +105,13 @@ impl PatternActor {
             true,
             Box::new(sink),
         );
-        self.parts.insert(name, (Some(part), slot));
+        self.parts.insert(name, (part, slot));
+    }
+
+    fn remove_part_if_ended(&mut self, name: &str) {
+        if self.parts.get(name).is_some_and(|(part, _)| !part.0.connected()) {
+            self.parts.remove(name);
+        }
     }
 
     fn finish_if_done(&mut self, ctx: &mut Context<Self>) {
@@ -130,6 +130,8 @@ impl Handler<Added> for PatternActor {
     type Result = ();
 
     fn handle(&mut self, added: Added, ctx: &mut Context<Self>) {
+        // The name can come back before its last part's `PartFinished` is here.
+        self.remove_part_if_ended(&added.name);
         self.add_part(added.name, Some(added.handover), ctx.address());
     }
 }
@@ -137,12 +139,8 @@ impl Handler<Added> for PatternActor {
 impl Handler<PartFinished> for PatternActor {
     type Result = ();
 
-    fn handle(&mut self, PartFinished { name, has_failed }: PartFinished, ctx: &mut Context<Self>) {
-        self.parts.remove(&name);
-        if !has_failed {
-            // The name may have come back while its part was ending.
-            self.add_part(name, None, ctx.address());
-        }
+    fn handle(&mut self, PartFinished(name): PartFinished, ctx: &mut Context<Self>) {
+        self.remove_part_if_ended(&name);
         self.finish_if_done(ctx);
     }
 }
@@ -153,8 +151,8 @@ impl Handler<Feed> for PatternActor {
 
     fn handle(&mut self, _: Feed, ctx: &mut Context<Self>) {
         self.is_stopping = true;
-        for (part, _) in self.parts.values_mut() {
-            *part = None;
+        for (part, _) in self.parts.values() {
+            part.0.do_send(Feed::Stop);
         }
         self.finish_if_done(ctx);
     }
@@ -188,12 +186,12 @@ impl ValueSink for PartSink {
         self.subscriber.tell_removal(room);
     }
 
-    fn finish(&mut self, ending: Ending) {
-        self.pattern.do_send(PartFinished { name: self.name.clone(), has_failed: ending == Ending::Refused });
+    fn finish(&mut self, _: Ending) {
+        self.pattern.do_send(PartFinished(self.name.clone()));
     }
 
     fn fail(&mut self) {
         self.subscriber.fail();
-        self.pattern.do_send(PartFinished { name: self.name.clone(), has_failed: true });
+        self.pattern.do_send(PartFinished(self.name.clone()));
     }
 }

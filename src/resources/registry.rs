@@ -232,7 +232,7 @@ impl Handler<Subscribe> for Registry {
     type Result = ();
 
     fn handle(&mut self, Subscribe(name, mut join): Subscribe, _: &mut Context<Self>) {
-        match self.catalog.get(&name).filter(|entry| entry.descriptor.subscribable) {
+        match self.catalog.subscribable(&name) {
             Some(entry) => entry.actor.do_send(join),
             None => match join.parked.take() {
                 Some(parked) => {

@@ -75,6 +75,7 @@ impl Resources {
         let callbacks = Callbacks::new(application.clone());
         let subscriptions = Arc::new(Subscriptions {
             registry: registry.clone().recipient(),
+            catalog: catalog.clone(),
             callbacks,
             application,
             supervisor,
@@ -214,14 +215,7 @@ impl Resources {
         sink: impl PatternSink,
         matched_names: Slots,
     ) -> ResourceSubscription {
-        PatternActor::start(
-            pattern,
-            Box::new(sink),
-            matched_names,
-            &self.catalog,
-            &self.changes.added,
-            &self.subscriptions,
-        )
+        PatternActor::start(pattern, Box::new(sink), matched_names, &self.changes.added, &self.subscriptions)
     }
 
     /// Changes an app's resources, as one change to the list. It is asked for at once, and the future

@@ -13,6 +13,7 @@ use tokio_util::sync::PollSemaphore;
 use super::{
     backlog::{Backlog, Unsent},
     callbacks::Callbacks,
+    catalog::Catalog,
     definition::Emitter,
     demand::Interest,
     following::{FirstRead, Following},
@@ -43,6 +44,7 @@ pub enum SubscriptionMode {
 /// What all of a server's subscriptions share.
 pub struct Subscriptions {
     pub registry: Recipient<Subscribe>,
+    pub catalog: Arc<Catalog>,
     pub callbacks: Callbacks,
     pub application: Application,
     pub supervisor: Supervisor,
@@ -170,9 +172,8 @@ impl SubscriptionActor {
     }
 
     /// A follower that has found its next place no longer holds up the news of the last one's end.
-    /// A pattern's part that is about to end holds on, so that its pattern knows of that before the name can return.
     fn release_old_resource(&mut self) {
-        if !self.is_retired() && !self.has_outlived_its_name() {
+        if !self.is_retired() {
             self.retiring = None;
         }
     }
@@ -334,9 +335,16 @@ impl SubscriptionActor {
         self.join_by_name(Arc::new(ctx.address().recipient()), None);
     }
 
+    /// Whether a pattern's part may end. If its name comes back after this, the pattern starts a new part.
     fn has_outlived_its_name(&self) -> bool {
-        self.following.as_ref().is_some_and(|following| following.ends_with_name && following.is_parked)
-            && self.backlog.weight() == 0
+        let (Some(following), SubscriptionStage::Joining(admission)) = (&self.following, &self.stage) else {
+            return false;
+        };
+        if !following.ends_with_name || !following.is_parked || self.backlog.weight() > 0 {
+            return false;
+        }
+        // The admission is checked last, because a name that has just come and gone again leaves only that.
+        self.shared.catalog.subscribable(&following.name).is_none() && admission.is_empty()
     }
 }
 

@@ -376,7 +376,13 @@ pub struct Ui {
 }
 
 pub fn parse() -> Result<Command, clap::Error> {
-    let command = Cli::command().mut_subcommands(|command| {
+    // An agent waits for a hook at every step, so a valid hook is parsed without building the other commands.
+    let hook_alone = clap::Command::new("tidings").subcommand(Hook::augment_args(clap::Command::new("hook")));
+    parse_with(hook_alone).or_else(|_| parse_with(Cli::command()))
+}
+
+fn parse_with(definition: clap::Command) -> Result<Command, clap::Error> {
+    let command = definition.mut_subcommands(|command| {
         let name = command.get_name().to_owned();
         command.mut_args(
             |option| if reads_environment(&name, &option) { read_environment(option) } else { option },

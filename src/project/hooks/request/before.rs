@@ -1,0 +1,158 @@
+//! The hook before a call: it has the named files kept, and stops the call if the guard finds a reason.
+
+use std::time::SystemTime;
+
+use tokio::time::timeout_at;
+
+use super::{
+    Checked, HASHING_TIME, HASHING_TIME_BEFORE_CALL, HookRequest, KEEPING_TIME, LISTING_TIME, TURN_TIME,
+    VERDICT_TIME,
+};
+use crate::{
+    common::report::Timestamp,
+    news::{
+        Unavailable,
+        actor::turns::PinLedger,
+        reader_request::{Caller, hand_over},
+    },
+    project::{
+        hooks::{
+            activity::{NamedFile, UnfinishedCall, UnreadBlock},
+            actor::{AgentEvent, Proof},
+            block::{self, Block, Intent},
+            event::{Call, CallKind, Use, Verdict},
+            guard,
+            messages::{BlockDelivered, Guard},
+        },
+        work::{Assessment, Doubt, Question},
+    },
+    roots::RelPath,
+    supervise::blocking,
+};
+
+impl HookRequest {
+    pub(super) async fn before_call(
+        &self,
+        mut call: Call,
+        is_guarded: bool,
+        caller: &mut Option<Caller<Checked>>,
+    ) -> Result<(), Unavailable> {
+        // The guard must answer even while an earlier step of this agent waits for a large download to be hashed.
+        let _turn = self.within(TURN_TIME, self.take_turn()).await?;
+        let may_write = call.kind != CallKind::Reading;
+        let (listed, hashed) = self.request.news.begin_catch_up(&self.request.principal);
+        let files = self.locate(std::mem::take(&mut call.files)).await;
+        let is_listed = self.within(LISTING_TIME, listed).await?.is_some();
+        let mut opening = self.for_history(&call, &files);
+        // The two waits overlap, so that a late assessment leaves time to check for stale files.
+        let hashing_deadline = self.deadline(HASHING_TIME_BEFORE_CALL);
+        let mut assessment = Assessment::default();
+        if may_write {
+            let targets = if is_guarded { guard::targets(&files) } else { Vec::new() };
+            let question = Question::BeforeCall {
+                session: self.agent.session.clone(),
+                named: opening.written.iter().cloned().collect(),
+                targets,
+                is_caught_up: is_listed,
+            };
+            let answer =
+                self.within(HASHING_TIME, self.work.ask(question, self.deadline(KEEPING_TIME))).await?;
+            assessment =
+                answer.unwrap_or(Assessment { doubt: Some(Doubt::Unfinished), ..Assessment::default() });
+        }
+        let is_caught_up = timeout_at(hashing_deadline.into(), hashed).await.ok().transpose()?.is_some();
+        self.greet(true).await?;
+        let began = if is_caught_up { Some(self.request.news.actor.send(PinLedger).await?) } else { None };
+        let before =
+            self.request.snapshot_with_texts(files.iter().map(|file| file.key.clone()).collect()).await?;
+        let mut unfinished = UnfinishedCall { files, before, began };
+        if is_guarded && may_write {
+            let doubt = assessment.doubt.take();
+            let (block, excused) = self.guard(&call, &unfinished, assessment).await?;
+            opening.excused = excused.into_iter().collect();
+            let is_stopped = match (block, doubt) {
+                (Some(block), _) => self.deliver_block(block, &call, caller).await,
+                (None, Some(doubt)) => match caller.take() {
+                    Some(caller) => hand_over(caller, Err(doubt)).await,
+                    None => false,
+                },
+                (None, None) => {
+                    self.note(AgentEvent::Checked);
+                    false
+                }
+            };
+            if is_stopped {
+                return Ok(());
+            }
+        }
+        if may_write {
+            let is_private = |file: &NamedFile| {
+                file.how.writes() && unfinished.before.get(&file.key).is_some_and(|now| !now.is_quotable)
+            };
+            opening.is_private = unfinished.files.iter().any(is_private);
+            // A call whose hook was answered without this request has been running since then.
+            opening.started = Timestamp(SystemTime::now().min(self.at + VERDICT_TIME));
+            self.work.begin_call(opening);
+        }
+        if caller.as_ref().is_none_or(|caller| caller.is_closed()) {
+            // The hook has gone on, so the call may have run before the files were looked at.
+            unfinished.before.retain(|_, snapshot| !snapshot.has_changed_since(self.at));
+        }
+        // The texts need not be kept, since the hook after the call sends them again.
+        for file in &mut unfinished.files {
+            match file.how {
+                Use::Replace(_) => file.how = Use::Replace(None),
+                Use::Edit(_) => file.how = Use::Modify,
+                _ => {}
+            }
+        }
+        self.note(AgentEvent::CallBegan(call.id, unfinished));
+        Ok(())
+    }
+
+    /// True if the hook has stopped the call.
+    async fn deliver_block(&self, block: Block, call: &Call, caller: &mut Option<Caller<Checked>>) -> bool {
+        let Some(caller) = caller.take() else { return false };
+        if !hand_over(caller, Ok(Verdict::Block(block.reason.clone()))).await {
+            return false;
+        }
+        self.note(AgentEvent::Blocked(UnreadBlock {
+            call_id: call.id.clone(),
+            fingerprint: call.fingerprint.clone(),
+            files: block.contents(),
+        }));
+        self.request.news.actor.do_send(BlockDelivered(self.request.reader.clone(), block));
+        true
+    }
+
+    /// The block, if the call must be stopped, and the files for which it has been already.
+    async fn guard(
+        &self,
+        call: &Call,
+        unfinished: &UnfinishedCall,
+        assessment: Assessment,
+    ) -> Result<(Option<Block>, Vec<RelPath>), Unavailable> {
+        if !self.has_batches {
+            self.spend_blocks(Proof::Call { id: call.id.clone(), fingerprint: call.fingerprint.clone() })
+                .await?;
+        }
+        let Assessment { at_risk, harmless, own_files, .. } = assessment;
+        let reader = self.request.reader.clone();
+        let question = Guard {
+            reader,
+            files: unfinished.files.clone(),
+            snapshots: unfinished.before.clone(),
+            at_risk,
+            harmless,
+        };
+        let findings = self.request.news.actor.send(question).await?;
+        if findings.files.is_empty() {
+            return Ok((None, findings.excused));
+        }
+        let named = findings.files.iter().take(block::MAX_NAMED).map(|file| file.key.clone());
+        let snapshots = self.request.snapshot(named.collect()).await?;
+        let is_discard = unfinished.files.iter().any(|file| matches!(file.how, Use::Discard(_)));
+        let intent = if is_discard { Intent::Discard(own_files) } else { Intent::Write };
+        Ok((Some(blocking(move || Block::new(findings.files, snapshots, &intent)).await), findings.excused))
+    }
+}

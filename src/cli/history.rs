@@ -80,7 +80,7 @@ fn print_entry(entry: &EntrySummary, max_files: usize) {
     };
     output::line(&format!("{}  {time}  {author}", entry.id));
     let mut files = Vec::from_iter(&entry.files);
-    files.sort_by_key(|file| !file.discarded);
+    files.sort_by_key(|file| (!file.discarded, file.probably_own));
     for file in files.iter().take(max_files) {
         print_file(file);
     }
@@ -91,7 +91,9 @@ fn print_entry(entry: &EntrySummary, max_files: usize) {
 
 fn print_file(file: &FileSummary) {
     let mut line = format!("    {} {}  +{} -{}", file.kind, file.path, file.added, file.removed);
-    if file.discarded {
+    if file.probably_own {
+        line += "  discarded uncommitted work, probably the agent's own";
+    } else if file.discarded {
         line += "  discarded uncommitted work";
     }
     if file.ignored {
@@ -184,6 +186,9 @@ fn restore_entry(project: &Project, options: &args::Restore) -> Outcome<Vec<(Pat
         }
     }
     entry.keep_paths(&wanted);
+    if *lost && wanted.is_empty() && entry.prefer_others_work() > 0 {
+        output::note("work that was probably the agent's own is left out; name its files to put it back too");
+    }
     Ok(history.restore(&entry, RestoreOptions { force: *force, dry_run: *dry_run })?)
 }
 

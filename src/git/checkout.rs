@@ -1,6 +1,9 @@
 //! Following a work tree's HEAD and index by reading git's files, so that nothing waits for the `git` program.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::{dependencies::Dependencies, index::Index, program::GitError, repository::Location};
 
@@ -51,4 +54,13 @@ impl Checkout {
         }
         self.index.clone()
     }
+}
+
+/// The tops of all work trees of the repository that has one at `top`.
+pub fn worktrees_of(top: &Path) -> Vec<PathBuf> {
+    Location::at(top).map(|location| location.all_work_trees()).unwrap_or_default()
+}
+
+pub fn has_unfinished_merge(top: &Path) -> bool {
+    Location::at(top).is_some_and(|location| location.has_unfinished_merge())
 }

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use gix_index::entry::Stage;
+use gix_index::entry::{Flags, Stage};
+use serde::{Deserialize, Serialize};
 
 use super::{
     program::GitError,
@@ -21,6 +22,21 @@ pub struct StampMatch {
     pub blob: Blob,
     /// The file's times are so close to the index's own that a later write could have left them as they are.
     pub is_racy: bool,
+}
+
+pub struct Entry<'a> {
+    pub path: &'a [u8],
+    pub blob: BlobId,
+    pub is_submodule: bool,
+    pub is_unmerged: bool,
+}
+
+/// The versions of a file that a merge could not join. Its JSON is a stored format.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Conflict {
+    pub ancestor: Option<BlobId>,
+    pub ours: Option<BlobId>,
+    pub theirs: Option<BlobId>,
 }
 
 impl Default for Index {
@@ -46,14 +62,39 @@ impl Index {
         self.0.entry_by_path(path.into()).map(blob_of)
     }
 
-    /// Whether a merge, a rebase or the like has left the file for someone to resolve.
-    pub fn has_conflict_in(&self, path: &[u8]) -> bool {
-        let Some(range) = self.0.entry_range(path.into()) else { return false };
-        self.0.entries()[range].iter().any(|entry| entry.stage() != Stage::Unconflicted)
+    /// The folders that a sparse index has in place of their files are left out.
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.0.entries().iter().filter(|entry| !entry.mode.is_sparse()).map(|entry| Entry {
+            path: entry.path(&self.0),
+            blob: BlobId(entry.id),
+            is_submodule: entry.mode.is_submodule(),
+            is_unmerged: entry.stage() != Stage::Unconflicted,
+        })
     }
 
-    pub fn tracks_any_in(&self, folder: &[u8]) -> bool {
-        self.0.prefixed_entries([folder, b"/"].concat().as_slice().into()).is_some()
+    /// `None` unless a merge, a rebase or the like has left the file for someone to resolve.
+    pub fn conflict_in(&self, path: &[u8]) -> Option<Conflict> {
+        let mut conflict = Conflict::default();
+        for entry in &self.0.entries()[self.0.entry_range(path.into())?] {
+            let side = match entry.stage() {
+                Stage::Unconflicted => return None,
+                Stage::Base => &mut conflict.ancestor,
+                Stage::Ours => &mut conflict.ours,
+                Stage::Theirs => &mut conflict.theirs,
+            };
+            *side = Some(BlobId(entry.id));
+        }
+        Some(conflict)
+    }
+
+    /// Whether git has been told to leave the file on the disk alone, by `--skip-worktree`.
+    pub fn is_skipped(&self, path: &[u8]) -> bool {
+        self.0.entry_by_path(path.into()).is_some_and(|entry| entry.flags.contains(Flags::SKIP_WORKTREE))
+    }
+
+    /// The size that the file had when git last looked at it, before any filter.
+    pub fn size_on_disk(&self, path: &[u8]) -> Option<u64> {
+        Some(self.0.entry_by_path(path.into())?.stat.size.into())
     }
 
     pub fn match_stamp(&self, path: &[u8], file: &FileStamp) -> Option<StampMatch> {

@@ -1,4 +1,4 @@
-//! Running the `git` program's plumbing, which runs no filter or hook. Every process has a timeout.
+//! Running the `git` program, only ever to ask it something. Every process has a timeout.
 
 use std::{
     ffi::OsStr,
@@ -62,13 +62,16 @@ struct Git {
 }
 
 impl Git {
-    fn start(work_tree: &Path, arguments: &[impl AsRef<OsStr>]) -> io::Result<Self> {
+    fn start(work_tree: &Path, index: Option<&Path>, arguments: &[impl AsRef<OsStr>]) -> io::Result<Self> {
         let mut git = Command::new("git");
         // An agent that was started from one of git's hooks passes these on, and they name another repository.
         for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
             git.env_remove(name);
         }
+        git.envs(index.map(|index| ("GIT_INDEX_FILE", index)));
         git.env("GIT_NO_LAZY_FETCH", "1").env("GIT_OPTIONAL_LOCKS", "0");
+        // What `git clean` prints is read, so it must not be translated.
+        git.env("LC_ALL", "C");
         git.args(["-c", "core.fsmonitor=false", "-c", "log.showSignature=false"]).args(arguments);
         git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = git.current_dir(work_tree).process_group(0).spawn()?;
@@ -109,11 +112,31 @@ impl Drop for Git {
 
 /// What a git command prints.
 pub fn output_of(work_tree: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>, GitError> {
-    let mut git = Git::start(work_tree, arguments)?;
+    let mut git = Git::start(work_tree, None, arguments)?;
     let mut output = Vec::new();
     git.output.read_to_end(&mut output)?;
     git.finish()?;
     Ok(output)
+}
+
+pub struct Finished {
+    pub output: Vec<u8>,
+    /// `None` if a signal ended git.
+    pub exit_code: Option<i32>,
+}
+
+/// Runs a git command with another index than the repository's. Here an exit with an error is an answer too.
+pub fn run_with_index(folder: &Path, index: &Path, arguments: &[String]) -> Result<Finished, GitError> {
+    let mut git = Git::start(folder, Some(index), arguments)?;
+    // Git complains of each pathspec that matches nothing, which must not fill the pipe.
+    let mut complaints = git.process.stderr.take().ok_or(io::Error::from(io::ErrorKind::BrokenPipe))?;
+    std::thread::spawn(move || io::copy(&mut complaints, &mut io::sink()));
+    let mut output = Vec::new();
+    git.output.read_to_end(&mut output)?;
+    if git.finish() == Err(GitError::TimedOut) {
+        return Err(GitError::TimedOut);
+    }
+    Ok(Finished { output, exit_code: git.process.wait()?.code() })
 }
 
 /// What git has under a name.
@@ -143,7 +166,7 @@ impl BlobReader {
         // The process is kept only if its output has been read to the end.
         let mut git = match self.running.take() {
             Some(git) => git,
-            None => Git::start(&self.work_tree, &["cat-file", "--batch=%(objecttype) %(objectsize)"])?,
+            None => Git::start(&self.work_tree, None, &["cat-file", "--batch=%(objecttype) %(objectsize)"])?,
         };
         git.output.get_mut().deadline = Instant::now() + TIMEOUT;
         if let Some(input) = &mut git.process.stdin {

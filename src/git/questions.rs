@@ -2,6 +2,8 @@
 
 use std::{
     ffi::OsStr,
+    io::Write,
+    os::unix::ffi::OsStrExt,
     path::Path,
     time::{Duration, SystemTime},
 };
@@ -10,7 +12,7 @@ use super::{
     checkout::HeadMarker,
     program::{GitError, output_of},
     repository::Location,
-    tree::Tree,
+    tree::{BlobId, Tree},
 };
 
 /// How far back the reflog of HEAD is searched for the commits of one call.
@@ -46,6 +48,38 @@ pub fn head_tree(work_tree: &Path, marker: &HeadMarker) -> Result<Option<Tree>, 
 pub fn tree_of(work_tree: &Path, commit: String) -> Result<Tree, GitError> {
     let listing = output_of(work_tree, &["ls-tree", "-r", "-z", &commit])?;
     Ok(Tree::parse(commit, &listing))
+}
+
+/// The files of the commit that a command line calls `revision`. `None` if there is no such commit.
+pub fn tree_at(work_tree: &Path, revision: &str) -> Result<Option<Tree>, GitError> {
+    let revision = if revision == "-" { "@{-1}" } else { revision };
+    if revision.starts_with(['-', ':', '^']) || revision.contains(['*', '?', '[']) {
+        return Ok(None);
+    }
+    let name = format!("{revision}^{{commit}}");
+    let mut commit = match output_of(work_tree, &["rev-parse", "--verify", "--quiet", &name]) {
+        Ok(output) => Some(String::from_utf8_lossy(&output).trim().to_owned()),
+        Err(GitError::TimedOut) => return Err(GitError::TimedOut),
+        // If git itself is broken, the next question says so.
+        Err(GitError::Failed(_)) => None,
+    };
+    if commit.is_none() {
+        // `git switch` makes a branch of a remote one that has this name.
+        commit = resolve(work_tree, &format!("--remotes=*/{revision}"))?;
+    }
+    commit.map(|commit| tree_of(work_tree, commit)).transpose()
+}
+
+/// The blob that `git add` would make of these bytes at this path. It runs the file's filter, as `git status` does.
+pub fn blob_after_filters(work_tree: &Path, path: &[u8], bytes: &[u8]) -> Result<Option<BlobId>, GitError> {
+    let mut copy = tempfile::NamedTempFile::new()?;
+    copy.write_all(bytes)?;
+    let option = [b"--path=", path].concat();
+    let output = output_of(
+        work_tree,
+        &[OsStr::new("hash-object"), OsStr::from_bytes(&option), copy.path().as_os_str()],
+    )?;
+    Ok(String::from_utf8_lossy(&output).trim().parse().ok().map(BlobId))
 }
 
 /// Whether the index has the file.

@@ -56,6 +56,20 @@ impl Location {
         self.git_dir.join("index")
     }
 
+    /// The tops of all work trees of the repository, this one included.
+    pub fn all_work_trees(&self) -> Vec<PathBuf> {
+        let main = self.common("").canonicalize().ok().filter(|folder| folder.ends_with(".git"));
+        let linked = self.common("worktrees").read_dir().into_iter().flatten().flatten();
+        let dot_gits = linked.filter_map(|entry| {
+            gix_discover::path::from_plain_file_relative_to_file(&entry.path().join("gitdir"))?.ok()
+        });
+        main.into_iter().chain(dot_gits).filter_map(|dot_git| dot_git.parent()?.canonicalize().ok()).collect()
+    }
+
+    pub fn has_unfinished_merge(&self) -> bool {
+        ["MERGE_HEAD", "CHERRY_PICK_HEAD"].iter().any(|name| self.git_dir.join(name).exists())
+    }
+
     /// The stash in which a rebase that has not finished holds the uncommitted work.
     pub fn autostash_of_rebase(&self) -> Option<String> {
         let files = ["rebase-merge/autostash", "rebase-apply/autostash"];
@@ -183,8 +197,8 @@ impl Repository {
     }
 }
 
-fn read_settings(location: Option<&Location>, prefix: &[u8]) -> (Settings, Dependencies) {
-    let mut from = Dependencies::default();
+/// Git's settings from all of its files, which are added to `from`.
+pub fn read_config(location: Option<&Location>, from: &mut Dependencies) -> gix_config::File {
     let home = std::env::home_dir();
     let globals = [Source::System, Source::Git, Source::User].into_iter();
     let globals = globals
@@ -221,7 +235,14 @@ fn read_settings(location: Option<&Location>, prefix: &[u8]) -> (Settings, Depen
     for included in sources {
         from.add(included);
     }
+    config
+}
 
+fn read_settings(location: Option<&Location>, prefix: &[u8]) -> (Settings, Dependencies) {
+    let mut from = Dependencies::default();
+    let config = read_config(location, &mut from);
+    let home = std::env::home_dir();
+    let paths = interpolate::Context { home_dir: home.as_deref(), ..Default::default() };
     let config_home =
         std::env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     let global = match config.path("core.excludesFile") {

@@ -5,8 +5,9 @@ use std::{path::PathBuf, sync::LazyLock};
 use super::ignore_file::IgnoreFile;
 use crate::roots::path::split;
 
-const NAMES: &str = ".env\n.env.*\n*.pem\n*.key\nid_rsa*\nid_dsa*\nid_ecdsa*\nid_ed25519*\n.npmrc\n.netrc\n.pypirc\n\
-    .git-credentials\ncredentials*\n";
+const NAMES: &str = ".env\n.env.*\n*.env\n.envrc\n*.pem\n*.key\n*.p12\n*.pfx\n*.jks\n*.keystore\n\
+    id_rsa*\nid_dsa*\nid_ecdsa*\nid_ed25519*\n.npmrc\n.netrc\n.pypirc\n.pgpass\n.htpasswd\n.git-credentials\ncredentials*\n\
+    secrets.yaml\nsecrets.yml\nsecrets.json\nsecrets.toml\n*.tfvars\n*.tfvars.json\n*.tfstate\n";
 
 static PATTERNS: LazyLock<IgnoreFile> = LazyLock::new(|| IgnoreFile::parse(PathBuf::new(), NAMES.as_bytes()));
 

@@ -45,6 +45,10 @@ impl Tree {
         Some(self.files[position].1)
     }
 
+    pub fn files(&self) -> impl Iterator<Item = (&[u8], Blob)> {
+        self.files.iter().map(|(range, blob)| (&self.paths[range.clone()], *blob))
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &[u8]> {
         self.files.iter().map(|(range, _)| &self.paths[range.clone()])
     }

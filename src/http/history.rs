@@ -50,7 +50,7 @@ pub async fn list(state: Data<HttpState>, _: Query<NoParameters>) -> Result<Http
     for entry in entries.iter().rev().take(MAX_ENTRIES) {
         let mut entry = entry.summary();
         let omitted = entry.files.len().saturating_sub(MAX_FILES_PER_ENTRY);
-        entry.files.sort_by_key(|file| !file.discarded);
+        entry.files.sort_by_key(|file| (!file.discarded, file.probably_own));
         entry.files.truncate(MAX_FILES_PER_ENTRY);
         items.push(ListedEntry { entry, omitted });
     }

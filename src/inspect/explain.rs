@@ -224,7 +224,11 @@ async fn fate_in_history(core: &Core, place: &mut ExaminedPath) -> Option<Reach>
         .is_ok_and(|file| file.len() > crate::common::limits::HISTORY_FILE_BYTES);
     let status = hooks.work.explain(place.path.clone()).await.ok()?;
     if let Some(change) = status.last_change {
-        let whose = change.by.map_or("no agent's own".into(), |agent| format!("{agent}'s"));
+        let whose = match change.by {
+            Some(agent) if change.is_sure => format!("{agent}'s"),
+            Some(agent) => format!("probably {agent}'s"),
+            None => "no agent's own".into(),
+        };
         place.notes.push(
             Kind::Author.because(format!("its last change counts as {whose}, because {}", change.rule)),
         );

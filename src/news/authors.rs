@@ -122,13 +122,21 @@ impl Authorship {
 }
 
 impl Attribution {
-    pub fn of_other_session(agent: &Arc<str>, reader: Option<&AgentId>) -> Self {
+    fn of_other_session(agent: &Arc<str>, reader: Option<&AgentId>) -> Self {
         let is_same_program = reader.is_some_and(|reader| reader.session.agent == *agent);
         Self {
             agent: agent.clone(),
             relation: if is_same_program { Relation::SameProgram } else { Relation::Stranger },
             has_others_work: false,
         }
+    }
+
+    pub fn of_other_agent(agent: &AgentId, reader: Option<&AgentId>) -> Self {
+        let of_session = Self::of_other_session(&agent.session.agent, reader);
+        if reader.is_some_and(|reader| reader.session == agent.session) {
+            return Self { relation: Relation::OwnSession, ..of_session };
+        }
+        of_session
     }
 
     pub fn is_itself(&self) -> bool {

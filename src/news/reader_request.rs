@@ -206,7 +206,7 @@ impl ReaderRequest {
         let roots = self.news.roots.clone();
         let compose = move || {
             let draft = Draft::new(candidates, agent.as_ref(), &*filter);
-            (text::compose(&roots, &draft.items, max_bytes), draft)
+            (text::compose(&roots, &draft.items, max_bytes, agent.is_some()), draft)
         };
         let (mut news, draft) = if is_cheap { compose() } else { blocking(compose).await };
         news.reader = self.reader.1.to_string();

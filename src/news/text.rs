@@ -7,6 +7,7 @@ use super::{
     content::Key,
     draft::Item,
     quoting::{escape, name},
+    request::DEFAULT_TEXT_BYTES,
     values::{Value, word_result},
 };
 use crate::{
@@ -155,6 +156,21 @@ fn group_by_folder(items: &[Item], files: std::ops::Range<usize>) -> Vec<Vec<usi
     folders
 }
 
+fn is_change_of_branch(item: &Item) -> bool {
+    item.known.head().zip(item.now.content.head()).is_some_and(|(from, to)| from.branch != to.branch)
+}
+
+/// A change of branch may touch any number of files, so those that a coding agent has not read are only counted.
+fn write_text_for_agent(roots: &Roots, items: &[Item], max_bytes: usize) -> String {
+    let files_start = items.partition_point(|item| item.is_seen || !matches!(item.key, Key::File(..)));
+    let (named, unread) = items.split_at(files_start);
+    if unread.is_empty() || !named.iter().any(is_change_of_branch) {
+        return write_text(roots, items, max_bytes);
+    }
+    let last_line = format!("and {}, which you have not read\n", count(unread.len(), "file"));
+    write_text(roots, named, max_bytes - last_line.len()) + &last_line
+}
+
 fn write_text(roots: &Roots, items: &[Item], max_bytes: usize) -> String {
     let lines: Vec<_> = items.iter().map(|item| line(roots, item)).collect();
     let mut diffs: Vec<_> = items.iter().map(|item| item.quote.as_deref()).collect();
@@ -208,10 +224,12 @@ fn write_text(roots: &Roots, items: &[Item], max_bytes: usize) -> String {
 }
 
 /// `items` are in a draft's order.
-pub fn compose(roots: &Roots, items: &[Item], max_bytes: usize) -> News {
+pub fn compose(roots: &Roots, items: &[Item], max_bytes: usize, is_for_agent: bool) -> News {
     let mut news = News::default();
     if !items.is_empty() {
-        news.text = write_text(roots, items, max_bytes);
+        let write =
+            if is_for_agent && max_bytes >= DEFAULT_TEXT_BYTES { write_text_for_agent } else { write_text };
+        news.text = write(roots, items, max_bytes);
     }
     let shown = |key| lossy_path(roots, key);
     for Item { key, kind, from, known, now, by, hunks, value, .. } in items {

@@ -59,6 +59,20 @@ pub fn below<'a>(path: &'a [u8], base: &[u8]) -> Option<&'a [u8]> {
     }
 }
 
+/// Where `way` leads from a folder, going by its names alone. `None` if that is above the root.
+#[cfg(feature = "news")]
+pub fn resolve(folder: &[u8], way: &[u8]) -> Option<RelPath> {
+    let mut kept = Vec::new();
+    for name in names(folder).chain(names(way)) {
+        match name {
+            b"." => {}
+            b".." => kept.truncate(kept.len().checked_sub(1)?),
+            name => kept.push(name),
+        }
+    }
+    Some(kept.join(&b'/').as_slice().into())
+}
+
 const TEMPORARY_PREFIX: &[u8] = b".tidings-tmp-";
 
 /// For what is being written. No listing or watch shows such a name.

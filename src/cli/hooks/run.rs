@@ -132,7 +132,7 @@ fn answer(run: &Run, has_guard: bool) -> Outcome {
         Ok(address) => Server::at(address),
         Err(cause) => {
             // If not even the failure can be noted, the start is the one step that comes only once.
-            if state::is_first_failure(&asked.session).unwrap_or(matches!(event.step, Step::Start { .. })) {
+            if state::is_first_failure(&asked.session).unwrap_or(is_start(&event)) {
                 run.tell_person(format!("Tidings cannot guard this session or tell it of changes: {cause}"));
             }
             return Err(cause);
@@ -168,6 +168,10 @@ fn confirm(server: &Server) -> Outcome {
     Ok(())
 }
 
+fn is_start(event: &Event) -> bool {
+    matches!(event.step, Step::Start { .. } | Step::StartAfterClear)
+}
+
 fn session_name(event: &Event) -> String {
     format!("{}:{}", event.agent, event.session)
 }
@@ -183,7 +187,8 @@ fn worktree_removals(event: &Event) -> Vec<(PathBuf, Event)> {
         {
             let Ok(top) = top.canonicalize() else { continue };
             let files = vec![FileUse { path: top.clone(), ..file.clone() }];
-            let step = Step::BeforeCall { call: Call { files, ..call.clone() }, is_guarded: true };
+            let step =
+                Step::BeforeCall { call: Call { files, git: Vec::new(), ..call.clone() }, is_guarded: true };
             // That server hears of no batch, so repeating the call is what spends its block.
             let agent = event.agent.clone();
             let session = event.session.clone();
@@ -209,7 +214,7 @@ fn project_of(adapter: &Adapter, event: &Event, cwd: &Path) -> Outcome<Project> 
     let start = match adapter.start_variable.and_then(std::env::var_os).filter(|folder| !folder.is_empty()) {
         Some(folder) => PathBuf::from(folder),
         None => {
-            let is_starting = matches!(event.step, Step::Start { .. }) && event.subagent.is_none();
+            let is_starting = is_start(event) && event.subagent.is_none();
             state::session_start(&session_name(event), cwd, is_starting)?
         }
     };

@@ -5,8 +5,8 @@ import { ago, byId, count, element, keyed, name, update } from "./dom.js";
 import { causeOf, request } from "./server.js";
 
 /**
- * @typedef {{path: string, type: string, added: number, removed: number, discarded?: boolean, notKept?: string,
- *   diff?: string, noDiff?: string}} ChangedFile
+ * @typedef {{path: string, type: string, added: number, removed: number, discarded?: boolean,
+ *   probablyOwn?: boolean, notKept?: string, diff?: string, noDiff?: string}} ChangedFile
  * @typedef {{id: number, at: string, by?: string, call?: string, files: ChangedFile[], omitted?: number}} Entry
  */
 
@@ -25,13 +25,14 @@ let now = "";
 const opened = new Map();
 
 /** @param {ChangedFile} file */
-function fileRow({ path, type, added, removed, discarded, notKept }) {
+function fileRow({ path, type, added, removed, discarded, probablyOwn, notKept }) {
   return element(
     "div.title",
     element(`span.${type}`, type),
     name(path),
     element("span.muted", `+${added} −${removed}`),
-    discarded ? element("span.bad", "someone's work was discarded") : "",
+    probablyOwn ? element("span.muted", "work was discarded, probably the agent's own") : "",
+    discarded && !probablyOwn ? element("span.bad", "someone's work was discarded") : "",
     notKept ? element("span.warning", `not kept, because ${notKept}`) : "",
   );
 }

@@ -24,6 +24,8 @@ pub enum IndexRow {
     Discarded {
         entry: u64,
         paths: BTreeSet<RelPath>,
+        #[serde(default, rename = "probablyOwn", skip_serializing_if = "std::ops::Not::not")]
+        probably_own: bool,
     },
     /// This row stands for the entries that have been dropped, so that no id is given out twice.
     LastId(u64),
@@ -37,9 +39,11 @@ pub fn entries_in(rows: Vec<IndexRow>) -> Vec<Entry> {
             IndexRow::Entry(entry) => {
                 entries.insert(entry.id, entry);
             }
-            IndexRow::Discarded { entry, paths } => {
-                for file in entries.get_mut(&entry).into_iter().flat_map(|entry| &mut entry.files) {
-                    file.discarded |= paths.contains(&file.path);
+            IndexRow::Discarded { entry, paths, probably_own } => {
+                let files = entries.get_mut(&entry).into_iter().flat_map(|entry| &mut entry.files);
+                for file in files.filter(|file| paths.contains(&file.path)) {
+                    file.probably_own = probably_own && (file.probably_own || !file.discarded);
+                    file.discarded = true;
                 }
             }
             IndexRow::LastId(_) => {}
@@ -74,6 +78,9 @@ pub struct ChangedFile {
     pub removed: usize,
     /// Someone's uncommitted work went with this change.
     pub discarded: bool,
+    /// All of that work was probably the discarding agent's own.
+    #[serde(default, rename = "probablyOwn", skip_serializing_if = "std::ops::Not::not")]
+    pub probably_own: bool,
     /// It may hold secrets, so it is never quoted.
     pub private: bool,
 }
@@ -147,6 +154,11 @@ impl Version {
 
     pub fn in_git(repository: &RelPath, blob: Blob) -> Self {
         Self::new(blob.mode, Source::Git { repository: repository.clone(), blob: blob.id })
+    }
+
+    /// A blob whose mode does not matter, since it is only compared.
+    pub fn of_blob(repository: &RelPath, id: BlobId) -> Self {
+        Self::in_git(repository, Blob { id, mode: 0o100644 })
     }
 
     pub fn not_kept(file: &FileStamp, why: NotKept) -> Self {

@@ -290,6 +290,7 @@ mod tests {
                 added: 0,
                 removed: 1,
                 discarded,
+                probably_own: false,
                 private: false,
             };
             let at = Timestamp(now.0 - Duration::from_secs(days_ago * 24 * 3600));

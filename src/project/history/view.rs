@@ -54,6 +54,9 @@ pub struct FileSummary {
     /// Someone's uncommitted work went.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub discarded: bool,
+    /// That work was probably the agent's own, so nobody was told.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub probably_own: bool,
     /// The file became ignored, so its later versions are not kept.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ignored: bool,
@@ -82,6 +85,15 @@ impl Entry {
         self.files.retain(|file| file.discarded);
     }
 
+    /// Leaves out the files whose work was probably the agent's own, unless there are no others. Returns how many.
+    pub fn prefer_others_work(&mut self) -> usize {
+        let count = self.files.len();
+        if self.files.iter().any(|file| !file.probably_own) {
+            self.files.retain(|file| !file.probably_own);
+        }
+        count - self.files.len()
+    }
+
     /// Whether no file is left.
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
@@ -99,6 +111,7 @@ impl Entry {
             added: file.added,
             removed: file.removed,
             discarded: file.discarded,
+            probably_own: file.probably_own,
             ignored: file.after.as_ref().is_some_and(Version::is_ignored),
             not_kept: file.before.as_ref().and_then(Version::why_not_kept).map(|why| why.to_string()),
             diff: None,

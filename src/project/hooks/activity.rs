@@ -1,6 +1,9 @@
 //! What an agent is in the middle of. It is not stored.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    mem::discriminant,
+};
 
 use indexmap::IndexMap;
 
@@ -16,8 +19,11 @@ use crate::{
         content::{Content, Key},
         snapshot::FileSnapshot,
     },
+    project::work::Finding,
+    roots::RelPath,
 };
 
+/// So many notices of each kind wait for an agent's next step.
 const MAX_NOTICES: usize = 16;
 
 /// A path that a call names, in the project.
@@ -46,6 +52,7 @@ pub enum CallRecord {
 }
 
 /// A block that the model may not have read yet. Until it has, the same files stop other calls too.
+#[derive(Clone)]
 pub struct UnreadBlock {
     pub call_id: String,
     pub fingerprint: String,
@@ -69,6 +76,8 @@ pub struct Activity {
     pub blocks: Vec<UnreadBlock>,
     /// The ids and fingerprints of the calls that have been stopped since the last prompt, and not repeated.
     stopped: VecDeque<(String, String)>,
+    /// The latest blocks whose calls have not been repeated, whether or not the model has read them.
+    unrepeated: VecDeque<UnreadBlock>,
     /// Why its last call could not be checked, which the person has been told.
     pub unchecked_cause: Option<String>,
     pub muting: Muting,
@@ -97,10 +106,25 @@ impl Activity {
 
     pub fn add_block(&mut self, block: UnreadBlock) {
         self.note_stopped(block.call_id.clone(), block.fingerprint.clone());
+        self.unrepeated.push_front(block.clone());
+        self.unrepeated.truncate(UNFINISHED_CALLS);
         self.blocks.push(block);
         if self.blocks.len() > UNFINISHED_CALLS {
             self.blocks.remove(0);
         }
+    }
+
+    /// The files for which this very call was stopped before.
+    pub fn take_repeated(&mut self, id: &str, fingerprint: &str) -> Vec<RelPath> {
+        let mut paths = Vec::new();
+        self.unrepeated.retain(|block| {
+            let is_repeated = repeats((id, fingerprint), (&block.call_id, &block.fingerprint));
+            if is_repeated {
+                paths.extend(block.files.iter().filter_map(|(key, _)| key.path().cloned()));
+            }
+            !is_repeated
+        });
+        paths
     }
 
     fn note_stopped(&mut self, id: String, fingerprint: String) {
@@ -141,7 +165,23 @@ impl Activity {
     }
 
     pub fn add_notice(&mut self, notice: Notice) {
-        if self.notices.len() < MAX_NOTICES {
+        // Only the latest word on where a file's work is holds. The earlier notice keeps its place, since it may be
+        // being told just now.
+        let outdated = match notice.finding() {
+            Some(Finding::Returned(paths)) => HashSet::from_iter(paths),
+            Some(Finding::Taken { files, .. }) => {
+                HashSet::<&RelPath>::from_iter(files.iter().map(|file| &file.path))
+            }
+            _ => HashSet::new(),
+        };
+        for earlier in &mut self.notices {
+            if let Notice::Found { finding: Finding::Taken { files, .. }, .. } = earlier {
+                files.retain(|file| !outdated.contains(&file.path));
+            }
+        }
+        let kind = |notice: &Notice| (discriminant(notice), notice.finding().map(discriminant));
+        let of_its_kind = self.notices.iter().filter(|earlier| kind(earlier) == kind(&notice)).count();
+        if of_its_kind < MAX_NOTICES && !matches!(notice.finding(), Some(Finding::Returned(_))) {
             self.notices.push(notice);
         }
     }

@@ -19,6 +19,7 @@ use crate::{
         content::{Content, Key, Observed},
     },
     project::work::{Report, Reported},
+    roots::RelPath,
 };
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(600);
@@ -120,6 +121,27 @@ impl Handler<AskUnchecked> for HooksActor {
     fn handle(&mut self, question: AskUnchecked, _: &mut Context<Self>) -> Self::Result {
         let AskUnchecked { agent, id, fingerprint, may_stop, cause } = question;
         MessageResult(self.activity(agent).handle_unchecked(id, fingerprint, may_stop, cause))
+    }
+}
+
+/// Takes the files for which this very call was stopped before.
+#[derive(Message)]
+#[rtype("Vec<RelPath>")]
+pub struct TakeRepeated {
+    pub agent: AgentId,
+    pub id: String,
+    pub fingerprint: String,
+}
+
+impl Handler<TakeRepeated> for HooksActor {
+    type Result = Vec<RelPath>;
+
+    fn handle(
+        &mut self,
+        TakeRepeated { agent, id, fingerprint }: TakeRepeated,
+        _: &mut Context<Self>,
+    ) -> Self::Result {
+        self.activity(agent).take_repeated(&id, &fingerprint)
     }
 }
 

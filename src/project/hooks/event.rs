@@ -7,8 +7,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::project::work::Discard;
 pub use crate::project::work::{CallKind, edits::Replacement};
+use crate::project::work::{Discard, GitCommand};
 
 /// A hook gives up after this long. With the start and the end of its process, that stays within two seconds.
 pub const HOOK_TIME: Duration = Duration::from_millis(1900);
@@ -34,6 +34,8 @@ pub enum Step {
     Start {
         has_context: bool,
     },
+    /// The start of the session that `/clear` makes.
+    StartAfterClear,
     Prompt,
     BeforeCall {
         call: Call,
@@ -50,6 +52,7 @@ pub enum Step {
         calls: Vec<String>,
     },
     End,
+    EndByClear,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,6 +67,10 @@ pub struct Call {
     /// It leaves something running.
     pub is_background: bool,
     pub files: Vec<FileUse>,
+    /// Its git commands, if any of them may discard.
+    pub git: Vec<GitCommand<PathBuf>>,
+    /// It gives a file with a secret's name to a program that writes another file.
+    pub copies_secret: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Which files a call has to be stopped for. It does no I/O.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -19,7 +19,7 @@ use crate::{
         snapshot::FileSnapshot,
         state::NewsState,
     },
-    project::work::{AtRisk, Target, Threat, edits::differ_in_line_ends_at_most, lines},
+    project::work::{AtRisk, Ownership, Target, Threat, edits::differ_in_line_ends_at_most, lines},
     roots::RelPath,
 };
 
@@ -31,6 +31,9 @@ pub struct GuardedFile {
     /// How many lines of others' uncommitted work would go, if that is known.
     pub lines: Option<usize>,
     pub by: Option<Attribution>,
+    pub ownership: Ownership,
+    /// It is ignored and has a secret's name, so there is no copy of it.
+    pub is_lone_secret: bool,
     /// As the agent last read it. Only a file that it has been shown text of has one.
     pub last_read_text: Option<Arc<str>>,
     pub is_seen: bool,
@@ -58,13 +61,14 @@ pub fn targets(files: &[NamedFile]) -> Vec<Target> {
     targets
 }
 
-/// The stale files among those that a call names, and those `at_risk` that the agent does not know well enough.
+/// The stale files among those that a call names, and those `at_risk` and `secrets` that the agent does not know well enough.
 pub fn check(
     state: &NewsState,
     reader: &ReaderId,
     files: &[NamedFile],
     snapshots: &HashMap<Key, FileSnapshot>,
     at_risk: Vec<AtRisk>,
+    secrets: &HashMap<Key, FileSnapshot>,
 ) -> Findings {
     let Some(reader) = state.readers.get(reader) else { return Findings::default() };
     let describe = |key: &Key, content: Content| {
@@ -76,6 +80,8 @@ pub fn check(
             is_new: last_read.is_nothing(),
             lines: None,
             by: None,
+            ownership: Ownership::Others,
+            is_lone_secret: false,
             last_read_text: state.texts.of(&last_read).filter(|_| is_seen && !last_read.is_nothing()),
             is_seen,
         }
@@ -90,13 +96,21 @@ pub fn check(
             );
         }
     }
-    for AtRisk { path, content, is_new, is_replaced, lines, by } in at_risk {
+    for AtRisk { path, content, is_new, is_replaced, lines, by, ownership } in at_risk {
         let key = Key::File(0, path);
         if let Some(stale) = found.get_mut(&key) {
             stale.lines = lines;
+            stale.ownership = ownership;
         } else if !is_replaced || !reader.read.contains_key(&key) {
-            let by = by.map(|session| Attribution::of_other_session(&session.agent, reader.agent.as_ref()));
-            found.insert(key.clone(), GuardedFile { is_new, lines, by, ..describe(&key, content) });
+            let by = by.map(|agent| Attribution::of_other_agent(&agent, reader.agent.as_ref()));
+            found
+                .insert(key.clone(), GuardedFile { is_new, lines, by, ownership, ..describe(&key, content) });
+        }
+    }
+    for (key, now) in BTreeMap::from_iter(secrets) {
+        if !is_known_to_session(state, reader, key, now) {
+            let file = GuardedFile { is_lone_secret: true, ..describe(key, now.observed.content.clone()) };
+            found.insert(key.clone(), file);
         }
     }
     let mut findings = Findings::default();
@@ -108,6 +122,13 @@ pub fn check(
         }
     }
     findings
+}
+
+/// Whether any agent of the reader's session has read or written the file as it is now.
+fn is_known_to_session(state: &NewsState, reader: &Reader, key: &Key, now: &FileSnapshot) -> bool {
+    let session_of = |reader: &Reader| reader.agent.as_ref().map(|agent| agent.session.clone());
+    let mut of_session = state.readers.values().filter(|other| session_of(other) == session_of(reader));
+    of_session.any(|other| other.read.get(key).is_some_and(|read| read.is_same_as(&now.observed)))
 }
 
 fn attribution(state: &NewsState, reader: &Reader, key: &Key, now: &FileSnapshot) -> Option<Attribution> {
@@ -163,9 +184,16 @@ mod tests {
 
     fn stops(project: &Project, path: &str, how: Use, certainty: Certainty) -> bool {
         let files = [NamedFile { key: Project::key(path), how, certainty, original: None }];
-        !check(&project.state, &project.reader, &files, &project.snapshots(&[path]), Vec::new())
-            .files
-            .is_empty()
+        !check(
+            &project.state,
+            &project.reader,
+            &files,
+            &project.snapshots(&[path]),
+            Vec::new(),
+            &HashMap::new(),
+        )
+        .files
+        .is_empty()
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Finding the project's files that a call names.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use super::{
     activity::NamedFile,
@@ -10,7 +10,8 @@ use crate::{
     access::Principal,
     common::limits::MAX_FILES_PER_CALL,
     news::reader_request::locate,
-    roots::{Follow, Roots},
+    project::work::GitCommand,
+    roots::{Follow, RelPath, Roots},
     supervise::blocking,
 };
 
@@ -36,6 +37,29 @@ pub async fn locate_files(
             }
         }
         named
+    })
+    .await
+}
+
+/// A command whose folder lies outside the project keeps its place, since later ones may depend on it.
+pub async fn locate_git_commands(
+    roots: &Arc<Roots>,
+    principal: &Principal,
+    commands: Vec<GitCommand<PathBuf>>,
+) -> Vec<GitCommand<Option<RelPath>>> {
+    if commands.is_empty() {
+        return Vec::new();
+    }
+    let roots = roots.clone();
+    let principal = principal.clone();
+    blocking(move || {
+        let mut located = Vec::new();
+        for GitCommand { folder, actions, conditions, follows_writes } in commands {
+            let found = locate(&roots, &principal, &folder, Follow::Link).ok();
+            let folder = found.and_then(|found| found.key.path().cloned());
+            located.push(GitCommand { folder, actions, conditions, follows_writes });
+        }
+        located
     })
     .await
 }

@@ -1,6 +1,9 @@
 //! What hooks ask of the news actor. Each handler gives the state to a function that decides.
 
-use std::{collections::HashMap, time::SystemTime};
+use std::{
+    collections::{HashMap, HashSet},
+    time::SystemTime,
+};
 
 use actix::{Context, Handler, Message, MessageResult};
 
@@ -18,6 +21,7 @@ use crate::{
         snapshot::FileSnapshot,
     },
     project::work::AtRisk,
+    roots::RelPath,
 };
 
 #[derive(Message)]
@@ -27,7 +31,9 @@ pub struct Guard {
     pub files: Vec<NamedFile>,
     pub snapshots: HashMap<Key, FileSnapshot>,
     pub at_risk: Vec<AtRisk>,
-    pub harmless: std::collections::HashSet<crate::roots::RelPath>,
+    pub harmless: HashSet<RelPath>,
+    /// The ignored files with a secret's name that the call would destroy.
+    pub secrets: HashMap<Key, FileSnapshot>,
 }
 
 impl Handler<Guard> for NewsActor {
@@ -35,11 +41,11 @@ impl Handler<Guard> for NewsActor {
 
     fn handle(
         &mut self,
-        Guard { reader, mut files, snapshots, at_risk, harmless }: Guard,
+        Guard { reader, mut files, snapshots, at_risk, harmless, secrets }: Guard,
         _: &mut Context<Self>,
     ) -> Self::Result {
         files.retain(|file| !file.key.path().is_some_and(|path| harmless.contains(path)));
-        let findings = guard::check(&self.state, &reader, &files, &snapshots, at_risk);
+        let findings = guard::check(&self.state, &reader, &files, &snapshots, at_risk, &secrets);
         if findings.files.is_empty()
             && let Some(reader) = self.state.readers.get_mut(&reader)
         {

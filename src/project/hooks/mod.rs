@@ -19,6 +19,7 @@ mod own_results;
 mod own_work;
 mod reading;
 mod request;
+mod secrets;
 mod service;
 #[cfg(feature = "cli")]
 mod shell;

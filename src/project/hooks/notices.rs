@@ -3,8 +3,11 @@
 use std::{collections::BTreeSet, fmt::Write};
 
 use crate::{
-    news::quoting::name,
-    project::work::{Finding, LossCertainty, LostFile},
+    news::{
+        authors::{AgentId, Attribution},
+        quoting::name,
+    },
+    project::work::{Finding, LossCertainty, LostFile, Ownership, Taker},
     roots::RelPath,
 };
 
@@ -27,6 +30,12 @@ pub enum Notice {
     OwnDoing(Vec<RelPath>),
 }
 
+impl Notice {
+    pub fn finding(&self) -> Option<&Finding> {
+        if let Self::Found { finding, .. } = self { Some(finding) } else { None }
+    }
+}
+
 /// The notices, as what goes before the news, what goes after it, and a line for the person.
 #[derive(Default)]
 pub struct Wording {
@@ -35,7 +44,7 @@ pub struct Wording {
     pub for_person: String,
 }
 
-pub fn word(agent: &str, notices: &[Notice]) -> Wording {
+pub fn word(agent: &AgentId, notices: &[Notice]) -> Wording {
     let mut wording = Wording::default();
     let mut own = indexmap::IndexSet::new();
     let mut lost = Vec::new();
@@ -45,7 +54,7 @@ pub fn word(agent: &str, notices: &[Notice]) -> Wording {
             Notice::Found { finding: Finding::Loss { certainty, files }, storage_failure } => {
                 let for_model = loss_for_model(*certainty, files);
                 wording.before += &for_model;
-                person.push(loss_for_person(agent, *certainty, files));
+                person.push(loss_for_person(&agent.session.agent, *certainty, files));
                 if let Some(cause) =
                     storage_failure.as_ref().filter(|_| files.iter().any(|file| file.entry.is_ok()))
                 {
@@ -58,15 +67,12 @@ pub fn word(agent: &str, notices: &[Notice]) -> Wording {
                 }
                 lost.extend(files.iter().filter(|file| !file.is_excused).map(|file| &file.path));
             }
-            Notice::Found { finding: Finding::Committed(paths), .. } => {
-                let names = list(paths.iter().map(short_name), MAX_LOST_NAMED);
-                let _ = writeln!(
-                    wording.after,
-                    "Your commit took in changes that someone else made during this session: {names}."
-                );
+            Notice::Found { finding: Finding::Committed(files), .. } => wording.after += &committed(files),
+            Notice::Found { finding: Finding::Taken { taker, files }, .. } if !files.is_empty() => {
+                wording.before += &taken(agent, taker, files);
             }
             Notice::OwnDoing(paths) => own.extend(paths),
-            Notice::NoRecord => {}
+            Notice::Found { .. } | Notice::NoRecord => {}
         }
     }
     if notices.iter().any(|notice| matches!(notice, Notice::NoRecord)) {
@@ -98,11 +104,52 @@ pub fn list(mut items: impl ExactSizeIterator<Item = String>, max_named: usize) 
     if items.len() == 0 { named } else { format!("{named} and {} more", items.len()) }
 }
 
+/// What has to be added where work is not plainly someone else's.
+pub fn doubt_about(ownership: Ownership) -> Option<&'static str> {
+    match ownership {
+        Ownership::Unknown => Some("changed while a command ran, so it may not be yours"),
+        Ownership::BeforeClear(_) => Some("from before the /clear"),
+        _ => None,
+    }
+}
+
 fn describe(file: &LostFile) -> String {
     match file.lines {
         _ if file.is_deleted => format!("{} (deleted)", short_name(&file.path)),
         Some(lines) => format!("{} ({})", short_name(&file.path), count(lines, "line")),
         None => format!("{} (replaced)", short_name(&file.path)),
+    }
+}
+
+fn committed(files: &[(RelPath, Ownership)]) -> String {
+    let mut text = String::new();
+    for (ownership, what) in [
+        (Ownership::Others, "changes that someone else made during this session"),
+        (Ownership::Unknown, "changes that may not be yours"),
+    ] {
+        let names = Vec::from_iter(
+            files.iter().filter(|(_, other)| *other == ownership).map(|(path, _)| short_name(path)),
+        );
+        if !names.is_empty() {
+            let _ =
+                writeln!(text, "Your commit took in {what}: {}.", list(names.into_iter(), MAX_LOST_NAMED));
+        }
+    }
+    text
+}
+
+fn taken(agent: &AgentId, Taker { agent: taker, stash }: &Taker, files: &[LostFile]) -> String {
+    let taker = Attribution::of_other_agent(taker, Some(agent));
+    let names = list(files.iter().map(|file| short_name(&file.path)), MAX_LOST_NAMED);
+    match stash {
+        Some(stash) => format!(
+            "Your uncommitted work in {names} was put in a git stash by {taker}, which may be about to pop it.\n\
+            If it does not come back: git stash apply {stash:.12}\n"
+        ),
+        None => {
+            format!("Your uncommitted work in {names} was discarded by {taker}.\n")
+                + &how_to_restore(files.iter())
+        }
     }
 }
 
@@ -117,18 +164,28 @@ fn loss_for_model(certainty: LossCertainty, files: &[LostFile]) -> String {
     if files.is_empty() {
         return String::new();
     }
+    let whose = match files.iter().map(|file| file.ownership).max() {
+        Some(Ownership::Unknown) => "that may not be yours",
+        Some(Ownership::BeforeClear(_)) => "from before the /clear",
+        _ => "that was not yours",
+    };
     let opening = match certainty {
-        LossCertainty::Sure => "Your call discarded uncommitted work that was not yours",
-        LossCertainty::DuringCall => "During your call, uncommitted work went that was not yours",
+        LossCertainty::Sure => format!("Your call discarded uncommitted work {whose}"),
+        LossCertainty::DuringCall => format!("Uncommitted work {whose} disappeared during your call"),
         LossCertainty::Unchecked => {
-            "Tidings could not check whether your call discarded uncommitted work that was not yours"
+            format!("Tidings could not check whether your call discarded uncommitted work {whose}")
         }
     };
-    let mut text = format!("{opening}: {}.\n", list(files.iter().copied().map(describe), MAX_LOST_NAMED));
-    for remedy in remedies(files.iter().copied()) {
+    let names = list(files.iter().copied().map(describe), MAX_LOST_NAMED);
+    format!("{opening}: {names}.\n") + &how_to_restore(files.into_iter())
+}
+
+fn how_to_restore<'a>(files: impl Iterator<Item = &'a LostFile> + Clone) -> String {
+    let mut text = String::new();
+    for remedy in remedies(files.clone()) {
         let _ = writeln!(text, "{remedy}");
     }
-    let not_kept = Vec::from_iter(files.iter().filter_map(|file| Some((&file.path, file.entry.err()?))));
+    let not_kept = Vec::from_iter(files.filter_map(|file| Some((&file.path, file.entry.err()?))));
     if !not_kept.is_empty() {
         let reasons = not_kept.iter().map(|(path, why)| format!("{} ({why})", short_name(path)));
         let _ = writeln!(text, "Not kept, so it cannot be brought back: {}.", list(reasons, MAX_OWN_NAMED));
@@ -143,7 +200,7 @@ fn loss_for_person(agent: &str, certainty: LossCertainty, files: &[LostFile]) ->
     match certainty {
         LossCertainty::Sure => format!("Tidings: {agent} discarded uncommitted work in {names}. {remedy}"),
         LossCertainty::DuringCall => {
-            format!("Tidings: during a call of {agent}'s, uncommitted work went from {names}. {remedy}")
+            format!("Tidings: uncommitted work in {names} disappeared during a call of {agent}'s. {remedy}")
         }
         LossCertainty::Unchecked => {
             format!("Tidings could not check whether {agent} discarded uncommitted work in {names}. {remedy}")

@@ -12,6 +12,7 @@ use super::{
     reading::{Output, Sighting, count_lines},
 };
 use crate::{
+    git::is_named_as_secret,
     news::{
         authors::{AgentChange, AgentId},
         content::{Content, Key},
@@ -254,9 +255,16 @@ impl AgentKnowledge<'_> {
             }
             return;
         }
+        let is_new = matches!(how, Use::Replace(_)) || before.is_some_and(|before| before.stamp.is_none());
+        let is_new_secret =
+            is_new && !now.is_covered && key.path().is_some_and(|path| is_named_as_secret(path));
         match how {
             Use::Replace(Some(text)) if self.call.kind == CallKind::FileTool => {
                 self.learn(key, Knowledge::ReadWhole, FileVersion::of_text(text, &present));
+            }
+            // The guard lets a session destroy a secret that the session has made itself.
+            Use::Replace(_) | Use::Modify if is_written && is_new_secret => {
+                self.learn(key, Knowledge::ReadWhole, present)
             }
             Use::Replace(_) if is_written => self.wrote(key, present),
             Use::Edit(edits) if is_written => {

@@ -13,7 +13,7 @@ use super::{
     actor::HooksActor,
     event::{Call, CallKind, Event, HOOK_TIME, Step, Verdict},
     guard,
-    locating::locate_files,
+    locating::{locate_files, locate_git_commands},
     request::{HookRequest, VERDICT_TIME},
     unchecked::UncheckedCall,
 };
@@ -25,7 +25,7 @@ use crate::{
     },
     project::{
         history::History,
-        work::{Assessment, Doubt, Question, Work},
+        work::{Assessment, Doubt, Question, Threats, Work},
     },
     roots::Roots,
     supervise::{Kind, Supervisor},
@@ -147,9 +147,9 @@ impl Hooks {
         if named.is_empty() {
             return Ok(None);
         }
-        let targets = guard::targets(&files);
-        let question =
-            Question::BeforeCall { session: agent.session.clone(), named, targets, is_caught_up: false };
+        let git = locate_git_commands(&self.roots, principal, call.git.clone()).await;
+        let threats = Threats { targets: guard::targets(&files), git };
+        let question = Question::BeforeCall { agent: agent.clone(), named, threats, is_caught_up: false };
         self.work.ask(question, Instant::now()).await.map(Some)
     }
 }

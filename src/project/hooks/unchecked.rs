@@ -43,14 +43,15 @@ impl UncheckedCall<'_> {
         let mut early =
             early.unwrap_or(Assessment { doubt: Some(Doubt::Unfinished), ..Assessment::default() });
         let doubt = if doubt == Doubt::Unfinished { early.doubt.take() } else { Some(doubt) };
-        let is_cleared = doubt.is_none() && early.at_risk.is_empty();
+        // Only the full check looks for ignored secrets among what git would delete.
+        let is_cleared = doubt.is_none() && early.at_risk.is_empty() && early.deleted_whole.is_empty();
         // Only news knows whether the session has read a file, which would excuse replacing it.
         early.at_risk.retain(|file| !file.is_replaced);
         let (cause, may_stop) = match doubt {
             // Waiting would not help, and stopping every call would make the agent useless.
             Some(Doubt::Git(cause)) => (cause.to_string(), false),
             _ if is_cleared || self.targets.is_empty() => return Ok(Verdict::Silence),
-            None => (LATE.into(), !early.at_risk.is_empty()),
+            None => (LATE.into(), !early.at_risk.is_empty() || !early.deleted_whole.is_empty()),
             Some(Doubt::Unfinished) => {
                 (LATE.into(), self.targets.iter().any(|target| !matches!(target.threat, Threat::Replace(_))))
             }
@@ -72,10 +73,20 @@ impl UncheckedCall<'_> {
     /// A block without what news would add to it, which is the diffs.
     fn block_for(&self, Assessment { at_risk, own_files, .. }: Assessment) -> Verdict {
         let mut files = Vec::new();
-        for AtRisk { path, content, is_new, lines, by, .. } in at_risk {
-            let by = by.map(|session| Attribution::of_other_session(&session.agent, Some(self.agent)));
+        for AtRisk { path, content, is_new, lines, by, ownership, .. } in at_risk {
+            let by = by.map(|agent| Attribution::of_other_agent(&agent, Some(self.agent)));
             let key = Key::File(0, path);
-            files.push(GuardedFile { key, content, is_new, lines, by, last_read_text: None, is_seen: false });
+            files.push(GuardedFile {
+                key,
+                content,
+                is_new,
+                lines,
+                by,
+                ownership,
+                is_lone_secret: false,
+                last_read_text: None,
+                is_seen: false,
+            });
         }
         let is_discard = self.targets.iter().any(|target| matches!(target.threat, Threat::Discard(_)));
         let intent = if is_discard { Intent::Discard(own_files) } else { Intent::Write };

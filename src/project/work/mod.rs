@@ -45,12 +45,15 @@ mod world;
 
 pub use io::{Reported, Work};
 pub use model::{
+    Clear,
+    authors::Ownership,
     call::{
-        Call, CallEnd, CallKind, Finding, LossCertainty, LostFile, OwnChange, Provenance, Report, ToolWrite,
-        WriteKind,
+        Call, CallEnd, CallKind, Finding, LossCertainty, LostFile, OwnChange, Provenance, Report, Taker,
+        ToolWrite, WriteKind,
     },
     edits,
-    jobs::{Assessment, AtRisk, Discard, Doubt, ShownLines, Target, Threat},
+    git_command::{self, GitAction, GitCommand},
+    jobs::{Assessment, AtRisk, Discard, Doubt, ShownLines, Target, Threat, Threats},
     lines,
 };
 pub use tracker::Question;

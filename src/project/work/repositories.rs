@@ -97,6 +97,11 @@ impl Repositories {
         Some(InRepository { top, repository, path: below(path, top)? })
     }
 
+    /// The top of the innermost work tree around a path, even if that has no commit yet.
+    pub fn top_around(&self, path: &[u8]) -> Option<&RelPath> {
+        ancestors(path).find_map(|above| self.0.get_key_value(above)).map(|(top, _)| top)
+    }
+
     pub fn is_tracked(&self, path: &[u8]) -> bool {
         self.around(path).is_some_and(|found| found.staged().is_some() || found.base().is_some())
     }

@@ -5,9 +5,9 @@ use std::{collections::HashSet, time::Duration};
 use super::{
     keeper::{GitAnswer, GitQuestion, Keeper, Limits},
     model::{
-        Answer, Effect, Event, Model, RequestId, StateRow,
+        Answer, Clear, Effect, Event, Model, RequestId, StateRow,
         call::{Call, CallEnd, Report},
-        jobs::{Assessment, Doubt, Job, JobOutcome, ShownLines, Target},
+        jobs::{Assessment, Doubt, Job, JobOutcome, ShownLines, Target, Threats},
     },
     world::{Disk, Lookup},
 };
@@ -31,10 +31,10 @@ pub enum Question {
     Prompt,
     /// Keeps what is there, and asks whose work the call would destroy.
     BeforeCall {
-        session: SessionId,
+        agent: AgentId,
         /// The files and folders that the call plainly writes.
         named: Vec<RelPath>,
-        targets: Vec<Target>,
+        threats: Threats,
         /// Whether every write so far has been heard of.
         is_caught_up: bool,
     },
@@ -175,6 +175,10 @@ impl Tracker {
 
     pub fn begin_call(&mut self, call: Call, disk: &mut dyn Disk, now: Timestamp) {
         self.apply(Event::CallBegan(call), disk, now);
+    }
+
+    pub fn note_clear(&mut self, clear: Clear, disk: &mut dyn Disk, now: Timestamp) {
+        self.apply(Event::Cleared(clear), disk, now);
     }
 
     /// These calls will not report back. Without ids, none of the agent's will.
@@ -341,7 +345,7 @@ impl Tracker {
             self.apply(Event::Hook, disk, now);
         }
         let has_targets =
-            matches!(&request.question, Question::BeforeCall { targets, .. } if !targets.is_empty());
+            matches!(&request.question, Question::BeforeCall { threats, .. } if !threats.targets.is_empty());
         let Request { id, .. } = request;
         if !request.is_kept || (!is_current && (has_targets || !is_impatient)) {
             return self.requests.push(request);
@@ -351,12 +355,12 @@ impl Tracker {
                 self.apply(Event::CallEnded { request: id, call, end }, disk, now)
             }
             Question::Prompt if is_current && is_all_kept => self.apply(Event::Settle(Some(id)), disk, now),
-            Question::BeforeCall { session, named, targets, .. } if is_current => {
-                if let Some(doubt) = self.doubt_about(&named, &targets, &request.unlisted) {
+            Question::BeforeCall { agent, named, threats, .. } if is_current => {
+                if let Some(doubt) = self.doubt_about(&named, &threats.targets, &request.unlisted) {
                     self.doubts.push((id, doubt));
                 }
                 self.may_settle = true;
-                self.apply(Event::Assess { request: id, session, targets }, disk, now);
+                self.apply(Event::Assess { request: id, agent, threats }, disk, now);
             }
             Question::Prompt | Question::BeforeCall { .. } => {
                 self.outputs.push(Output::Answer(id, Answer::Done))

@@ -7,10 +7,11 @@ use bytes::Bytes;
 use crate::{
     git::{
         checkout::HeadMarker,
+        dry_run::{CleanOptions, Matches, Query},
         index::Index,
         program::{BlobBytes, GitError},
         questions::{ReflogRow, Stash},
-        tree::Tree,
+        tree::{BlobId, Tree},
     },
     project::history::{IndexRow, ObjectId, ReadError, Version, timeline::TimelineRow},
     roots::{RelPath, reader::Reading},
@@ -45,4 +46,24 @@ pub trait Lookup {
     fn reflog(&mut self, top: &RelPath) -> Result<Vec<ReflogRow>, GitError>;
     fn is_reachable(&mut self, top: &RelPath, commit: &str) -> Result<bool, GitError>;
     fn stashes(&mut self, top: &RelPath) -> Result<Vec<Stash>, GitError>;
+    fn has_unfinished_merge(&mut self, top: &RelPath) -> bool;
+    /// `None` if there is no such commit.
+    fn tree_at(&mut self, top: &RelPath, revision: &str) -> Result<Option<Tree>, GitError>;
+    fn matches(&mut self, top: &RelPath, query: &Query<'_>) -> Result<Matches, GitError>;
+    fn means_only_files(&mut self, top: &RelPath, query: &Query<'_>) -> Result<bool, GitError>;
+    fn would_clean(
+        &mut self,
+        top: &RelPath,
+        query: &Query<'_>,
+        options: &CleanOptions,
+    ) -> Result<Matches, GitError>;
+    /// `path` is relative to `top`, here and below.
+    fn blob_after_filters(
+        &mut self,
+        top: &RelPath,
+        path: &[u8],
+        bytes: &[u8],
+    ) -> Result<Option<BlobId>, GitError>;
+    /// What the file holds in each other worktree of the repository that has it.
+    fn read_in_other_worktrees(&mut self, top: &RelPath, path: &[u8], max_bytes: u64) -> Vec<Vec<u8>>;
 }

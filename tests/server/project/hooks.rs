@@ -93,10 +93,9 @@ fn what_else_changes_during_a_command_is_news() {
         agent.shell_while("cat a; ./build", "echo A >a; echo theirs >b; echo n >output"),
         "updated a (you had seen it)\n@@ -1 +1 @@\n-a\n+A\nupdated b\nadded output\n"
     );
-    assert_eq!(
-        [agent.shell("rm output"), agent.shell("rm b")],
-        ["", "BLOCKED updated b (1 uncommitted line)\n"]
-    );
+    let notes = "(changed while a command ran, so it may not be yours; 1 uncommitted line)";
+    assert_eq!(agent.shell("rm output"), format!("BLOCKED added output {notes}\n"));
+    assert_eq!(agent.shell("rm b"), format!("BLOCKED updated b {notes}\n"));
     // The output does not bear this read out.
     agent.shell("false && cat a");
     assert!(agent.shell("echo mine >a").starts_with("BLOCKED updated a"));
@@ -104,7 +103,7 @@ fn what_else_changes_during_a_command_is_news() {
 
 #[test]
 fn the_guard_sees_each_way_to_replace_or_delete() {
-    let project = Project::new("mkdir d; echo 0 | tee other d/a; echo .env >.gitignore");
+    let project = Project::new("mkdir d; echo 0 | tee other d/a; echo log >.gitignore");
     let agent = project.session("codex", "s");
     for (number, command) in [
         "echo > d/a",
@@ -122,7 +121,7 @@ fn the_guard_sees_each_way_to_replace_or_delete() {
         project.sh(&format!("echo {number}. >d/a"));
         assert!(agent.shell(command).starts_with("BLOCKED updated d/a"), "{command}");
     }
-    project.sh("echo theirs | tee d/a d/b .env");
+    project.sh("echo theirs | tee d/a d/b log");
     let deletion = json!({"command": "*** Begin Patch\n*** Delete File: d/b\n*** End Patch"});
     assert!(agent.tool("apply_patch", deletion, || panic!()).starts_with("BLOCKED added d/b"));
     for harmless in [
@@ -130,7 +129,7 @@ fn the_guard_sees_each_way_to_replace_or_delete() {
         "echo | tee -a d/a",
         "cp d/a copy",
         "echo 'rm d/a'",
-        "echo > .env",
+        "echo > log",
         "echo > ../outside",
     ] {
         assert!(!agent.shell(harmless).contains("BLOCKED"), "{harmless}");

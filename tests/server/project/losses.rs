@@ -23,7 +23,7 @@ fn whatever_program_destroys_work_the_agent_hears_how_to_bring_it_back() {
         ("git diff | git apply -R", "src/cart.py", "2 lines"),
         ("tar -C ../backup -c src | tar -x", "src/cart.py", "2 lines"),
         ("git stash -q && git stash drop -q", "src/cart.py", "2 lines"),
-        ("git commit -qam try && git reset -q --hard HEAD~", "src/cart.py", "2 lines"),
+        ("git commit -qam try && eval git reset -q --hard HEAD~", "src/cart.py", "2 lines"),
         ("find tests -name '*draft*' | xargs rm", "tests/draft.py", "deleted"),
     ];
     for (name, (command, victim, loss)) in AGENTS.iter().cycle().zip(ways) {
@@ -66,7 +66,7 @@ fn a_stash_that_is_committed_on_another_branch_is_no_loss() {
 }
 
 #[test]
-fn work_that_comes_back_from_a_stash_in_conflict_is_still_theirs() {
+fn work_that_comes_back_from_a_stash_in_conflict_is_lost_only_with_that_stash() {
     let Some(project) = Project::committed(FILES) else { return };
     project.sh("sed -i 's/^cart_5 .*/discount = coupon(order)/' src/cart.py");
     let agent = project.session("claude", "s");
@@ -74,9 +74,7 @@ fn work_that_comes_back_from_a_stash_in_conflict_is_still_theirs() {
     agent.shell("sed -i 's/^cart_5 .*/limit = 9/' src/cart.py; git commit -qam limit");
     agent.shell("git stash pop -q");
     assert!(project.text_of("src/cart.py").contains("<<<<<<<"));
-    let discard = "git checkout HEAD -- src/cart.py";
-    assert!(agent.shell(discard).starts_with("BLOCKED"));
-    agent.shell(discard);
+    assert_eq!(agent.shell("git checkout HEAD -- src/cart.py"), "");
     let told = agent.shell("git stash drop -q");
     let opening = "Your call discarded uncommitted work that was not yours: src/cart.py (1 line).\n";
     assert!(told.starts_with(opening), "{told}");
@@ -118,7 +116,7 @@ fn a_merge_that_stops_early_in_a_long_command_is_that_commands_own() {
     assert!(agent.is_stopped("git checkout -- src/user.py"));
     let told = agent.shell("git merge --abort");
     assert!(!told.contains("uncommitted"), "{told}");
-    assert_eq!(project.history(&["--lost"]), [] as [Value; 0]);
+    assert_eq!(project.lost_files(), ["src/tax.py (probably own)"]);
 }
 
 #[test]

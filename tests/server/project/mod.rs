@@ -1,5 +1,6 @@
 //! A project's own server: hooks, the guard and the history.
 
+mod git_oracle;
 mod guard;
 mod history;
 mod history_faults;

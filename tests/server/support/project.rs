@@ -212,6 +212,18 @@ impl Project {
         lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// The files of `tidings history --lost`, newest first.
+    pub fn lost_files(&self) -> Vec<String> {
+        let mut files = Vec::new();
+        for entry in self.history(&["--lost"]) {
+            for file in entry["files"].as_array().unwrap() {
+                let mark = if file["probablyOwn"] == true { " (probably own)" } else { "" };
+                files.push(format!("{}{mark}", file["path"].as_str().unwrap()));
+            }
+        }
+        files
+    }
+
     /// A session that has begun. The server is started first, since a hook waits only two seconds for it.
     pub fn session(&self, agent: &'static str, id: &'static str) -> CodingAgent<'_> {
         self.tidings(&["news", "-p"]);

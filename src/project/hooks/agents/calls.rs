@@ -53,7 +53,16 @@ impl Tool<'_> {
         let fingerprint =
             blake3::hash(self.arguments.as_ref().map_or("", |json| json.get()).as_bytes()).to_string();
         let id = self.id.map_or_else(|| fingerprint.clone(), Into::into);
-        Call { id, fingerprint, kind, text: self.name.into(), is_background: false, files }
+        Call {
+            id,
+            fingerprint,
+            kind,
+            text: self.name.into(),
+            is_background: false,
+            files,
+            git: Vec::new(),
+            copies_secret: false,
+        }
     }
 
     /// A tool that touches only these files, if any.
@@ -85,7 +94,8 @@ impl Tool<'_> {
         let fingerprint = blake3::hash(format!("{}\0{command}", folder.display()).as_bytes()).to_string();
         call.id = self.id.map_or_else(|| fingerprint.clone(), Into::into);
         call.text = command[..command.floor_char_boundary(COMMAND_BYTES)].into();
-        Call { fingerprint, is_background: effects.is_background, ..call }
+        let shell::CommandEffects { is_background, git, copies_secret, .. } = effects;
+        Call { fingerprint, is_background, git, copies_secret, ..call }
     }
 }
 
@@ -111,6 +121,7 @@ pub fn before(mut call: Call) -> Step {
 
 /// `output` is what the model was shown.
 pub fn after(mut call: Call, cwd: &Path, mut output: String, is_heard: bool) -> Step {
+    call.git.clear();
     output.truncate(output.floor_char_boundary(OUTPUT_BYTES));
     let mut mentions =
         Vec::from_iter(call.files.extract_if(.., |file| file.how == Use::Mention).map(|file| file.path));

@@ -22,7 +22,7 @@ pub static ADAPTER: Adapter = Adapter {
             ("SessionStart", None),
             ("SubagentStart", None),
             ("UserPromptSubmit", None),
-            ("PreToolUse", Some("Read|Write|Edit|NotebookEdit|Bash|Monitor|mcp__.*")),
+            ("PreToolUse", Some("Read|Write|Edit|NotebookEdit|Bash|Monitor|ExitWorktree|mcp__.*")),
             ("PostToolUse", None),
             ("PostToolUseFailure", None),
             ("PostToolBatch", None),
@@ -55,6 +55,13 @@ struct ShellArguments {
     command: String,
     #[serde(default)]
     run_in_background: bool,
+}
+
+#[derive(Deserialize)]
+struct ExitWorktreeArguments {
+    action: String,
+    #[serde(default)]
+    discard_changes: bool,
 }
 
 #[derive(Deserialize)]
@@ -125,7 +132,7 @@ fn step(input: &Input) -> Option<Step> {
         "PostToolBatch" => {
             Step::AfterBatch { calls: input.tool_calls.iter().map(|call| call.tool_use_id.clone()).collect() }
         }
-        "SessionEnd" => Step::End,
+        "SessionEnd" => input.end(),
         "SubagentStop" if input.agent_id.is_some() => Step::End,
         _ => return None,
     })
@@ -150,8 +157,21 @@ fn call(tool: &Tool<'_>, response: &Response) -> Call {
                 run_in_background || response.background_task_id.is_some() || tool.name == "Monitor";
             call
         }
+        ("ExitWorktree", _) => exit_worktree(tool),
         (name, _) if name.starts_with("mcp__") => tool.unknown(),
         _ => tool.with_files(tool.arguments().and_then(|arguments| file(tool, arguments, response))),
+    }
+}
+
+/// Without `discard_changes`, Claude Code itself refuses to remove a worktree that has changes.
+fn exit_worktree(tool: &Tool<'_>) -> Call {
+    let discards = tool.arguments().is_some_and(|ExitWorktreeArguments { action, discard_changes }| {
+        action == "remove" && discard_changes
+    });
+    let top = tool.cwd.ancestors().find(|above| above.join(".git").exists());
+    match top.filter(|top| discards && top.join(".git").is_file()) {
+        Some(top) => Call { files: vec![tool.file(top, Use::Delete)], ..tool.unknown() },
+        None => tool.with_files(None),
     }
 }
 

@@ -17,6 +17,7 @@ pub struct Input {
     pub agent_id: Option<String>,
     pub cwd: PathBuf,
     source: Option<String>,
+    reason: Option<String>,
     #[serde(default)]
     pub tool_name: String,
     tool_use_id: Option<String>,
@@ -28,6 +29,9 @@ pub struct Input {
     /// Codex only looks the call over, and asks again before it runs it.
     #[serde(default)]
     pub review_only: bool,
+    /// Codex runs the call on another machine.
+    #[serde(default)]
+    pub tool_target_is_remote: bool,
 }
 
 #[derive(Deserialize)]
@@ -46,7 +50,14 @@ impl Input {
     }
 
     pub fn start(&self) -> Step {
-        Step::Start { has_context: !matches!(self.source.as_deref(), None | Some("startup" | "clear")) }
+        match self.source.as_deref() {
+            Some("clear") => Step::StartAfterClear,
+            source => Step::Start { has_context: !matches!(source, None | Some("startup")) },
+        }
+    }
+
+    pub fn end(&self) -> Step {
+        if self.reason.as_deref() == Some("clear") { Step::EndByClear } else { Step::End }
     }
 
     pub fn into_parsed(self, step: Option<Step>) -> Option<Parsed> {

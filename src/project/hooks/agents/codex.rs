@@ -52,6 +52,11 @@ fn step(input: &Input) -> Option<Step> {
     Some(match &*input.hook_event_name {
         "SessionStart" | "SubagentStart" => input.start(),
         "UserPromptSubmit" => Step::Prompt,
+        "PreToolUse" if input.tool_target_is_remote => return None,
+        // The call has neither read nor written a file here, and the news is told all the same.
+        "PostToolUse" if input.tool_target_is_remote => {
+            after(input.tool().with_files(None), &input.cwd, String::new(), true)
+        }
         "PreToolUse" if !input.review_only => before(call(&input.tool())),
         "PostToolUse" => {
             let output: String = typed(&input.tool_response).unwrap_or_default();
@@ -59,7 +64,7 @@ fn step(input: &Input) -> Option<Step> {
                 if output.len() > UNCUT_BYTES { ends_of(&output, END_BYTES, END_BYTES) } else { output };
             after(call(&input.tool()), &input.cwd, shown, true)
         }
-        "SessionEnd" => Step::End,
+        "SessionEnd" => input.end(),
         "SubagentStop" if input.agent_id.is_some() => Step::End,
         _ => return None,
     })

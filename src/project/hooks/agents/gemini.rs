@@ -97,7 +97,7 @@ fn parse(text: &str) -> serde_json::Result<Option<Parsed>> {
         "BeforeAgent" => Some(Step::Prompt),
         "BeforeTool" => Some(before(call(&input.tool(), None, None))),
         "AfterTool" => Some(after_tool(&input)),
-        "SessionEnd" => Some(Step::End),
+        "SessionEnd" => Some(input.end()),
         _ => None,
     };
     Ok(input.into_parsed(step))

@@ -1,6 +1,6 @@
 //! The hook before a call: it has the named files kept, and stops the call if the guard finds a reason.
 
-use std::time::SystemTime;
+use std::{collections::HashMap, time::SystemTime};
 
 use tokio::time::timeout_at;
 
@@ -9,22 +9,26 @@ use super::{
     VERDICT_TIME,
 };
 use crate::{
-    common::report::Timestamp,
+    common::{limits::MAX_FILES_PER_CALL, report::Timestamp},
+    git::is_named_as_secret,
     news::{
         Unavailable,
         actor::turns::PinLedger,
+        content::Key,
         reader_request::{Caller, hand_over},
     },
     project::{
         hooks::{
             activity::{NamedFile, UnfinishedCall, UnreadBlock},
-            actor::{AgentEvent, Proof},
+            actor::{AgentEvent, Proof, TakeRepeated},
             block::{self, Block, Intent},
             event::{Call, CallKind, Use, Verdict},
             guard,
+            locating::locate_git_commands,
             messages::{BlockDelivered, Guard},
+            secrets,
         },
-        work::{Assessment, Doubt, Question},
+        work::{Assessment, Doubt, Question, Target, Threat, Threats},
     },
     roots::RelPath,
     supervise::blocking,
@@ -48,11 +52,17 @@ impl HookRequest {
         let hashing_deadline = self.deadline(HASHING_TIME_BEFORE_CALL);
         let mut assessment = Assessment::default();
         if may_write {
-            let targets = if is_guarded { guard::targets(&files) } else { Vec::new() };
+            let mut threats = Threats::default();
+            if is_guarded {
+                let commands = std::mem::take(&mut call.git);
+                threats.git =
+                    locate_git_commands(&self.request.news.roots, &self.request.principal, commands).await;
+                threats.targets = guard::targets(&files);
+            }
             let question = Question::BeforeCall {
-                session: self.agent.session.clone(),
-                named: opening.written.iter().cloned().collect(),
-                targets,
+                agent: self.agent.clone(),
+                named: opening.written.union(&opening.discarded).cloned().collect(),
+                threats,
                 is_caught_up: is_listed,
             };
             let answer =
@@ -67,8 +77,11 @@ impl HookRequest {
             self.request.snapshot_with_texts(files.iter().map(|file| file.key.clone()).collect()).await?;
         let mut unfinished = UnfinishedCall { files, before, began };
         if is_guarded && may_write {
-            let doubt = assessment.doubt.take();
-            let (block, excused) = self.guard(&call, &unfinished, assessment).await?;
+            let secrets =
+                self.secrets_at_risk(&unfinished.files, std::mem::take(&mut assessment.deleted_whole)).await;
+            let doubt = assessment.doubt.take().or(secrets.clone().err());
+            let (block, excused) =
+                self.guard(&call, &unfinished, assessment, secrets.unwrap_or_default()).await?;
             opening.excused = excused.into_iter().collect();
             let is_stopped = match (block, doubt) {
                 (Some(block), _) => self.deliver_block(block, &call, caller).await,
@@ -84,6 +97,12 @@ impl HookRequest {
             if is_stopped {
                 return Ok(());
             }
+            let repetition = TakeRepeated {
+                agent: self.agent.clone(),
+                id: call.id.clone(),
+                fingerprint: call.fingerprint,
+            };
+            opening.excused.extend(self.agents.send(repetition).await?);
         }
         if may_write {
             let is_private = |file: &NamedFile| {
@@ -110,6 +129,27 @@ impl HookRequest {
         Ok(())
     }
 
+    /// `paths` are those that the call's git commands would delete whole.
+    async fn secrets_at_risk(
+        &self,
+        files: &[NamedFile],
+        mut paths: Vec<RelPath>,
+    ) -> Result<Vec<RelPath>, Doubt> {
+        for Target { path, threat } in guard::targets(files) {
+            if matches!(threat, Threat::Delete)
+                || (matches!(threat, Threat::Replace(_)) && is_named_as_secret(&path))
+            {
+                paths.push(path);
+            }
+        }
+        let Some(root) = self.request.news.roots.outermost().first().filter(|_| !paths.is_empty()).cloned()
+        else {
+            return Ok(Vec::new());
+        };
+        let deadline = self.deadline(HASHING_TIME);
+        blocking(move || secrets::find_within(&root, paths, deadline)).await
+    }
+
     /// True if the hook has stopped the call.
     async fn deliver_block(&self, block: Block, call: &Call, caller: &mut Option<Caller<Checked>>) -> bool {
         let Some(caller) = caller.take() else { return false };
@@ -131,6 +171,7 @@ impl HookRequest {
         call: &Call,
         unfinished: &UnfinishedCall,
         assessment: Assessment,
+        secrets: Vec<RelPath>,
     ) -> Result<(Option<Block>, Vec<RelPath>), Unavailable> {
         if !self.has_batches {
             self.spend_blocks(Proof::Call { id: call.id.clone(), fingerprint: call.fingerprint.clone() })
@@ -138,7 +179,13 @@ impl HookRequest {
         }
         let Assessment { at_risk, harmless, own_files, .. } = assessment;
         let reader = self.request.reader.clone();
+        let mut secret_snapshots = HashMap::new();
+        if !secrets.is_empty() {
+            let keys = secrets.into_iter().take(MAX_FILES_PER_CALL).map(|path| Key::File(0, path));
+            secret_snapshots = self.request.snapshot(keys.collect()).await?;
+        }
         let question = Guard {
+            secrets: secret_snapshots,
             reader,
             files: unfinished.files.clone(),
             snapshots: unfinished.before.clone(),

@@ -4,7 +4,7 @@ mod after;
 mod before;
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::HashSet,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
@@ -15,7 +15,7 @@ use tokio::time::timeout_at;
 use super::{
     activity::NamedFile,
     actor::{AgentEvent, AskSituation, HooksActor, Note, Proof, Situation, SpendBlocks},
-    event::{Call, CallKind, FileUse, Step, Verdict},
+    event::{Call, CallKind, FileUse, Step, Use, Verdict},
     locating::locate_files,
     messages::{BlocksRead, EndSession},
     muting::Occasion,
@@ -34,7 +34,7 @@ use crate::{
         reader_request::{Caller, CandidateFilter, ReaderRequest, hand_over},
         request::DEFAULT_TEXT_BYTES,
     },
-    project::work::{self, Doubt, Question, Work},
+    project::work::{self, Clear, Doubt, Question, Work},
     roots::path::ancestors,
 };
 
@@ -71,9 +71,17 @@ impl HookRequest {
                 self.after_call(call, output, is_heard, &mut caller).await
             }
             Step::Start { has_context } => self.between_calls(None, has_context, &mut caller).await,
+            Step::StartAfterClear => {
+                self.work.note_clear(Clear::Began(self.agent.session.clone()));
+                self.between_calls(None, false, &mut caller).await
+            }
             Step::Prompt => self.between_calls(None, true, &mut caller).await,
             Step::AfterBatch { calls } => self.between_calls(Some(calls), true, &mut caller).await,
             Step::End => self.end().await,
+            Step::EndByClear => {
+                self.work.note_clear(Clear::Ended(self.agent.session.clone()));
+                self.end().await
+            }
         };
         match (caller, outcome) {
             (Some(caller), Ok(())) => {
@@ -160,24 +168,24 @@ impl HookRequest {
     }
 
     fn for_history(&self, call: &Call, files: &[NamedFile]) -> work::Call {
-        let written =
-            files.iter().filter(|file| file.how.writes()).filter_map(|file| file.key.path().cloned());
-        let written = Vec::from_iter(written);
-        let text = match (call.kind, &written[..]) {
-            (CallKind::FileTool, [only]) => format!("{} {}", call.text, String::from_utf8_lossy(only)),
-            _ => call.text.clone(),
-        };
-        work::Call {
-            agent: self.agent.clone(),
-            id: call.id.clone(),
-            kind: call.kind,
-            started: Timestamp::now(),
-            written: written.into_iter().collect(),
-            excused: BTreeSet::new(),
-            is_background: call.is_background,
-            text,
-            is_private: false,
+        let mut noted = work::Call::new(
+            self.agent.clone(),
+            call.id.clone(),
+            call.kind,
+            call.text.clone(),
+            Timestamp::now(),
+        );
+        for file in files.iter().filter(|file| file.how.writes()) {
+            let paths =
+                if matches!(file.how, Use::Discard(_)) { &mut noted.discarded } else { &mut noted.written };
+            paths.extend(file.key.path().cloned());
         }
+        if let Some(only) =
+            noted.written.first().filter(|_| call.kind == CallKind::FileTool && noted.written.len() == 1)
+        {
+            noted.text = format!("{} {}", call.text, String::from_utf8_lossy(only));
+        }
+        work::Call { is_background: call.is_background, copies_secret: call.copies_secret, ..noted }
     }
 
     /// A ledger that is behind has no true news, so then only the notices are told.
@@ -201,7 +209,7 @@ impl HookRequest {
                 && !muting.holds_back(candidate, occasion, now)
         });
         let mut prepared = self.request.prepare(filter, DEFAULT_TEXT_BYTES).await?;
-        let wording = notices::word(&self.agent.session.agent, &notices);
+        let wording = notices::word(&self.agent, &notices);
         prepared.news.text =
             [wording.before, std::mem::take(&mut prepared.news.text), wording.after].concat();
         let verdict = match (prepared.news.text.clone(), wording.for_person) {

@@ -1,127 +1,72 @@
-//! What git's commands throw away.
+//! Reading a git command: its folder, its aliases, and the actions that can save or discard work.
 
-use std::path::{Path, PathBuf};
+use std::{
+    cell::LazyCell,
+    path::{Path, PathBuf},
+};
 
 use super::{
-    options::Options,
-    programs::{Effects, copy_or_move, mentions},
+    git_actions::Reader,
+    programs::{Effects, mentions},
     words::Word,
 };
-use crate::project::{hooks::event::Use, work::Discard};
+use crate::{git::config::Config, project::work::GitAction};
 
 const READING: &[&str] =
     &["blame", "cat-file", "diff", "grep", "log", "ls-files", "ls-tree", "rev-parse", "show", "status"];
+const MAX_ALIAS_DEPTH: usize = 5;
 
-/// What earlier commands of the same line have put away, so that discarding it loses nothing.
-#[derive(Default)]
-pub struct Saved {
-    tracked: bool,
-    untracked: bool,
+pub struct GitEffects {
+    pub effects: Effects,
+    pub folder: PathBuf,
+    /// `None` if the command's words do not say what it saves or discards.
+    pub actions: Option<Vec<GitAction>>,
 }
 
-pub fn effects(mut words: &[Word], folder: &Path, saved: &mut Saved) -> Effects {
+pub fn read_git(mut words: &[Word], folder: &Path) -> GitEffects {
     let mut folder = folder.to_path_buf();
-    loop {
-        match words {
-            [Some(flag), Some(inside), rest @ ..] if flag == "-C" => {
-                folder.push(inside);
-                words = rest;
-            }
-            [Some(flag), Some(_), rest @ ..] if flag == "-c" => words = rest,
-            [Some(flag), rest @ ..]
-                if matches!(flag.as_str(), "--no-pager" | "-P" | "--no-optional-locks") =>
-            {
-                words = rest
-            }
+    let mut overrides = Vec::new();
+    let mut magic = None;
+    while let [Some(flag), rest @ ..] = words {
+        match (flag.as_str(), rest.first()) {
+            ("-C", Some(Some(inside))) => folder.push(inside),
+            ("-c", Some(Some(setting))) => overrides.push(setting.as_str()),
+            ("--no-pager" | "-P" | "--no-optional-locks", _) => {}
+            ("--literal-pathspecs" | "--noglob-pathspecs", _) => magic = Some("literal"),
+            ("--glob-pathspecs", _) => magic = Some("glob"),
+            ("--icase-pathspecs", _) => magic = Some("icase"),
             _ => break,
         }
+        words = if matches!(flag.as_str(), "-C" | "-c") { &rest[1..] } else { rest };
     }
-    let Some((Some(verb), words)) = words.split_first() else { return Effects::writing(Vec::new()) };
-    let mut effects = if READING.contains(&verb.as_str()) {
-        Effects::reading(mentions(words))
-    } else {
-        Effects::writing(discards(verb, words, &folder, saved))
+    let folder = folder.canonicalize().unwrap_or(folder);
+    let top = folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(&folder);
+    let config = LazyCell::new(|| Config::read(top, &overrides));
+    let mut reader = Reader {
+        folder: &folder,
+        top,
+        magic,
+        excludes_from_top: false,
+        config: &|| &*config,
+        files: Vec::new(),
     };
-    for (path, how) in &mut effects.files {
-        *path = folder.join(&path);
-        let is_saved = match how {
-            Use::Discard(Discard::Unstaged | Discard::Tracked) => saved.tracked,
-            Use::Discard(_) => saved.untracked,
-            _ => false,
+    let mut words = words.to_vec();
+    let mut actions = None;
+    for _ in 0..MAX_ALIAS_DEPTH {
+        let Some((Some(verb), arguments)) = words.split_first() else { break };
+        if READING.contains(&verb.as_str()) {
+            let files = mentions(arguments).into_iter().map(|(path, how)| (folder.join(path), how)).collect();
+            return GitEffects { effects: Effects::reading(files), folder, actions: Some(Vec::new()) };
+        }
+        actions = reader.read(verb, arguments);
+        if actions.is_some() {
+            break;
+        }
+        // An alias that begins with `!` is a shell script, which the next round cannot read either.
+        let Some(alias) = config.text(&format!("alias.{verb}")).and_then(|alias| shlex::split(&alias)) else {
+            break;
         };
-        if is_saved {
-            *how = Use::Modify;
-        }
+        words.splice(..1, alias.into_iter().map(Some));
     }
-    effects
-}
-
-fn discards(verb: &str, words: &[Word], folder: &Path, saved: &mut Saved) -> Vec<(PathBuf, Use)> {
-    let valued: &[&str] = match verb {
-        "checkout" | "switch" => &["b", "B", "c", "C"],
-        "restore" => &["s", "source"],
-        "clean" => &["e", "exclude"],
-        _ => &["m", "message"],
-    };
-    let options = Options::parse(words, valued);
-    let is_forced = options.has(&["f", "force", "discard-changes"]);
-    let top = folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(folder);
-    let everywhere = |discard| vec![(top.to_path_buf(), Use::Discard(discard))];
-    let at = |operands: &[Option<&str>], discard| {
-        let paths = operands
-            .iter()
-            .flatten()
-            .map(|path| path.strip_prefix(":/").map_or(path.into(), |inside| top.join(inside)));
-        Vec::from_iter(paths.map(|path| (path, Use::Discard(discard))))
-    };
-    let operands = &options.operands[..];
-    match verb {
-        _ if options.has(&["p", "patch", "dry-run", "help"]) => Vec::new(),
-        "checkout" => {
-            let is_path = |word: &Option<&str>| {
-                word.is_some_and(|word| word.starts_with(":/") || folder.join(word).exists())
-            };
-            let revisions = options
-                .before_separator
-                .unwrap_or(usize::from(operands.first().is_some_and(|first| !is_path(first))));
-            match operands.split_at(revisions) {
-                (_, []) if is_forced => everywhere(Discard::Tracked),
-                ([], paths) => at(paths, Discard::Unstaged),
-                (_, paths) => at(paths, Discard::Tracked),
-            }
-        }
-        "switch" if is_forced => everywhere(Discard::Tracked),
-        "restore" if options.has(&["S", "staged"]) && !options.has(&["W", "worktree"]) => Vec::new(),
-        "restore" if options.has(&["S", "staged", "s", "source"]) => at(operands, Discard::Tracked),
-        "restore" => at(operands, Discard::Unstaged),
-        "reset" if options.has(&["hard"]) => everywhere(Discard::Tracked),
-        "clean" if !is_forced || options.has(&["n", "X", "i", "interactive", "e", "exclude"]) => Vec::new(),
-        "clean" if !operands.is_empty() => at(operands, Discard::Untracked),
-        "clean" => {
-            at(&[Some(".")], if options.has(&["d"]) { Discard::Untracked } else { Discard::UntrackedFiles })
-        }
-        "rm" if options.has(&["cached", "n"]) => Vec::new(),
-        "rm" if is_forced => at(operands, Discard::Tracked),
-        // Without force, git itself refuses to lose anything.
-        "rm" => options.each(|_| Some(Use::MoveAway)),
-        "mv" => {
-            let mut files = copy_or_move(words, folder, true).unwrap_or_default();
-            for (_, how) in files.iter_mut().filter(|(_, how)| *how != Use::MoveAway) {
-                *how = if is_forced { Use::Discard(Discard::Everything) } else { Use::Modify };
-            }
-            files
-        }
-        "worktree" => match operands {
-            [Some("remove"), Some(path)] if is_forced => vec![(path.into(), Use::Delete)],
-            _ => Vec::new(),
-        },
-        "stash" | "commit" | "add" => {
-            let puts_away = verb != "stash" || matches!(operands.first(), None | Some(Some("push" | "save")));
-            saved.tracked |= puts_away && verb != "add";
-            saved.untracked |=
-                puts_away && (verb == "add" || options.has(&["u", "include-untracked", "all"]));
-            Vec::new()
-        }
-        _ => Vec::new(),
-    }
+    GitEffects { effects: Effects::writing(reader.files), actions, folder }
 }

@@ -4,6 +4,7 @@
 //! caught afterwards, from the disk.
 
 mod git;
+mod git_actions;
 mod options;
 mod parser;
 mod programs;
@@ -11,4 +12,4 @@ mod programs;
 mod tests;
 mod words;
 
-pub use parser::{Arguments, read_command};
+pub use parser::{Arguments, CommandEffects, read_command};

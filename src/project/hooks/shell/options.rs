@@ -55,7 +55,12 @@ impl<'a> Options<'a> {
 
     /// `Some` if the option is there, with its value if that is known.
     pub fn option(&self, names: &[&str]) -> Option<Option<&'a str>> {
-        self.options.iter().find(|(name, _)| names.contains(name)).map(|(_, value)| *value)
+        self.values(names).next()
+    }
+
+    /// The value of each use of the option, if that is known.
+    pub fn values(&self, names: &[&str]) -> impl Iterator<Item = Option<&'a str>> {
+        self.options.iter().filter(|(name, _)| names.contains(name)).map(|(_, value)| *value)
     }
 
     pub fn has(&self, names: &[&str]) -> bool {
@@ -63,6 +68,8 @@ impl<'a> Options<'a> {
     }
 
     pub fn each(&self, how: impl Fn(&Path) -> Option<Use>) -> Vec<(PathBuf, Use)> {
-        self.operands.iter().flatten().filter_map(|path| Some((path.into(), how(path.as_ref())?))).collect()
+        // An empty word names no file, though joined to a folder it would name all of that.
+        let paths = self.operands.iter().flatten().filter(|path| !path.is_empty());
+        paths.filter_map(|path| Some((path.into(), how(path.as_ref())?))).collect()
     }
 }

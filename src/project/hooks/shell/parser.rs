@@ -5,14 +5,22 @@ use std::path::{Path, PathBuf};
 use tree_sitter::{Node, Parser};
 
 use super::{
-    git::{self, Saved},
+    git::{GitEffects, read_git},
     programs::{self, Effects},
     words::{Expander, Word, children},
 };
-use crate::project::hooks::event::{Certainty, FileUse, Use};
+use crate::{
+    git::is_named_as_secret,
+    project::{
+        hooks::event::{Certainty, FileUse, Use},
+        work::{GitAction, GitCommand, git_command::Condition},
+    },
+};
 
 /// Deeper nesting is not looked into.
 const MAX_DEPTH: usize = 200;
+/// Later git commands of one line are not followed.
+const MAX_GIT_COMMANDS: usize = 100;
 
 #[derive(serde::Deserialize)]
 pub struct Arguments {
@@ -26,6 +34,10 @@ pub struct CommandEffects {
     /// False only if every part of it is known to write nothing.
     pub may_write: bool,
     pub is_background: bool,
+    /// Its git commands, if any of them may discard.
+    pub git: Vec<GitCommand<PathBuf>>,
+    /// A file with a secret's name is given to a program that writes another file.
+    pub copies_secret: bool,
 }
 
 pub fn read_command(command: &str, folder: &Path) -> CommandEffects {
@@ -34,10 +46,16 @@ pub fn read_command(command: &str, folder: &Path) -> CommandEffects {
         place,
         earlier_places: Vec::new(),
         expander: Expander::default(),
-        saved: Saved::default(),
+        has_git_written: false,
+        last_status: None,
+        conditions: Vec::new(),
         effects: CommandEffects::default(),
     };
     shell.run(command, Context { is_conditional: false, is_shown: true, depth: 0 });
+    shell.effects.may_write |= shell.has_git_written;
+    if !shell.effects.files.iter().any(|file| matches!(file.how, Use::Discard(_))) {
+        shell.effects.git.clear();
+    }
     shell.effects.files.retain(|file| file.path.to_str().is_some());
     shell.effects
 }
@@ -47,7 +65,12 @@ struct Shell {
     /// Where `popd` and `cd -` lead.
     earlier_places: Vec<Place>,
     expander: Expander,
-    saved: Saved,
+    /// A git command that the server can follow may have written. `effects.may_write` is for all other writes.
+    has_git_written: bool,
+    /// The position of the git command whose outcome is the shell's last exit status, if there is one.
+    last_status: Option<usize>,
+    /// What the part that is being read depends on.
+    conditions: Vec<Condition>,
     effects: CommandEffects,
 }
 
@@ -71,6 +94,10 @@ struct Context {
 
 fn field<'a>(node: Node<'a>, name: &str) -> Vec<Node<'a>> {
     node.children_by_field_name(name, &mut node.walk()).collect()
+}
+
+fn has_operator(node: Node<'_>, operator: &str) -> bool {
+    node.children(&mut node.walk()).any(|part| part.kind() == operator)
 }
 
 /// The grammar takes a line's second here-document for commands, so nothing after that line is read.
@@ -156,24 +183,42 @@ impl Shell {
         let is_piped = node.kind() == "pipeline";
         for (index, part) in parts.iter().enumerate() {
             let redirects = if index + 1 == parts.len() { redirects } else { &[] };
-            let context =
-                Context { is_conditional: context.is_conditional || (!is_piped && index > 0), ..context };
             if is_piped {
-                self.in_subshell(|shell| shell.statement(*part, redirects, script, context))
+                self.in_subshell(|shell| shell.statement(*part, redirects, script, context));
+            } else if index == 0 {
+                self.statement(*part, redirects, script, context);
             } else {
-                self.statement(*part, redirects, script, context)
+                let context = Context { is_conditional: true, ..context };
+                self.after_operator(has_operator(node, "&&"), |shell| {
+                    shell.statement(*part, redirects, script, context)
+                });
             }
         }
+        if node.kind() != "list" {
+            self.last_status = None;
+        }
         // After `cd missing || exit`, there is no saying where the shell is.
-        if self.place.is_missing && node.children(&mut node.walk()).any(|part| part.kind() == "||") {
+        if self.place.is_missing && has_operator(node, "||") {
             self.place = Place { is_known: false, is_missing: false, ..self.place.clone() };
         }
+    }
+
+    /// Reads what follows `&&` or `||`, which runs or not by the last exit status.
+    fn after_operator(&mut self, needs_success: bool, read: impl FnOnce(&mut Self)) {
+        let Some(command) = self.last_status else { return read(self) };
+        self.conditions.push(Condition { command, needs_success });
+        read(self);
+        // A part that does not run passes the status on, so one that is no git command needs a stand-in.
+        if self.last_status.is_none() {
+            self.last_status = self.note_git_command(self.place.folder.clone(), Vec::new());
+        }
+        self.conditions.pop();
     }
 
     fn compound<'a>(&mut self, node: Node<'a>, redirects: &[Node<'a>], script: &str, mut context: Context) {
         let kind = node.kind();
         self.redirect(redirects, script, &mut context);
-        self.effects.is_background |= node.children(&mut node.walk()).any(|part| part.kind() == "&");
+        self.effects.is_background |= has_operator(node, "&");
         context.is_conditional |= kind.ends_with("_statement") && kind != "compound_statement";
         for value in field(node, "value").into_iter().filter(|_| kind == "for_statement") {
             let mentions = programs::mentions(&self.expand(value, script));
@@ -188,6 +233,7 @@ impl Shell {
                 self.place = place;
             }
         }
+        self.last_status = None;
         match kind {
             "subshell" | "command_substitution" | "process_substitution" => self.place = before,
             "if_statement" | "case_statement" | "for_statement" | "while_statement" => {
@@ -243,6 +289,7 @@ impl Shell {
         let name = node.child_by_field_name("name").and_then(|name| name.named_child(0));
         let nodes = name.into_iter().chain(field(node, "argument")).chain(later);
         let words = Vec::from_iter(nodes.flat_map(|word| self.expand(word, script)));
+        self.last_status = None;
         let (program, arguments) = match programs::unwrapped(&words) {
             Some([]) => return,
             Some([Some(program), arguments @ ..]) => {
@@ -260,12 +307,56 @@ impl Shell {
                     *text = heredoc_text(&redirects, script);
                 }
             }
-            "git" => {
-                let effects = git::effects(arguments, &self.place.folder, &mut self.saved);
-                self.note_all(effects, context);
-            }
+            "git" => self.git(arguments, context),
             _ => self.note_all(programs::effects(program, arguments, &self.place.folder), context),
         }
+        let is_secret = |path: &Path| is_named_as_secret(path.as_os_str().as_encoded_bytes());
+        let files = &self.effects.files[first_file..];
+        self.effects.copies_secret |= files.iter().any(|file| file.how.writes() && !is_secret(&file.path))
+            && arguments
+                .iter()
+                .flatten()
+                .any(|word| is_secret(word.as_ref()) && self.place.folder.join(word).is_file());
+        if program == "mv" {
+            let moved = Vec::from_iter(
+                files.iter().filter(|file| file.how == Use::MoveAway).map(|file| file.path.clone()),
+            );
+            for path in moved {
+                let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
+                if let Some((folder, name)) = folder.zip(path.file_name().and_then(|name| name.to_str())) {
+                    self.note_git_command(folder, vec![GitAction::MoveAway { name: name.into() }]);
+                }
+            }
+        }
+    }
+
+    fn git(&mut self, arguments: &[Word], context: Context) {
+        let GitEffects { mut effects, folder, actions } = read_git(arguments, &self.place.folder);
+        if effects.may_write {
+            let is_placed =
+                (self.place.is_known || !folder.starts_with(&self.place.folder)) && folder.is_dir();
+            let actions = actions.filter(|_| is_placed);
+            effects.may_write = actions.is_none();
+            self.has_git_written = true;
+            self.last_status = self.note_git_command(folder, actions.unwrap_or_default());
+        }
+        self.note_all(effects, context);
+    }
+
+    /// Returns the command's position.
+    fn note_git_command(&mut self, folder: PathBuf, actions: Vec<GitAction>) -> Option<usize> {
+        let position = self.effects.git.len();
+        if position == MAX_GIT_COMMANDS || folder.to_str().is_none() {
+            return None;
+        }
+        let follows_writes = self.effects.may_write;
+        self.effects.git.push(GitCommand {
+            folder,
+            actions,
+            conditions: self.conditions.clone(),
+            follows_writes,
+        });
+        Some(position)
     }
 
     fn change_folder(&mut self, program: &str, arguments: &[Word]) {
@@ -278,7 +369,8 @@ impl Shell {
                 let folder = here.folder.join(inside);
                 let is_known = here.is_known || Path::new(inside).is_absolute();
                 // An earlier command of this line may have made it.
-                let is_missing = is_known && !self.effects.may_write && !folder.is_dir();
+                let is_missing =
+                    is_known && !self.effects.may_write && !self.has_git_written && !folder.is_dir();
                 self.earlier_places.push(here);
                 Place { folder, is_known, is_missing }
             }

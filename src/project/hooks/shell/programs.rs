@@ -149,6 +149,8 @@ pub fn mentions(words: &[Word]) -> Vec<(PathBuf, Use)> {
 fn sed(words: &[Word]) -> Effects {
     const SCRIPT: [&str; 4] = ["e", "expression", "f", "file"];
     let mut options = Options::parse(words, &SCRIPT);
+    // BSD's `-i` takes the suffix for a backup as a word of its own, and an empty one means none.
+    options.operands.retain(|operand| *operand != Some(""));
     if !options.has(&SCRIPT) && !options.operands.is_empty() {
         options.operands.remove(0);
     }
@@ -159,25 +161,36 @@ fn sed(words: &[Word]) -> Effects {
     }
 }
 
-pub fn copy_or_move(words: &[Word], folder: &Path, is_move: bool) -> Option<Vec<(PathBuf, Use)>> {
+fn copy_or_move(words: &[Word], folder: &Path, is_move: bool) -> Option<Vec<(PathBuf, Use)>> {
     let mut arguments = Options::parse(words, &["t", "target-directory", "S", "suffix"]);
     let named_folder = arguments.option(&["t", "target-directory"]);
     let target = named_folder.or_else(|| arguments.operands.pop())??;
-    let is_into_folder = !arguments.has(&["T", "no-target-directory"])
-        && (named_folder.is_some()
-            || target.ends_with('/')
-            || arguments.operands.len() > 1
-            || folder.join(target).is_dir());
+    let is_into_folder =
+        if arguments.has(&["T", "no-target-directory"]) { Some(false) } else { named_folder.map(|_| true) };
     // These keep what is there, or may.
     let is_careful = arguments.has(&["n", "no-clobber", "i", "interactive", "u", "update", "b", "backup"]);
     let mut files = if is_move { arguments.each(|_| Some(Use::MoveAway)) } else { Vec::new() };
-    for source in &arguments.operands {
-        let inside =
-            source.and_then(|source| Path::new(source).file_name()).map(|name| Path::new(target).join(name));
-        let destination = if is_into_folder { inside } else { Some(target.into()) };
-        files.extend(
-            destination.map(|path| (path, if is_careful { Use::Modify } else { Use::Replace(None) })),
-        );
+    for path in destinations(&arguments.operands, target, is_into_folder, folder).into_iter().flatten() {
+        files.push((path, if is_careful { Use::Modify } else { Use::Replace(None) }));
     }
     Some(files)
+}
+
+/// Where each source ends up, if that is known. `is_into_folder` is given if an option decides it.
+pub fn destinations(
+    sources: &[Option<&str>],
+    target: &str,
+    is_into_folder: Option<bool>,
+    folder: &Path,
+) -> Vec<Option<PathBuf>> {
+    let is_into_folder = is_into_folder
+        .unwrap_or_else(|| target.ends_with('/') || sources.len() > 1 || folder.join(target).is_dir());
+    let destination = |source: &Option<&str>| {
+        if is_into_folder {
+            Some(Path::new(target).join(Path::new((*source)?).file_name()?))
+        } else {
+            Some(target.into())
+        }
+    };
+    sources.iter().map(destination).collect()
 }

@@ -6,11 +6,11 @@ use crate::project::hooks::event::{FileUse, Use};
 /// `?` marks a part that may not run, and `??` one whose folder is not known.
 fn assert_reads_as(cases: &[(&str, &str)]) {
     let folder = tempfile::tempdir().unwrap();
-    let root = folder.path();
-    for name in ["d", ".git"] {
+    let root = &folder.path().canonicalize().unwrap();
+    for name in ["d", "d/e", ".git"] {
         std::fs::create_dir(root.join(name)).unwrap();
     }
-    for name in ["a.txt", "b.txt", ".c.txt"] {
+    for name in ["a.txt", "b.txt", ".c.txt", "d/e/deep.txt"] {
         std::fs::write(root.join(name), "1\n2\n3\n").unwrap();
     }
     let describe = |file: FileUse| {
@@ -36,6 +36,8 @@ fn only_what_a_command_plainly_does_counts() {
         ("cat a.txt 2>/dev/null; cat b.txt >out 2>&1", "Read a.txt, Replace out"),
         ("make >& log; cat a.txt >&2", "Replace log, Read a.txt"),
         ("sed -i -e s/a/b/ a.txt; sed -i.bak s/a/b/ b.txt; echo >>c", "Modify a.txt, Modify b.txt, Modify c"),
+        ("sed -i '' -e s/a/b/ a.txt; sed -i '' s/a/b/ b.txt; rm -r ''", "Modify a.txt, Modify b.txt"),
+        ("rm **/*.txt", "Delete a.txt, Delete b.txt, Delete d/e/deep.txt"),
         ("echo 'x > a.txt' \"; rm b\" '$(rm c)' # > c", ""),
         ("[[ a > b ]]; echo $((1 > 2)); f() { rm a.txt; }", ""),
         ("echo \"gone: $(rm -v a)\"; x=$(rm b)", "Delete a, Delete b"),
@@ -69,7 +71,7 @@ fn wrappers_and_inner_shells_are_seen_through() {
 fn paths_follow_the_shells_folder() {
     assert_reads_as(&[
         ("cd d && echo x > f; (cd e; rm g); rm h", "Replace? d/f, Delete d/e/g, Delete d/h"),
-        ("cd $X; cat a.txt; rm /b $Y {c,d}; git restore e", "Read?? a.txt, Delete /b, Unstaged?? e"),
+        ("cd $X; cat a.txt; rm /b $Y {c,d}; git restore e", "Read?? a.txt, Delete /b, Tracked?? e"),
         ("cd missing 2>/dev/null; rm a", "Delete a"),
         ("cd missing && rm a; rm b", "Delete? missing/a, Delete b"),
         ("cd missing || exit; rm a", "Delete?? missing/a"),
@@ -79,11 +81,11 @@ fn paths_follow_the_shells_folder() {
 }
 
 #[test]
-fn git_discards_only_with_its_discarding_verbs() {
+fn git_may_discard_only_with_its_discarding_verbs() {
     assert_reads_as(&[
         (
             "git checkout -- gone a.txt; git checkout d; git checkout main b",
-            "Unstaged gone, Unstaged a.txt, Unstaged d, Tracked b",
+            "Tracked gone, Tracked a.txt, Tracked d, Tracked b",
         ),
         (
             "git checkout main; git checkout -b new; git checkout -p a.txt; git switch -c new; git reset HEAD~",
@@ -93,19 +95,16 @@ fn git_discards_only_with_its_discarding_verbs() {
             "cd d; git checkout -qf main; git switch --discard-changes x; git reset --hard",
             "Tracked , Tracked , Tracked ",
         ),
-        ("git restore --staged a; git restore b; git -C d restore -s HEAD~ c", "Unstaged b, Tracked d/c"),
+        ("git restore --staged a; git restore b; git -C d restore -s HEAD~ c", "Tracked b, Tracked d/c"),
         (
             "git clean -n; git clean -fX; git clean -f; git clean -fdx; git clean -f d",
-            "UntrackedFiles , Untracked , Untracked d",
+            "Any , Any , Any , Any d",
         ),
-        (
-            "git rm --cached a; git rm b; git rm -rf d; git mv -f a b",
-            "MoveAway b, Tracked d, MoveAway a, Everything b",
-        ),
-        ("git stash -q && git reset --hard && git clean -fd", "Modify? , Untracked? "),
+        ("git rm --cached a; git rm b; git rm -rf d; git mv -f a b", "MoveAway b, Any d, MoveAway a, Any b"),
+        ("cd d; git restore ':!a' '*.py'; git -c alias.undo=restore undo a", "Tracked , Tracked d/a"),
         (
             "git stash list; git restore a; git worktree remove -f w; git worktree remove v",
-            "Unstaged a, Delete w",
+            "Tracked a, Delete w",
         ),
     ]);
 }

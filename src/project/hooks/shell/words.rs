@@ -38,12 +38,40 @@ impl Expander {
         }
     }
 
+    /// What `**/` means to zsh. Bash goes one level deep unless `globstar` is set, but whoever writes it means all.
+    fn with_all_folders_below(
+        &self,
+        mut found: Vec<PathBuf>,
+        folder: &Path,
+        limit: usize,
+    ) -> Option<Vec<PathBuf>> {
+        let mut next = 0;
+        while let Some(above) = found.get(next).cloned() {
+            next += 1;
+            for entry in folder.join(&above).read_dir().into_iter().flatten().flatten() {
+                if self.names_seen.replace(self.names_seen.get() + 1) >= limit {
+                    return None;
+                }
+                let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+                if !is_hidden && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    found.push(above.join(entry.file_name()));
+                }
+            }
+        }
+        Some(found)
+    }
+
     /// `None` if there are too many names to look at.
     fn matches(&self, pattern: &str, folder: &Path) -> Option<Vec<PathBuf>> {
         let limit = MAX_NAMES_PER_COMMAND.min(self.names_seen.get() + MAX_NAMES_PER_WORD);
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let mut found = vec![PathBuf::from(if pattern.starts_with('/') { "/" } else { "" })];
-        for part in pattern.split('/').filter(|part| !part.is_empty()) {
+        let mut parts = pattern.split('/').filter(|part| !part.is_empty()).peekable();
+        while let Some(part) = parts.next() {
+            if part == "**" && parts.peek().is_some() {
+                found = self.with_all_folders_below(found, folder, limit)?;
+                continue;
+            }
             let Ok(wanted) = glob::Pattern::new(&part.replace("**", "*")) else { return Some(Vec::new()) };
             let mut next = Vec::new();
             for above in found {

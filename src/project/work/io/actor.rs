@@ -27,7 +27,7 @@ use crate::{
         history::{History, NotKept},
         work::{
             model::{
-                Answer, LastChange, RequestId,
+                Answer, Clear, LastChange, RequestId,
                 call::{Call, Report},
                 jobs::ShownLines,
             },
@@ -81,6 +81,7 @@ pub enum ToWork {
         reply: oneshot::Sender<Answer>,
     },
     BeginCall(Call),
+    NoteClear(Clear),
     DropCalls {
         agent: AgentId,
         ids: Option<Vec<String>>,
@@ -298,6 +299,7 @@ impl Handler<ToWork> for WorkActor {
                 self.replies.insert(tracker.ask(question, patience, disk, now), reply);
             }
             ToWork::BeginCall(call) => tracker.begin_call(call, disk, now),
+            ToWork::NoteClear(clear) => tracker.note_clear(clear, disk, now),
             ToWork::DropCalls { agent, ids } => tracker.drop_calls(agent, ids, disk, now),
             ToWork::NoteRead(session, files) => tracker.note_read(session, files, disk, now),
             ToWork::SlowWorkDone(outcome) => tracker.take_outcome(outcome, disk, now),

@@ -17,7 +17,7 @@ use crate::{
         history::History,
         work::{
             model::{
-                Answer,
+                Answer, Clear,
                 call::{Call, CallEnd, OwnChange},
                 jobs::{Assessment, ShownLines},
             },
@@ -77,6 +77,10 @@ impl Work {
 
     pub fn begin_call(&self, call: Call) {
         self.0.do_send(ToWork::BeginCall(call));
+    }
+
+    pub fn note_clear(&self, clear: Clear) {
+        self.0.do_send(ToWork::NoteClear(clear));
     }
 
     /// These calls will not report back. Without ids, none of the agent's will.

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use super::{
     Answer, Effect, Model, RequestId, RunningCall,
     call::{Call, CallEnd, CallKind},
-    evidence::{Claim, Rule, Signs, WriteTimes, carries, claim_of_running, rule_for_ended},
+    evidence::{Claim, Rule, Series, Signs, carries, claim_of_running, is_near_any, rule_for_ended},
     jobs::{Attribution, EndedCall, Owner},
-    record::{FileRecord, Origin, Step},
+    record::{FileRecord, Step},
     tasks::{FileAttributions, SMALL_TASK_BYTES},
 };
 use crate::{
@@ -23,8 +23,8 @@ const MAX_BACKGROUND_FILES: usize = 100;
 struct Ending<'a> {
     call: &'a Arc<Call>,
     end: &'a CallEnd,
-    write_times: WriteTimes,
-    conflict_times: WriteTimes,
+    series: Series,
+    conflict_times: Vec<Timestamp>,
 }
 
 /// What can be said of a step just now.
@@ -52,7 +52,7 @@ impl Model {
             Some(running) => {
                 RunningCall::new(Arc::new(Call { written: call.written, ..(*running.call).clone() }))
             }
-            None if call.kind == CallKind::FileTool => RunningCall::new(Arc::new(call)),
+            None if call.kind == CallKind::FileTool => RunningCall::new(self.with_cleared_sessions(call)),
             None => return self.effects.push(Effect::Answer(request, Answer::Done)),
         };
         let RunningCall { call, first_heads, rebased } = running;
@@ -65,7 +65,7 @@ impl Model {
         let ending = Ending {
             call: &call,
             end: &end,
-            write_times: self.write_times(&call),
+            series: self.series_during(&call),
             conflict_times: self.conflict_times(&call),
         };
         let files = self.attribute(Some(&ending), &BTreeSet::new(), now);
@@ -100,32 +100,31 @@ impl Model {
         records.map(|record| (&record.path, &record.steps[record.steps_in_jobs..]))
     }
 
-    /// When each file was first written during the call. One file that is written again and again is no burst.
-    fn write_times(&self, call: &Call) -> WriteTimes {
-        let mut times = Vec::new();
-        for (_, steps) in self.open_steps() {
-            times.extend(
-                steps.iter().find(|step| step.written.last >= call.started).map(|step| step.written.first),
-            );
+    fn series_during(&self, call: &Call) -> Series {
+        let mut writes = Vec::new();
+        for (file, (_, steps)) in self.open_steps().enumerate() {
+            for step in steps.iter().filter(|step| step.written.last >= call.started) {
+                writes.extend([(step.written.first, file), (step.written.last, file)]);
+            }
         }
-        WriteTimes::new(times)
+        Series::find(writes)
     }
 
     /// When a command that runs git wrote the files that are now in conflict.
-    fn conflict_times(&self, call: &Call) -> WriteTimes {
+    fn conflict_times(&self, call: &Call) -> Vec<Timestamp> {
         let mut times = Vec::new();
-        if call.text.contains("git") {
+        if call.runs_git() {
             for (path, steps) in self.open_steps() {
                 // Git merges only into a clean file. A change of any other is someone resolving the conflict.
                 if let Some(step) = steps.iter().rfind(|step| step.was_clean)
                     && let Some(found) = self.repositories.around(path)
-                    && found.repository.index.has_conflict_in(found.path)
+                    && found.repository.index.conflict_in(found.path).is_some()
                 {
                     times.push(step.written.last);
                 }
             }
         }
-        WriteTimes::new(times)
+        times
     }
 
     /// Decides as many of each file's first steps as can be, and marks them as handed to a job.
@@ -167,9 +166,11 @@ fn attribute_file(
     let mut has_waiting = false;
     for position in open {
         let step = &record.steps[position];
+        let signs =
+            Signs { is_removed_or_reverted: step.is_clean || step.after.is_none(), ..Signs::default() };
         let mut claims = Vec::new();
         for RunningCall { call, .. } in running {
-            let claim = claim_of_running(call, now, &record.path, step.written);
+            let claim = claim_of_running(call, now, &record.path, step.written, signs);
             if claim > Claim::None {
                 claims.push((call.clone(), claim));
             }
@@ -178,7 +179,7 @@ fn attribute_file(
             CallKind::Command => step.written.first <= ending.end.caught_up_at,
             _ => tools_step == Some(position),
         });
-        let decision = decide(record, position, &claims, ending);
+        let decision = decide(record, position, &claims, ending, signs);
         let step = &record.steps[position];
         let is_overdue = now.since(step.written.last) > MAX_WAIT;
         has_waiting |= matches!(decision, Decision::Wait) && !is_overdue;
@@ -206,11 +207,12 @@ fn decide(
     position: usize,
     claims: &[(Arc<Call>, Claim)],
     ending: Option<&Ending<'_>>,
+    signs: Signs,
 ) -> Decision {
     let unclaimed = if claims.is_empty() { Decision::Nobody } else { Decision::Wait };
     let Some(ending) = ending else { return unclaimed };
     let step = &record.steps[position];
-    let signs = signs_of(record, step, ending);
+    let signs = with_signs_of(record, step, ending, signs);
     let rule_with = |signs| rule_for_ended(ending.call, ending.end.at, &record.path, step.written, signs);
     let rule = rule_with(signs);
     let claim = rule.claim();
@@ -220,7 +222,7 @@ fn decide(
     let rivals = claims.iter().chain(&step.witnesses);
     let rivals = rivals.filter(|(other, _)| other.agent.session != ending.call.agent.session);
     let best_rival = rivals.map(|(_, claim)| *claim).max().unwrap_or(Claim::None);
-    let is_outranked = claims.iter().any(|(_, other)| *other >= Claim::Short && *other > claim);
+    let is_outranked = claims.iter().any(|(_, other)| *other >= Claim::Strong && *other > claim);
     if !is_outranked && carries(claim, best_rival) {
         return Decision::OfEndedCall(Owner::EndedCall, rule);
     }
@@ -240,14 +242,14 @@ fn decide(
     }
 }
 
-fn signs_of(record: &FileRecord, step: &Step, ending: &Ending<'_>) -> Signs {
-    let Ending { call, write_times, conflict_times, .. } = ending;
+/// Adds the signs that can be seen only once the call has ended.
+fn with_signs_of(record: &FileRecord, step: &Step, ending: &Ending<'_>, signs: Signs) -> Signs {
+    let Ending { call, series, conflict_times, .. } = ending;
     Signs {
-        is_in_burst: write_times.has_burst_at(step.written.first)
-            && write_times.has_burst_at(step.written.last),
-        is_of_merge: step.was_clean && conflict_times.has_any_near(step.written),
-        is_layout_only: false,
-        is_new_file: record.base.is_none() && (step.before.is_none() || record.origin != Origin::Ordinary),
-        is_own_output: matches!(&record.origin, Origin::Commands { of, .. } if of.is(&call.agent.session)),
+        is_in_burst: series.includes(step.written.first) && series.includes(step.written.last),
+        is_of_merge: step.was_clean && is_near_any(step.written, conflict_times),
+        is_new_file: record.base.is_none() && step.before.is_none(),
+        is_output: record.may_be_rewritten_by(call),
+        ..signs
     }
 }

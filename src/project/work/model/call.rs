@@ -4,10 +4,17 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::edits::Replacement;
+use super::{
+    authors::{Caller, Ownership},
+    edits::Replacement,
+};
 use crate::{
     common::report::Timestamp,
-    news::{authors::AgentId, content::Content},
+    git::is_named_as_secret,
+    news::{
+        authors::{AgentId, SessionId},
+        content::Content,
+    },
     project::history::NotKept,
     roots::{
         RelPath,
@@ -35,8 +42,14 @@ pub struct Call {
     pub id: String,
     pub kind: CallKind,
     pub started: Timestamp,
-    /// The files and folders that it plainly writes.
+    /// The sessions that its own has taken over from by `/clear`. The model fills this in.
+    #[serde(default)]
+    pub cleared: Vec<SessionId>,
+    /// The files and folders that it plainly writes, other than by discarding through git.
     pub written: BTreeSet<RelPath>,
+    /// The files and folders within which its git commands may discard.
+    #[serde(default)]
+    pub discarded: BTreeSet<RelPath>,
     /// It repeats a call that was stopped for these, so the agent knows what it does to them.
     pub excused: BTreeSet<RelPath>,
     /// It leaves something running.
@@ -44,25 +57,71 @@ pub struct Call {
     /// The command, or the tool's name. It is not stored, since it may hold a secret.
     #[serde(skip)]
     pub text: String,
-    /// It names a file that may hold secrets.
+    /// It writes a file that may hold secrets.
     pub is_private: bool,
+    /// It gives a file with a secret's name to a program that writes another file, as `cp .env old` does.
+    #[serde(default)]
+    pub copies_secret: bool,
 }
 
 impl Call {
+    /// A call that names no file.
+    pub fn new(agent: AgentId, id: String, kind: CallKind, text: String, started: Timestamp) -> Self {
+        Self {
+            agent,
+            id,
+            kind,
+            started,
+            cleared: Vec::new(),
+            written: BTreeSet::new(),
+            discarded: BTreeSet::new(),
+            excused: BTreeSet::new(),
+            is_background: false,
+            text,
+            is_private: false,
+            copies_secret: false,
+        }
+    }
+
+    pub fn caller(&self) -> Caller<'_> {
+        Caller { agent: &self.agent, cleared: &self.cleared }
+    }
+
     pub fn writes(&self, path: &[u8]) -> bool {
         ancestors(path).any(|above| self.written.contains(above))
     }
 
-    /// Whether the file's name is anywhere in it.
+    pub fn may_discard(&self, path: &[u8]) -> bool {
+        ancestors(path).any(|above| self.discarded.contains(above))
+    }
+
+    /// Whether it plainly writes the file or its folder, or has the file's name anywhere in its text.
     pub fn mentions(&self, path: &[u8]) -> bool {
-        let name = split(path).map_or(path, |(_, name)| name);
-        self.written.contains(path) || memchr::memmem::find(self.text.as_bytes(), name).is_some()
+        self.writes(path) || self.has_word(split(path).map_or(path, |(_, name)| name))
+    }
+
+    pub fn runs_git(&self) -> bool {
+        self.has_word(b"git")
+    }
+
+    /// `cart.py` is a word of `src/cart.py`, but not of `test_cart.py`.
+    pub fn has_word(&self, word: &[u8]) -> bool {
+        let text = self.text.as_bytes();
+        let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+        memchr::memmem::find_iter(text, word).any(|start| {
+            !text[..start].last().is_some_and(|byte| is_in_name(byte) || *byte == b'.')
+                && !text.get(start + word.len()).is_some_and(is_in_name)
+        })
     }
 
     /// Its first line. Where that may hold a secret, only its first word.
     pub fn title(&self, has_private_files: bool) -> Option<String> {
         let line = self.text.lines().map(str::trim).find(|line| !line.is_empty())?;
-        if self.kind == CallKind::Command && (self.is_private || has_private_files) {
+        let mut names =
+            self.text.split(|character: char| !character.is_alphanumeric() && !"._-".contains(character));
+        let may_hold_secret =
+            self.is_private || has_private_files || names.any(|name| is_named_as_secret(name.as_bytes()));
+        if self.kind == CallKind::Command && may_hold_secret {
             return Some(format!("{} …", line.split([' ', '=']).next()?));
         }
         Some(line.chars().take(MAX_TITLE_CHARS).collect())
@@ -124,8 +183,19 @@ pub struct Report {
 pub enum Finding {
     /// Work that was not its own went during its call.
     Loss { certainty: LossCertainty, files: Vec<LostFile> },
-    /// Its commit took in what others did to these files during the session.
-    Committed(Vec<RelPath>),
+    /// Its commit took in changes that were made during the session, and are not its own.
+    Committed(Vec<(RelPath, Ownership)>),
+    /// Another agent has stashed or destroyed its work.
+    Taken { taker: Taker, files: Vec<LostFile> },
+    /// Its work is back in these files, so it need no longer hear that the work was taken.
+    Returned(Vec<RelPath>),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Taker {
+    pub agent: AgentId,
+    /// The stash that holds the work. `None` if the work was destroyed.
+    pub stash: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -147,4 +217,6 @@ pub struct LostFile {
     /// The entry that has it.
     pub entry: Result<u64, NotKept>,
     pub is_excused: bool,
+    /// Of the lost lines, that which is least the listener's own.
+    pub ownership: Ownership,
 }

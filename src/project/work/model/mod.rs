@@ -4,16 +4,20 @@
 //! bytes or asking git is handed out as a [`Job`], whose outcome comes back as an event.
 
 mod attribution;
-mod authors;
+pub mod authors;
 pub mod call;
+mod clears;
 pub mod edits;
 mod evidence;
+pub mod git_command;
 pub mod jobs;
 pub mod lines;
 mod record;
 mod saved;
+mod stashes;
 mod steps;
 mod tasks;
+mod words;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,15 +26,17 @@ use std::{
 };
 
 use bytes::Bytes;
+pub use clears::Clear;
 use indexmap::IndexSet;
 pub use saved::StateRow;
 
 #[cfg(test)]
 pub use self::evidence::Rule;
 use self::{
-    authors::Author,
+    authors::Degree,
     call::{Call, CallEnd, OwnChange, Report},
-    jobs::{Assessment, Job, JobOutcome, ShownLines, StashedWork, Target},
+    clears::Clears,
+    jobs::{Assessment, Job, JobOutcome, ShownLines, StashedWork, Threats},
     record::Records,
     saved::Unsaved,
     tasks::{TaskKind, Tasks},
@@ -78,9 +84,10 @@ pub enum Event {
     /// Asks whose work a call would destroy.
     Assess {
         request: RequestId,
-        session: SessionId,
-        targets: Vec<Target>,
+        agent: AgentId,
+        threats: Threats,
     },
+    Cleared(Clear),
     Read {
         session: SessionId,
         files: Vec<ShownLines>,
@@ -126,6 +133,9 @@ pub struct Model {
     maybe_idle: BTreeSet<RelPath>,
     calls: Vec<RunningCall>,
     stashed: Vec<StashedWork>,
+    clears: Clears,
+    /// The latest contents of the files that may hold secrets.
+    secret_contents: IndexSet<ObjectId>,
     /// The files that commands write which were left running.
     background_files: IndexSet<RelPath>,
     tasks: Tasks,
@@ -140,6 +150,7 @@ pub struct Model {
 pub struct LastChange {
     /// `None` if it is no agent's own.
     pub by: Option<Arc<str>>,
+    pub is_sure: bool,
     pub rule: evidence::Rule,
 }
 
@@ -163,7 +174,11 @@ impl Model {
             Event::CallBegan(call) => self.begin_call(call),
             Event::CallsDropped { agent, ids, except } => self.drop_calls(&agent, ids.as_deref(), &except),
             Event::CallEnded { request, call, end } => self.end_call(request, call, end, now),
-            Event::Assess { request, session, targets } => self.assess(request, session, targets, now),
+            Event::Assess { request, agent, threats } => self.assess(request, agent, threats, now),
+            Event::Cleared(clear) => {
+                self.clears.note(clear);
+                self.unsaved.clears = true;
+            }
             Event::Read { session, files } => self.note_read(session, files),
             Event::Settle(request) => {
                 self.settle(&[], now);
@@ -187,8 +202,13 @@ impl Model {
         {
             self.calls.remove(oldest);
         }
-        self.calls.push(RunningCall::new(Arc::new(call)));
+        self.clears.note_call(&call.agent.session);
+        self.calls.push(RunningCall::new(self.with_cleared_sessions(call)));
         self.unsaved.calls = true;
+    }
+
+    fn with_cleared_sessions(&self, call: Call) -> Arc<Call> {
+        Arc::new(Call { cleared: self.clears.before(&call.agent.session), ..call })
     }
 
     fn drop_calls(&mut self, agent: &AgentId, ids: Option<&[String]>, except: &[String]) {
@@ -201,8 +221,8 @@ impl Model {
         self.unsaved.calls |= self.calls.len() != count;
     }
 
-    fn assess(&mut self, request: RequestId, session: SessionId, targets: Vec<Target>, now: Timestamp) {
-        let bases = Vec::from_iter(targets.iter().map(|target| target.path.clone()));
+    fn assess(&mut self, request: RequestId, agent: AgentId, threats: Threats, now: Timestamp) {
+        let bases = Vec::from_iter(threats.targets.iter().map(|target| target.path.clone()));
         if !bases.is_empty() {
             self.settle(&bases, now);
         }
@@ -215,8 +235,8 @@ impl Model {
         let paths = BTreeSet::from_iter(
             within.filter(|(_, record)| record.holds_work()).map(|(path, _)| path.clone()),
         );
-        if !paths.is_empty() {
-            self.add_task(paths, TaskKind::Assess { request, session, targets });
+        if !paths.is_empty() || threats.may_delete_ignored_files() {
+            self.add_task(paths, TaskKind::Assess { request, agent, threats });
         } else if has_stashes {
             self.add_task(paths, TaskKind::Answer(request));
         } else {
@@ -288,8 +308,8 @@ impl Model {
         let record =
             self.records.get(path).filter(|record| record.holds_work() && record.steps.is_empty())?;
         let (author, rule) = record.last_rule()?;
-        let by = if let Author::Session(session) = author { Some(session.agent.clone()) } else { None };
-        Some(LastChange { by, rule: *rule })
+        let by = author.agent().map(|agent| agent.session.agent);
+        Some(LastChange { by, is_sure: rule.degree() == Some(Degree::Sure), rule: *rule })
     }
 
     pub fn objects_in_use(&self) -> impl Iterator<Item = ObjectId> {

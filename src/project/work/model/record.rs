@@ -4,16 +4,17 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    authors::{Author, LineAuthors},
-    call::Call,
+    authors::{Author, Caller, LineAuthors},
+    call::{Call, CallKind},
     evidence::{Claim, Rule},
     lines::LineKey,
 };
 use crate::{
     common::report::Timestamp,
-    git::is_named_as_secret,
+    git::{index::Conflict, is_named_as_secret},
     news::{authors::SessionId, content::Content},
     project::history::{ObjectId, Version, timeline::WriteSpan},
     roots::RelPath,
@@ -34,6 +35,12 @@ pub struct FileRecord {
     pub authors: LineAuthors,
     pub origin: Origin,
     pub was_ignored: bool,
+    /// Its content was moved or copied from a file that may hold secrets.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_secret: bool,
+    /// The conflict with which git began its present changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conflict: Option<Box<Conflict>>,
     pub looked_at: Timestamp,
     /// The lines of its work that each session has read for itself.
     read: Vec<(SessionId, HashSet<LineKey>)>,
@@ -59,10 +66,28 @@ pub type Records = BTreeMap<RelPath, Box<FileRecord>>;
 pub enum Origin {
     #[default]
     Ordinary,
-    /// It has changed only during commands.
-    Commands { of: Author, was_named: bool },
+    /// A command probably made it, and only commands have changed it since. It is output once they have rewritten it.
+    Commands {
+        /// The first command mentioned it.
+        was_named: bool,
+        /// The hash of the first command's text.
+        #[serde(default)]
+        command: u64,
+        #[serde(default)]
+        was_rewritten: bool,
+    },
     /// A command that was left running writes to it.
     Background,
+}
+
+impl Origin {
+    pub fn made_by(call: &Call, path: &[u8]) -> Self {
+        Self::Commands {
+            was_named: call.mentions(path),
+            command: xxh3_64(call.text.as_bytes()),
+            was_rewritten: false,
+        }
+    }
 }
 
 /// One new version of a file.
@@ -119,6 +144,8 @@ impl FileRecord {
             authors: LineAuthors::default(),
             origin: Origin::Ordinary,
             was_ignored: false,
+            is_from_secret: false,
+            conflict: None,
             looked_at: now,
             read: Vec::new(),
             changed: Vec::new(),
@@ -136,6 +163,7 @@ impl FileRecord {
             current: self.current.clone(),
             authors: self.authors.clone(),
             origin: self.origin.clone(),
+            conflict: self.conflict.clone(),
             read: self.read.clone(),
             changed: self.changed.clone(),
             last_rule: self.last_rule.clone(),
@@ -149,6 +177,7 @@ impl FileRecord {
     pub fn take_findings(&mut self, judged: Self) {
         self.authors = judged.authors;
         self.origin = judged.origin;
+        self.is_from_secret |= judged.is_from_secret;
         self.read = judged.read;
         self.changed = judged.changed;
         self.last_rule = judged.last_rule;
@@ -176,15 +205,45 @@ impl FileRecord {
             && !self.is_clean()
     }
 
-    /// Output is kept, but is neither guarded nor reported as lost.
+    /// Whether it is a new file that commands keep rewriting.
     pub fn is_output(&self) -> bool {
         self.base.is_none()
-            && matches!(self.origin, Origin::Commands { was_named: false, .. } | Origin::Background)
+            && matches!(self.origin, Origin::Commands { was_rewritten: true, .. } | Origin::Background)
+    }
+
+    /// Whether it is output, or would turn out to be if this call rewrote it.
+    pub fn may_be_rewritten_by(&self, call: &Call) -> bool {
+        if call.kind != CallKind::Command || self.base.is_some() {
+            return false;
+        }
+        match self.origin {
+            Origin::Commands { was_named, command, was_rewritten } => {
+                was_rewritten
+                    || !was_named
+                    || self.was_changed_by(call.caller())
+                    || command == xxh3_64(call.text.as_bytes())
+            }
+            Origin::Background => true,
+            Origin::Ordinary => false,
+        }
+    }
+
+    /// Whether the caller's session has changed it, now or before a `/clear`.
+    pub fn was_changed_by(&self, Caller { agent, cleared }: Caller<'_>) -> bool {
+        let is_callers =
+            |author: &Author| cleared.iter().chain([&agent.session]).any(|session| author.is(session));
+        self.changed.iter().any(|(author, _)| is_callers(author))
+    }
+
+    /// Whether it is output that the caller may delete. What a command left running has made is anyone's.
+    pub fn is_output_of(&self, caller: Caller<'_>) -> bool {
+        let is_anyones = self.changed.iter().all(|(author, _)| !matches!(author, Author::Agent(_)));
+        self.is_output() && (is_anyones || self.was_changed_by(caller))
     }
 
     pub fn is_private(&self) -> bool {
         let is_committed = self.base.as_ref().is_some_and(Version::is_in_git);
-        !is_committed && (self.was_ignored || is_named_as_secret(&self.path))
+        self.is_from_secret || (!is_committed && (self.was_ignored || is_named_as_secret(&self.path)))
     }
 
     pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
@@ -220,6 +279,11 @@ impl FileRecord {
     pub fn note_change(&mut self, author: &Author, at: Timestamp) {
         self.changed.retain(|(earlier, _)| earlier != author);
         push_within_limit(&mut self.changed, (author.clone(), at));
+    }
+
+    /// When it was last saved while no call ran.
+    pub fn last_save(&self) -> Option<Timestamp> {
+        self.changed.iter().find(|(author, _)| *author == Author::Other).map(|(_, at)| *at)
     }
 
     pub fn others_changed_it_since(&self, session: &SessionId, time: Timestamp) -> bool {

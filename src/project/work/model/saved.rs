@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Model, RunningCall, call::Call, jobs::StashedWork, record::FileRecord};
+use super::{Model, RunningCall, call::Call, clears::Clears, jobs::StashedWork, record::FileRecord};
 use crate::{common::report::Timestamp, project::work::keeper::KnownFile, roots::RelPath};
 
 /// A later row takes the place of an earlier one of its kind, or for its file. Its JSON is a stored format.
@@ -15,6 +15,7 @@ pub enum StateRow {
     Forgotten(RelPath),
     Calls(Vec<Arc<Call>>),
     Stashed(Vec<StashedWork>),
+    Clears(Clears),
     /// Whether every file has been looked at once.
     Scanned(bool),
     /// The rows above have taken in the timeline's changes up to this number.
@@ -26,6 +27,7 @@ pub struct Unsaved {
     pub files: BTreeSet<RelPath>,
     pub calls: bool,
     pub stashed: bool,
+    pub clears: bool,
     pub last_change: bool,
 }
 
@@ -43,12 +45,16 @@ impl Model {
                 }
                 StateRow::Calls(calls) => model.calls = calls.into_iter().map(RunningCall::new).collect(),
                 StateRow::Stashed(stashed) => model.stashed = stashed,
+                StateRow::Clears(clears) => model.clears = clears,
                 StateRow::LastChange(number) => model.last_change = number,
                 StateRow::Scanned(_) => {}
             }
         }
         for record in model.records.values().filter(|record| !record.steps.is_empty()) {
             model.undecided.insert(record.path.clone());
+        }
+        for record in model.records.values().filter(|record| record.is_private()) {
+            model.secret_contents.extend(record.current.as_ref().and_then(|current| current.object()));
         }
         model
     }
@@ -70,7 +76,7 @@ impl Model {
 
     pub fn all_rows(&self) -> impl Iterator<Item = StateRow> {
         let files = self.records.keys().cloned().collect();
-        self.rows_for(Unsaved { files, calls: true, stashed: true, last_change: true })
+        self.rows_for(Unsaved { files, calls: true, stashed: true, clears: true, last_change: true })
     }
 
     fn rows_for(&self, unsaved: Unsaved) -> impl Iterator<Item = StateRow> {
@@ -84,6 +90,9 @@ impl Model {
         }
         if unsaved.stashed {
             others.push(StateRow::Stashed(self.stashed.clone()));
+        }
+        if unsaved.clears {
+            others.push(StateRow::Clears(self.clears.clone()));
         }
         if unsaved.last_change {
             others.push(StateRow::LastChange(self.last_change));

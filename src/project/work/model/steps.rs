@@ -21,6 +21,8 @@ use crate::{
 
 /// A file's further steps are folded together while they wait.
 const MAX_STEPS: usize = 16;
+/// So many contents of files that may hold secrets are recognised under another name.
+const MAX_SECRET_CONTENTS: usize = 1000;
 
 impl Model {
     /// A write and the move of HEAD that came with it arrive together. The write is measured against the old
@@ -125,11 +127,24 @@ impl Model {
         } else if is_clean_in_git(&after) {
             correct_last_step(record, &after, stamp);
         }
+        // Git merges only into a clean file. In any other, a side of the conflict may be someone's work.
+        if was_clean && !is_clean {
+            let found = self.repositories.around(&path);
+            record.conflict =
+                found.and_then(|found| found.repository.index.conflict_in(found.path)).map(Box::new);
+        }
+        let content = after.as_ref().filter(|after| after.size() > Some(0)).and_then(Version::object);
+        record.is_from_secret &= !is_clean_in_git(&record.current);
+        record.is_from_secret |= content.is_some_and(|content| self.secret_contents.contains(&content));
         record.base = base;
         record.current = after;
         record.stamp = stamp;
         record.was_ignored |= was_ignored;
         record.looked_at = now;
+        if let Some(content) = content.filter(|_| record.is_private()) {
+            self.secret_contents.insert(content);
+            self.secret_contents.drain(..self.secret_contents.len().saturating_sub(MAX_SECRET_CONTENTS));
+        }
         if record.open_steps().is_empty() {
             self.undecided.remove(&path);
         } else {

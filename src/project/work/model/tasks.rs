@@ -11,10 +11,10 @@ use std::{
 
 use super::{
     Answer, Effect, Model, RequestId,
-    call::{Finding, LostFile, Report},
+    call::Finding,
     jobs::{
-        Assessment, Attribution, Doubt, DroppedStash, EndedCall, Job, JobInput, JobOutcome, JobResult,
-        JudgeInput, JudgedFile, Judgement, ShownLines, Target,
+        AssessInput, Assessment, Attribution, Doubt, EndedCall, Job, JobInput, JobOutcome, JobResult,
+        JudgeInput, JudgedFile, Judgement, ShownLines, StashedWork, Threats,
     },
     record::{FileRecord, Origin, Records},
 };
@@ -30,7 +30,6 @@ pub const SMALL_TASK_BYTES: u64 = 256 * KIB as u64;
 const SMALL_TASK_FILES: usize = 100;
 /// Each large job holds its files' texts in memory.
 const MAX_LARGE_JOBS: usize = 4;
-const MAX_STASHED_FILES: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Default)]
 pub struct TaskId(u64);
@@ -46,8 +45,8 @@ pub enum TaskKind {
     },
     Assess {
         request: RequestId,
-        session: SessionId,
-        targets: Vec<Target>,
+        agent: AgentId,
+        threats: Threats,
     },
     Read {
         session: SessionId,
@@ -172,9 +171,12 @@ impl Model {
                     stashed: if *checks_stashes { self.stashed.clone() } else { Vec::new() },
                     may_read: !task.has_failed,
                 }),
-                TaskKind::Assess { session, targets, .. } => {
-                    JobInput::Assess(session.clone(), targets.clone())
-                }
+                TaskKind::Assess { agent, threats, .. } => JobInput::Assess(AssessInput {
+                    agent: agent.clone(),
+                    cleared: self.clears.before(&agent.session),
+                    threats: threats.clone(),
+                    changed_files: if threats.git.is_empty() { Vec::new() } else { self.changed_files() },
+                }),
                 TaskKind::Read { session, files } => JobInput::Read(session.clone(), files.clone()),
             };
             let records = records().map(|record| (record.path.clone(), record)).collect();
@@ -186,6 +188,12 @@ impl Model {
             }));
             self.tasks.queue[position].is_running = true;
         }
+    }
+
+    /// Each file that is not as committed, with what it holds.
+    fn changed_files(&self) -> Vec<(RelPath, Option<Version>)> {
+        let changed = self.records.values().filter(|record| !record.is_clean());
+        changed.map(|record| (record.path.clone(), record.current.clone())).collect()
     }
 
     /// `None` if the file has been purged since the task was made.
@@ -242,8 +250,7 @@ impl Model {
         ended: Option<&EndedCall>,
         judgement: Judgement,
     ) {
-        let Judgement { records, texts, entries, losses, stashed, dropped_stashes, committed, own_changes } =
-            judgement;
+        let Judgement { records, texts, entries, reports, stashed, dropped_stashes, own_changes } = judgement;
         self.take_findings(records);
         let mut purged = HashSet::new();
         for (path, attributions) in files {
@@ -277,58 +284,24 @@ impl Model {
                 self.effects.push(Effect::Append(IndexRow::Entry(entry)));
             }
         }
-        for mut loss in losses {
-            loss.files.retain(|file| !purged.contains(&file.path));
-            for file in &mut loss.files {
-                file.entry = file.entry.map(|number| first_id + number);
+        for mut report in reports.0 {
+            if let Finding::Loss { files, .. } | Finding::Taken { files, .. } = &mut report.finding {
+                files.retain(|file| !purged.contains(&file.path));
+                for file in files.iter_mut() {
+                    file.entry = file.entry.map(|number| first_id + number);
+                }
+                if files.is_empty() {
+                    continue;
+                }
             }
-            if !loss.files.is_empty() {
-                self.report(&loss.call.agent, Finding::Loss { certainty: loss.certainty, files: loss.files });
-            }
+            self.effects.push(Effect::Report(report));
         }
-        for mut work in stashed {
-            // Work can go a second time, after its stash was applied.
-            let is_known = self.stashed.iter().any(|known| known.is_same_as(&work));
-            if !is_known && self.stashed.len() < MAX_STASHED_FILES {
-                work.entry += first_id;
-                self.stashed.push(work);
-                self.unsaved.stashed = true;
-            }
+        for work in stashed {
+            self.note_stashed(StashedWork { entry: first_id + work.entry, ..work });
         }
-        let lost_with_stashes = self.take_dropped_stashes(dropped_stashes);
-        let Some(ended) = ended else { return };
-        if !lost_with_stashes.is_empty() {
-            let finding =
-                Finding::Loss { certainty: ended.certainty_for_stashes(), files: lost_with_stashes };
-            self.report(&ended.call.agent, finding);
+        self.take_dropped_stashes(dropped_stashes, ended.map(|ended| &ended.call));
+        if let Some(ended) = ended {
+            self.effects.push(Effect::Answer(ended.request, Answer::Changed(own_changes)));
         }
-        if !committed.is_empty() {
-            self.report(&ended.call.agent, Finding::Committed(committed));
-        }
-        self.effects.push(Effect::Answer(ended.request, Answer::Changed(own_changes)));
-    }
-
-    /// Marks the entries whose work went with a stash. Returns what the ended call has to hear of.
-    fn take_dropped_stashes(&mut self, dropped: Vec<DroppedStash>) -> Vec<LostFile> {
-        let mut files = Vec::new();
-        for DroppedStash { work, is_lost, loss } in dropped {
-            let Some(position) = self.stashed.iter().position(|known| known.is_same_as(&work)) else {
-                continue;
-            };
-            self.stashed.remove(position);
-            self.unsaved.stashed = true;
-            if is_lost {
-                self.effects.push(Effect::Append(IndexRow::Discarded {
-                    entry: work.entry,
-                    paths: [work.path].into(),
-                }));
-                files.extend(loss);
-            }
-        }
-        files
-    }
-
-    fn report(&mut self, to: &AgentId, finding: Finding) {
-        self.effects.push(Effect::Report(Report { to: to.clone(), finding }));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     git::Health,
     project::{FILE, Project},
-    server::Server,
+    server::{Server, threats_of},
 };
 use crate::{
     news::authors::AgentId,
@@ -86,7 +86,8 @@ fn each_change_carries_the_rule_that_decided_whose_it_is() {
         (0, &["a"][..], "new\n", 0, Some("claude"), Rule::ShortCall),
         (5, &["a"], "new\n", 0, Some("claude"), Rule::LastSecond),
         (5, &["a", "b", "c", "d"], "new\n", 5, Some("claude"), Rule::Burst),
-        (5, &["a"], "committed\n  the person's own work\n", 5, Some("claude"), Rule::Formatting),
+        (5, &["a"], "committed\nthe  person's own work\n", 5, Some("claude"), Rule::Formatting),
+        (5, &["a"], "committed\n  the person's own work\n", 5, None, Rule::NoSign),
         (5, &["a"], "new\n", 5, None, Rule::NoSign),
     ] {
         let (mut project, mut server) = running();
@@ -280,9 +281,9 @@ fn before_the_first_listing_named_files_are_kept_and_judged_and_a_huge_folder_is
         let mut project = project_with_work();
         let mut server = Server::unlisted(&mut project, Limits::default());
         let question = Question::BeforeCall {
-            session: AgentId::main("claude", "s").session,
+            agent: AgentId::main("claude", "s"),
             named: vec![path.into()],
-            targets: vec![Target { path: path.into(), threat: Threat::Discard(Discard::Tracked) }],
+            threats: threats_of(vec![Target { path: path.into(), threat: Threat::Delete }]),
             is_caught_up: false,
         };
         let assessment = assessment(server.ask(question, &mut project));

@@ -3,5 +3,6 @@
 mod days;
 mod faults;
 mod git;
+mod lost_lines;
 mod project;
 mod server;

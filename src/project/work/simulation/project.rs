@@ -14,10 +14,11 @@ use crate::{
     common::report::Timestamp,
     git::{
         checkout::HeadMarker,
+        dry_run::{CleanOptions, Matches, Query},
         index::Index,
         program::{BlobBytes, GitError},
         questions::{ReflogRow, Stash},
-        tree::Tree,
+        tree::{BlobId, Tree},
     },
     project::{
         history::{
@@ -311,5 +312,39 @@ impl Lookup for Project {
 
     fn stashes(&mut self, _: &RelPath) -> Result<Vec<Stash>, GitError> {
         self.git.check().map(|()| self.git.stashes.clone())
+    }
+
+    fn has_unfinished_merge(&mut self, _: &RelPath) -> bool {
+        false
+    }
+
+    // The days use no revision and no pathspec. Real git is the oracle for those, in the server's tests.
+    fn tree_at(&mut self, _: &RelPath, _: &str) -> Result<Option<Tree>, GitError> {
+        unreachable!()
+    }
+
+    fn matches(&mut self, _: &RelPath, _: &Query<'_>) -> Result<Matches, GitError> {
+        unreachable!()
+    }
+
+    fn means_only_files(&mut self, _: &RelPath, _: &Query<'_>) -> Result<bool, GitError> {
+        unreachable!()
+    }
+
+    fn would_clean(&mut self, _: &RelPath, _: &Query<'_>, _: &CleanOptions) -> Result<Matches, GitError> {
+        unreachable!()
+    }
+
+    fn blob_after_filters(
+        &mut self,
+        _: &RelPath,
+        _: &[u8],
+        bytes: &[u8],
+    ) -> Result<Option<BlobId>, GitError> {
+        self.git.check().map(|()| BlobId(gix_hash::Kind::Sha1.null()).of_other_bytes(bytes))
+    }
+
+    fn read_in_other_worktrees(&mut self, _: &RelPath, _: &[u8], _: u64) -> Vec<Vec<u8>> {
+        Vec::new()
     }
 }

@@ -1,9 +1,6 @@
 //! What the actor, the tree and the hooks do around the tracker, on the project's virtual clock.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use super::project::{Project, Unheard};
 use crate::{
@@ -22,7 +19,8 @@ use crate::{
             model::{
                 Answer, RequestId, StateRow,
                 call::{Call, CallEnd, CallKind, Report},
-                jobs::Target,
+                git_command::{GitAction, GitCommand, ResetMode},
+                jobs::{Discard, Target, Threat, Threats},
             },
             tracker::{Output, Question, SlowOutcome, SlowWork, Tracker},
         },
@@ -62,17 +60,27 @@ fn later(time: Timestamp, wait: Duration) -> Timestamp {
 }
 
 pub fn call_of(agent: &str, now: Timestamp) -> Call {
-    Call {
-        agent: AgentId::main(agent, "s"),
-        id: "call".into(),
-        kind: CallKind::Command,
-        started: now,
-        written: BTreeSet::new(),
-        excused: BTreeSet::new(),
-        is_background: false,
-        text: "./script".into(),
-        is_private: false,
+    Call::new(AgentId::main(agent, "s"), "call".into(), CallKind::Command, "./script".into(), now)
+}
+
+/// What the hook makes of `git reset --hard`.
+pub fn hard_reset() -> Threats {
+    let actions = vec![GitAction::Reset { target: "HEAD".into(), mode: ResetMode::Hard }];
+    Threats {
+        targets: vec![Target { path: RelPath::default(), threat: Threat::Discard(Discard::Tracked) }],
+        git: vec![GitCommand {
+            folder: Some(RelPath::default()),
+            actions,
+            conditions: Vec::new(),
+            follows_writes: false,
+        }],
     }
+}
+
+/// A discard among the targets stands for `git reset --hard`.
+pub fn threats_of(targets: Vec<Target>) -> Threats {
+    let discards = targets.iter().any(|target| matches!(target.threat, Threat::Discard(_)));
+    Threats { targets, git: if discards { hard_reset().git } else { Vec::new() } }
 }
 
 impl Project {
@@ -276,8 +284,10 @@ impl Server {
         project: &mut Project,
     ) -> Option<Answer> {
         let named = targets.iter().map(|target| target.path.clone()).collect();
-        let session = AgentId::main(agent, "s").session;
-        let answer = self.ask(Question::BeforeCall { session, named, targets, is_caught_up: true }, project);
+        let threats = threats_of(targets);
+        let question =
+            Question::BeforeCall { agent: AgentId::main(agent, "s"), named, threats, is_caught_up: true };
+        let answer = self.ask(question, project);
         let now = project.now;
         self.tracker.begin_call(call_of(agent, now), project, now);
         answer

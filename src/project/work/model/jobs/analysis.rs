@@ -8,7 +8,8 @@ use foldhash::{HashMap, HashSet};
 use super::{
     Records,
     sources::{Sources, lines_of},
-    survival::{Likeness, NewLines, OwnLines, Survival},
+    survival::{Fate, Likeness, NewLines, Traces},
+    tool_writes::Quotes,
 };
 use crate::{
     common::limits::MIB,
@@ -16,7 +17,7 @@ use crate::{
     project::{
         history::Version,
         work::model::{
-            authors::Author,
+            authors::{Author, Degree, Ownership},
             call::{Call, CallKind, Provenance},
             evidence::Rule,
             lines::{self, LineKey, LineKind, WorkLine, missing_from},
@@ -41,15 +42,22 @@ pub struct Decided {
     pub rule: Rule,
     /// The commands that ran at its time, if it is nobody's.
     pub witnesses: Vec<Arc<Call>>,
-    /// The call's edit quotes the lines that it changes.
-    pub is_quoted: bool,
+    /// What the call's edit quotes, if the step is one.
+    pub quotes: Option<Box<Quotes>>,
     /// How many of the file's steps come before it in this batch.
     pub round: usize,
 }
 
 impl Decided {
-    pub fn author(&self) -> Author {
-        self.owner.as_ref().map_or(Author::Other, |call| Author::Session(call.agent.session.clone()))
+    pub fn author(&self, is_formatting: bool) -> Author {
+        match (&self.owner, self.rule.degree()) {
+            (Some(call), Some(Degree::Probable)) if is_formatting => {
+                Author::of_agent(&call.agent, Degree::Formatting)
+            }
+            (Some(call), Some(degree)) => Author::of_agent(&call.agent, degree),
+            _ if self.rule == Rule::NoCall => Author::Other,
+            _ => Author::Unknown,
+        }
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Arc<Call>> {
@@ -69,7 +77,14 @@ pub struct StepEffect {
     pub lost: Vec<GoneLine>,
     /// Some of `lost` may live on after all: git failed to give the base, or the search ran out of budget.
     pub is_unchecked: bool,
+    /// A command has rewritten a file that another session's command made. The file may be output of both.
+    pub may_be_output: bool,
     pub provenance: Provenance,
+    /// The authors of the lines that the file had lost, and now has again.
+    pub returned: Vec<Author>,
+    is_layout_only: bool,
+    /// Most of the work that was in the file is gone.
+    is_rewritten: bool,
     gone: Vec<WorkLine>,
     came: Vec<WorkLine>,
     present: HashSet<LineKey>,
@@ -117,18 +132,29 @@ pub fn analyse(
     let last_round = steps.iter().map(|decided| decided.round).max().unwrap_or(0);
     for round in 0..=last_round {
         let of_round = || steps.iter().enumerate().filter(|(_, decided)| decided.round == round);
+        // Each file's lines are looked for at home before any line from another file may claim a place there.
+        let mut traced = Vec::new();
         for (index, decided) in of_round() {
             let Some(record) = records.get_mut(&decided.path) else { continue };
-            let others = note_gone(record, decided, &gone[index]);
+            let others = note_gone(record, decided, &gone[index], &mut effects[index]);
             if !others.is_empty() {
                 let new_lines =
                     new_lines.get_or_insert_with(|| NewLines::new(came.iter().flatten().collect()));
-                let own_file = OwnLines {
-                    of_file: range_of_path[&decided.path].clone(),
-                    of_step: ranges[index].clone(),
-                };
-                trace(others, new_lines, &own_file, &mut effects[index], &mut inherited_by_line);
+                let from_step_on = ranges[index].start..range_of_path[&decided.path].end;
+                let traces = new_lines.trace_at_home(&lines_in(&others), from_step_on);
+                traced.push((index, others, traces));
             }
+        }
+        for (index, others, mut traces) in traced {
+            let decided = &steps[index];
+            if let Some(new_lines) = &mut new_lines {
+                new_lines.trace_elsewhere(
+                    &lines_in(&others),
+                    range_of_path[&decided.path].clone(),
+                    &mut traces,
+                );
+            }
+            note_fates(others, traces, decided, &ranges[index], &mut effects[index], &mut inherited_by_line);
         }
         for (index, decided) in of_round() {
             let Some(record) = records.get_mut(&decided.path) else { continue };
@@ -181,63 +207,108 @@ fn read_effects(
             effect.gone = missing_from(&before, &after);
             effect.came = missing_from(&after, &before);
             effect.present = after.iter().map(|line| line.key).collect();
+            effect.is_rewritten = 2 * effect.gone.len() > before.len();
+            if let (Some(before), Some(after)) = (&effect.before_text, &effect.after_text) {
+                effect.is_layout_only = lines::differ_in_layout_at_most(before, after);
+            }
         }
         effects.push(effect);
     }
     effects
 }
 
-/// Remembers whose the lines were, and returns those that are not the step's author's own.
-fn note_gone(record: &mut FileRecord, decided: &Decided, gone: &[WorkLine]) -> Vec<GoneLine> {
-    let mut others = Vec::with_capacity(gone.len());
+fn lines_in(gone: &[GoneLine]) -> Vec<&WorkLine> {
+    gone.iter().map(|gone| &gone.line).collect()
+}
+
+/// Whether the step rewrites or deletes output that nobody will miss.
+fn disposes_of_output(record: &FileRecord, decided: &Decided) -> bool {
+    match &decided.owner {
+        Some(call) if decided.step.after.is_none() => record.is_output_of(call.caller()),
+        // The first rewriting is what shows that the session's own new file is output.
+        Some(call) if decided.rule != Rule::Named && record.was_changed_by(call.caller()) => {
+            record.may_be_rewritten_by(call)
+        }
+        // A save between calls is no command's rewriting, and may come from an editor's stale buffer.
+        None if decided.witnesses.is_empty() && decided.step.after.is_some() => {
+            record.origin == Origin::Background
+        }
+        _ => record.is_output(),
+    }
+}
+
+/// Remembers whose the lines were, and returns those that anyone may miss.
+fn note_gone(
+    record: &mut FileRecord,
+    decided: &Decided,
+    gone: &[WorkLine],
+    effect: &mut StepEffect,
+) -> Vec<GoneLine> {
+    let is_output = !gone.is_empty() && disposes_of_output(record, decided);
+    effect.may_be_output = decided.step.after.is_some()
+        && decided.rule != Rule::Named
+        && decided.calls().any(|call| record.may_be_rewritten_by(call));
+    // Someone else may drop the stash into which an agent has put its own work.
+    let may_be_stashed = effect.is_wiped && decided.calls().any(|call| call.runs_git());
+    let mut others = Vec::new();
     for line in gone {
         let author = record.authors.of(line.key).clone();
         record.authors.remember(line.key, &author);
-        let is_own = decided.owner.as_ref().is_some_and(|call| author.is(&call.agent.session));
-        if !is_own && !record.is_output() {
-            let sessions = decided.calls().map(|call| &call.agent.session);
-            let read_by = sessions.filter(|session| decided.is_quoted || record.has_read(session, line.key));
-            others.push(GoneLine { line: line.clone(), author, read_by: read_by.cloned().collect() });
+        let is_free = decided.owner.as_ref().is_some_and(|call| author.ownership(call.caller()).is_free());
+        if is_output || (is_free && !may_be_stashed) {
+            continue;
         }
+        // An edit is not meant to change what it does not quote, whatever the agent has read.
+        let knows_line = |session: &&SessionId| match &decided.quotes {
+            Some(quotes) => quotes.include(line),
+            None => record.has_read(session, line.key),
+        };
+        let read_by = decided.calls().map(|call| &call.agent.session).filter(knows_line).cloned().collect();
+        others.push(GoneLine { line: line.clone(), author, read_by });
     }
+    others.shrink_to_fit();
     others
 }
 
-/// Finds where the lines live on, and notes those that do not as lost.
-fn trace(
+/// Passes each line's author on to the lines in which it lives on, and notes the others as lost.
+fn note_fates(
     gone: Vec<GoneLine>,
-    new_lines: &mut NewLines<'_>,
-    own_file: &OwnLines,
+    traces: Traces,
+    decided: &Decided,
+    of_step: &Range<usize>,
     effect: &mut StepEffect,
     inherited_by_line: &mut HashMap<usize, Inherited>,
 ) {
-    let traces = new_lines.trace(gone.iter().map(|gone| &gone.line), own_file);
-    let is_layout_only = match (&effect.before_text, &effect.after_text) {
-        (Some(before), Some(after)) => lines::differ_in_layout_at_most(before, after),
-        _ => false,
-    };
     // What a file has taken out of its base goes along when all of its work moves.
-    let are_removals_kept = if effect.is_wiped { traces.has_moved } else { is_layout_only };
-    effect.is_unchecked |= traces.is_incomplete && !is_layout_only;
-    effect.lost.reserve_exact(gone.len());
-    for (gone, survivals) in gone.into_iter().zip(traces.of_each_line) {
-        for Survival { places, likeness, .. } in &survivals {
-            let is_same_work = *likeness == Likeness::Equal || is_layout_only;
-            let author = if is_same_work { &gone.author } else { &Author::Other };
-            for place in places {
-                let is_in_place = own_file.of_step.contains(place);
-                inherited_by_line.insert(
-                    *place,
-                    Inherited { author: author.clone(), read_by: gone.read_by.clone(), is_in_place },
-                );
+    let are_removals_kept = if effect.is_wiped { traces.has_moved } else { effect.is_layout_only };
+    // A change of layout alone loses no text, however far the search got.
+    let is_text_kept = effect.is_layout_only && !effect.is_wiped;
+    effect.is_unchecked |= !is_text_kept && traces.is_incomplete(&lines_in(&gone));
+    for (gone, fate) in gone.into_iter().zip(traces.fates) {
+        let Fate::Survived { places, likeness } = fate else {
+            if !(if gone.line.can_move() { is_text_kept } else { are_removals_kept }) {
+                effect.lost.push(gone);
             }
+            continue;
+        };
+        let is_same_work = likeness == Likeness::Equal || effect.is_layout_only;
+        let author = if is_same_work { gone.author } else { author_after_rewording(gone.author, decided) };
+        for place in places {
+            let is_in_place = of_step.contains(&place);
+            let heir = Inherited { author: author.clone(), read_by: gone.read_by.clone(), is_in_place };
+            inherited_by_line.insert(place, heir);
         }
-        // A change of layout alone loses no text, however far the search got.
-        let is_accounted_for =
-            if gone.line.can_move() { is_layout_only && traces.is_incomplete } else { are_removals_kept };
-        if survivals.is_empty() && !is_accounted_for {
-            effect.lost.push(gone);
-        }
+    }
+    effect.lost.shrink_to_fit();
+}
+
+/// A line that two have worked on is neither's own, unless they are agents of one session.
+fn author_after_rewording(first: Author, decided: &Decided) -> Author {
+    match decided.owner.as_ref().map(|call| first.ownership(call.caller())) {
+        Some(Ownership::Others) => Author::Other,
+        Some(_) => first,
+        None if first == Author::Other || decided.rule == Rule::NoCall => Author::Other,
+        None => Author::Unknown,
     }
 }
 
@@ -249,7 +320,8 @@ fn note_came(
     inherited: Vec<Option<Inherited>>,
 ) {
     let step = &decided.step;
-    let author = decided.author();
+    let author = decided.author(effect.is_layout_only && !changes_nesting(effect));
+    record.is_from_secret |= decided.calls().any(|call| call.copies_secret && call.writes(&decided.path));
     record.note_rule(author.clone(), decided.rule);
     if !effect.is_analysed {
         record.authors.default = Author::Other;
@@ -270,21 +342,25 @@ fn note_came(
                 read_by: Vec::new(),
                 is_in_place: false,
             });
-        has_others_lines |= line_author != author;
         record.authors.set(line.key, &line_author);
         for session in &read_by {
             record.note_read(session, line.key);
         }
-        if let Author::Session(session) = &author
-            && line_author != author
-            && !is_in_place
+        if has_come_back && !effect.returned.contains(&line_author) {
+            effect.returned.push(line_author.clone());
+        }
+        if let Some(session) = decided.owner.as_ref().map(|call| &call.agent.session)
+            && !line_author.is(session)
         {
-            let is_read = record.has_read(session, line.key);
-            let provenance = if is_read { Provenance::OthersRead } else { Provenance::OthersUnread };
-            effect.provenance = effect.provenance.max(provenance);
+            has_others_lines = true;
+            if !is_in_place {
+                let is_read = record.has_read(session, line.key);
+                let provenance = if is_read { Provenance::OthersRead } else { Provenance::OthersUnread };
+                effect.provenance = effect.provenance.max(provenance);
+            }
         }
     }
-    record.origin = next_origin(record, decided, is_new && !has_others_lines);
+    record.origin = next_origin(record, decided, effect, is_new && !has_others_lines);
     record.authors.trim(&effect.present);
     record.keep_reads_of(&effect.present);
     if !has_come_back {
@@ -302,21 +378,28 @@ fn is_mostly_known(came: &[WorkLine], record: &FileRecord) -> bool {
     2 * known > telling.len()
 }
 
-fn next_origin(record: &FileRecord, decided: &Decided, is_fresh: bool) -> Origin {
-    let commands = Vec::from_iter(decided.calls().filter(|call| call.kind == CallKind::Command));
-    let is_named = commands.iter().any(|call| call.mentions(&decided.path));
-    let session = match commands[..] {
-        [only] => Author::Session(only.agent.session.clone()),
-        _ => Author::Other,
-    };
-    match &record.origin {
-        Origin::Background if decided.owner.is_none() || !commands.is_empty() => Origin::Background,
-        _ if commands.is_empty() || decided.step.after.is_none() => Origin::Ordinary,
-        _ if is_fresh => Origin::Commands { of: session, was_named: is_named },
-        Origin::Commands { of, was_named } => Origin::Commands {
-            of: if *of == session { session } else { Author::Other },
-            was_named: *was_named || is_named,
-        },
+fn changes_nesting(effect: &StepEffect) -> bool {
+    let texts = effect.before_text.as_ref().zip(effect.after_text.as_ref());
+    texts.is_some_and(|(before, after)| lines::differ_in_nesting_alone(before, after))
+}
+
+/// `is_fresh` says that the step makes the file, and not of others' lines.
+fn next_origin(record: &FileRecord, decided: &Decided, effect: &StepEffect, is_fresh: bool) -> Origin {
+    let is_probable = decided.rule.degree() == Some(Degree::Probable);
+    let is_by_command = decided.calls().any(|call| call.kind == CallKind::Command);
+    match (&record.origin, &decided.owner) {
+        (Origin::Background, owner) if owner.is_none() || is_by_command => Origin::Background,
+        _ if decided.step.after.is_none() => Origin::Ordinary,
+        (_, Some(call)) if is_fresh && is_probable => Origin::made_by(call, &decided.path),
+        (&Origin::Commands { was_named, command, was_rewritten }, Some(call))
+            if is_probable && record.may_be_rewritten_by(call) =>
+        {
+            // A few lines that come in the middle of a run may be a person's, and must not go unlisted.
+            let shows_output =
+                !effect.is_layout_only && (effect.is_rewritten || decided.rule != Rule::Output);
+            Origin::Commands { was_named, command, was_rewritten: was_rewritten || shows_output }
+        }
+        (origin, _) if record.is_output() && is_by_command && decided.rule != Rule::Typing => origin.clone(),
         _ => Origin::Ordinary,
     }
 }

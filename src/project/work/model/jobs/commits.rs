@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Records, judge::EndedCall, sources::Sources};
+use super::{Records, judge::EndedCall, not_work::remove_what_is_no_work, sources::Sources};
 use crate::{
     common::report::Timestamp,
     git::{
@@ -20,9 +20,8 @@ use crate::{
         history::Version,
         work::{
             model::{
-                authors::Author,
-                call::{Call, LostFile},
-                lines::{LineKey, MAX_TEXT_BYTES, missing_from, work_lines},
+                authors::{Author, Ownership},
+                lines::{LineKey, MAX_TEXT_BYTES, comparable, missing_from, work_lines},
             },
             repositories::InRepository,
         },
@@ -49,10 +48,9 @@ pub struct StashedWork {
 
 pub struct DroppedStash {
     pub work: StashedWork,
-    /// Most of the work is neither back on the disk nor in a commit.
-    pub is_lost: bool,
-    /// What of it was not the ended call's own.
-    pub loss: Option<LostFile>,
+    /// The author of each line that is not back in any worktree, and is in no commit.
+    pub gone: Vec<Author>,
+    pub is_deleted: bool,
 }
 
 /// Work whose base moved during a call, as it was just before.
@@ -141,7 +139,7 @@ impl RecentCommits {
     /// Whether HEAD moved to a new commit during the call, and the call is likely to have made it.
     pub fn has_made_any(&mut self, ended: &EndedCall, sources: &mut Sources<'_>) -> bool {
         // The person may commit during a long test run, so then the command has to be one of git's.
-        let since = if ended.call.text.contains("git") { ended.call.started } else { ended.end.at };
+        let since = if ended.call.runs_git() { ended.call.started } else { ended.end.at };
         for (top, first_head) in &ended.first_heads {
             let Ok(reflog) = self.reflog(top, sources) else { continue };
             let mut moves = reflog.iter().take_while(|row| Some(&row.commit) != first_head.as_ref());
@@ -153,6 +151,10 @@ impl RecentCommits {
     }
 }
 
+fn keys_of_work(base_text: &Bytes, bytes: Vec<u8>) -> HashSet<LineKey> {
+    work_lines(base_text, &comparable(bytes.into())).iter().map(|line| line.key).collect()
+}
+
 pub fn lines_in_commit(
     commit: &str,
     found: &InRepository<'_>,
@@ -161,20 +163,17 @@ pub fn lines_in_commit(
 ) -> Result<HeldLines, GitError> {
     let name = [commit.as_bytes(), b":", found.path].concat();
     Ok(match sources.ask_git(|git| git.read_from_git(found.top, &name, MAX_TEXT_BYTES))? {
-        BlobBytes::Read(text) => {
-            HeldLines::These(work_lines(base_text, &text.into()).iter().map(|line| line.key).collect())
-        }
+        BlobBytes::Read(text) => HeldLines::These(keys_of_work(base_text, text)),
         BlobBytes::TooLarge(_) => HeldLines::Unread,
         BlobBytes::Missing => HeldLines::These(HashSet::new()),
     })
 }
 
-/// The stashes that are gone. `call` has just ended, and may have committed their work.
+/// The stashes that are gone.
 ///
 /// A stash that git cannot say anything about is left out, and so is checked again with the next call.
 pub fn find_dropped_stashes(
     stashed: Vec<StashedWork>,
-    call: Option<&Call>,
     records: &Records,
     commits: &mut RecentCommits,
     sources: &mut Sources<'_>,
@@ -186,40 +185,33 @@ pub fn find_dropped_stashes(
             continue;
         }
         let current = records.get(&work.path).and_then(|record| record.current.as_ref());
-        let Ok(gone) = lines_not_back(&work, current, call, commits, sources) else { continue };
-        let is_others = |author: &&Author| call.is_some_and(|call| !author.is(&call.agent.session));
-        let others = gone.iter().copied().filter(is_others).count();
-        let is_lost = 2 * gone.len() > work.lines.len();
-        let loss = (others > 0).then(|| LostFile {
-            path: work.path.clone(),
-            is_deleted: current.is_none() && work.base.is_none(),
-            lines: Some(others),
-            entry: Ok(work.entry),
-            is_excused: false,
-        });
-        dropped.push(DroppedStash { work, is_lost, loss });
+        let Ok(gone) = lines_not_back(&work, current, commits, sources) else { continue };
+        dropped.push(DroppedStash { gone, is_deleted: current.is_none() && work.base.is_none(), work });
     }
     dropped
 }
 
-/// The authors of the stashed lines that are neither on the disk nor in a commit of the call.
-fn lines_not_back<'a>(
-    work: &'a StashedWork,
+/// The authors of the stashed lines that are not in any worktree, nor in a commit that HEAD has been at since.
+fn lines_not_back(
+    work: &StashedWork,
     current: Option<&Version>,
-    call: Option<&Call>,
     commits: &mut RecentCommits,
     sources: &mut Sources<'_>,
-) -> Result<Vec<&'a Author>, GitError> {
+) -> Result<Vec<Author>, GitError> {
     let mut back = HashSet::<LineKey>::from_iter(
         sources.work_in(current, work.base.as_ref()).iter().map(|line| line.key),
     );
     let repositories = sources.repositories;
-    if let Some(call) = call
-        && let Some(found) = repositories.around(&work.path)
+    if let Some(found) = repositories.around(&work.path)
         && work.lines.iter().any(|(key, _)| !back.contains(key))
     {
         let base_text = sources.text_of(work.base.as_ref()).unwrap_or_default();
-        for commit in commits.commits_since(&found, call.started, sources)? {
+        for text in
+            sources.ask_git(|git| Ok(git.read_in_other_worktrees(found.top, found.path, MAX_TEXT_BYTES)))?
+        {
+            back.extend(keys_of_work(&base_text, text));
+        }
+        for commit in commits.commits_since(&found, work.at, sources)? {
             if let HeldLines::These(held) = lines_in_commit(&commit, &found, &base_text, sources)? {
                 back.extend(held);
             }
@@ -228,7 +220,7 @@ fn lines_not_back<'a>(
     if let Some(cause) = &sources.git_failure {
         return Err(cause.clone());
     }
-    Ok(work.lines.iter().filter(|(key, _)| !back.contains(key)).map(|(_, author)| author).collect())
+    Ok(work.lines.iter().filter(|(key, _)| !back.contains(key)).map(|(_, author)| author.clone()).collect())
 }
 
 /// The files in which the call's commit took in what others changed during its session.
@@ -236,7 +228,7 @@ pub fn others_work_in_commit(
     ended: &EndedCall,
     records: &Records,
     sources: &mut Sources<'_>,
-) -> Vec<RelPath> {
+) -> Vec<(RelPath, Ownership)> {
     let session = &ended.call.agent.session;
     let mut paths = Vec::new();
     for (path, RebasedWork { work, old_base }) in &ended.rebased {
@@ -247,8 +239,12 @@ pub fn others_work_in_commit(
         let new_base = sources.repositories.around(path).and_then(|found| found.base());
         let before = sources.work_in(work.as_ref(), old_base.as_ref());
         let left = sources.work_in(work.as_ref(), new_base.as_ref());
-        if missing_from(&before, &left).iter().any(|line| !record.authors.of(line.key).is(session)) {
-            paths.push(path.clone());
+        let mut committed = missing_from(&before, &left);
+        remove_what_is_no_work(&mut committed, |line| line, record, work, old_base, sources);
+        let ownerships =
+            committed.iter().map(|line| record.authors.of(line.key).ownership(ended.call.caller()));
+        if let Some(ownership) = ownerships.max().filter(|ownership| ownership.is_guarded(false)) {
+            paths.push((path.clone(), ownership));
         }
     }
     paths

@@ -13,9 +13,10 @@ use super::{
     commits::{
         DroppedStash, RebasedWork, RecentCommits, StashedWork, find_dropped_stashes, others_work_in_commit,
     },
-    losses::{StepLosses, find_losses},
+    deciding::decide_file,
+    losses::{Cost, Loss, StepLosses, find_losses},
+    reports::Reports,
     sources::Sources,
-    tool_writes::split_by_tool,
 };
 use crate::{
     common::{json::decode_text, limits::DIFFED_FILE_BYTES},
@@ -23,9 +24,10 @@ use crate::{
         history::{ChangedFile, Entry, NotKept, ReadError, Source, Version},
         work::model::{
             RequestId,
-            call::{Call, CallEnd, LossCertainty, LostFile, OwnChange, WriteKind},
+            authors::{Degree, Ownership},
+            call::{Call, CallEnd, Finding, LostFile, OwnChange, Report, Taker},
             evidence::Rule,
-            lines::{WorkLine, count_changes, differ_in_layout_at_most, has_lines, is_text},
+            lines::{WorkLine, count_changes, has_lines, is_text},
             record::{Step, content_of},
         },
     },
@@ -72,25 +74,16 @@ pub struct JudgeInput {
     pub may_read: bool,
 }
 
-/// What one call has to hear of.
-pub struct CallLoss {
-    pub call: Arc<Call>,
-    pub certainty: LossCertainty,
-    pub files: Vec<LostFile>,
-}
-
-/// The new entries are numbered from 0, here and in `losses` and `stashed`.
+/// The new entries are numbered from 0, here and in `reports` and `stashed`.
 #[derive(Default)]
 pub struct Judgement {
     pub records: Records,
     /// The texts that a tool reported, and that the entries name.
     pub texts: Vec<(RelPath, Bytes)>,
     pub entries: Vec<Entry>,
-    pub losses: Vec<CallLoss>,
+    pub reports: Reports,
     pub stashed: Vec<StashedWork>,
     pub dropped_stashes: Vec<DroppedStash>,
-    /// The files in which the ended call's commit took in others' changes.
-    pub committed: Vec<RelPath>,
     pub own_changes: Vec<OwnChange>,
 }
 
@@ -100,26 +93,22 @@ impl Attribution {
     }
 }
 
-impl EndedCall {
-    pub fn certainty_for_stashes(&self) -> LossCertainty {
-        if self.call.text.contains("stash") { LossCertainty::Sure } else { LossCertainty::DuringCall }
-    }
-}
-
 pub fn judge(input: JudgeInput, mut records: Records, sources: &mut Sources<'_>) -> Judgement {
     let JudgeInput { files, ended, stashed, may_read } = input;
     let ended = ended.as_deref();
     let mut judgement = Judgement::default();
     let mut steps = Vec::with_capacity(files.len());
     for file in files {
-        decide_file(file, ended, may_read, &mut steps, &mut judgement.texts, sources);
+        let last_save = records.get(&file.path).and_then(|record| record.last_save());
+        steps.extend(decide_file(file, ended, last_save, may_read, &mut judgement.texts, sources));
     }
     let mut commits = RecentCommits::default();
     let has_committed = may_read && ended.is_some_and(|ended| commits.has_made_any(ended, sources));
     let mut effects = analyse(&steps, has_committed, may_read, &mut records, sources);
-    let losses = losses_of(&steps, &mut effects, &mut commits, sources);
+    let losses = losses_of(&steps, &records, &mut effects, &mut commits, sources);
     let entry_numbers = make_entries(&steps, &effects, &losses, &records, &mut judgement.entries);
     for (position, losses) in losses.into_iter().enumerate() {
+        judgement.reports.add_returned(effects[position].returned.iter(), &steps[position].path);
         let Some(entry) = entry_numbers[position] else { continue };
         judgement.note_losses(&steps[position], &effects[position], losses, entry, sources);
     }
@@ -130,11 +119,16 @@ pub fn judge(input: JudgeInput, mut records: Records, sources: &mut Sources<'_>)
         }
     }
     if may_read {
-        let call = ended.map(|ended| &*ended.call);
-        judgement.dropped_stashes = find_dropped_stashes(stashed, call, &records, &mut commits, sources);
+        judgement.dropped_stashes = find_dropped_stashes(stashed, &records, &mut commits, sources);
     }
     if let Some(ended) = ended.filter(|_| has_committed) {
-        judgement.committed = others_work_in_commit(ended, &records, sources);
+        let files = others_work_in_commit(ended, &records, sources);
+        if !files.is_empty() {
+            judgement
+                .reports
+                .0
+                .push(Report { to: ended.call.agent.clone(), finding: Finding::Committed(files) });
+        }
     }
     let judged = HashSet::<&RelPath>::from_iter(steps.iter().map(|decided| &decided.path));
     records.retain(|path, _| judged.contains(path));
@@ -142,65 +136,10 @@ pub fn judge(input: JudgeInput, mut records: Records, sources: &mut Sources<'_>)
     judgement
 }
 
-/// Adds one file's steps to the batch. A command's steps are joined, and a tool's step is split from saves beside it.
-fn decide_file(
-    JudgedFile { path, steps }: JudgedFile,
-    ended: Option<&EndedCall>,
-    may_read: bool,
-    batch: &mut Vec<Decided>,
-    texts: &mut Vec<(RelPath, Bytes)>,
-    sources: &mut Sources<'_>,
-) {
-    let mut all = Vec::<Decided>::new();
-    let of_nobody = |step, rule, witnesses| Decided {
-        path: path.clone(),
-        step,
-        owner: None,
-        rule,
-        witnesses,
-        is_quoted: false,
-        round: 0,
-    };
-    for (step, Attribution { owner, mut rule, witnesses }) in steps {
-        let mut is_own = owner == Owner::EndedCall;
-        if owner == Owner::EndedCallIfFormatting && may_read && is_only_formatting(&step, sources) {
-            is_own = true;
-            rule = Rule::Formatting;
-        }
-        let Some(EndedCall { call, end, .. }) = ended.filter(|_| is_own) else {
-            all.push(of_nobody(step, rule, witnesses));
-            continue;
-        };
-        let own = |step| Decided { owner: Some(call.clone()), ..of_nobody(step, rule, Vec::new()) };
-        if let Some(write) = end.writes.iter().find(|write| write.path == path && may_read) {
-            let parts = split_by_tool(step, write, sources);
-            texts.extend(parts.texts.into_iter().map(|text| (path.clone(), text)));
-            all.extend(parts.earlier.map(|step| of_nobody(step, Rule::NoCall, Vec::new())));
-            all.push(Decided { is_quoted: matches!(write.kind, WriteKind::Edits(_)), ..own(parts.own) });
-            all.extend(parts.later.map(|step| of_nobody(step, Rule::NoCall, Vec::new())));
-        } else if let Some(last) = all.last_mut().filter(|last| last.owner.is_some() && !last.step.is_at_hook)
-        {
-            last.step.extend(step);
-        } else {
-            all.push(own(step));
-        }
-    }
-    all.retain(|decided| !decided.step.changes_nothing());
-    for (round, decided) in all.into_iter().enumerate() {
-        batch.push(Decided { round, ..decided });
-    }
-}
-
-fn is_only_formatting(step: &Step, sources: &mut Sources<'_>) -> bool {
-    match (sources.text_of(step.before.as_ref()), sources.text_of(step.after.as_ref())) {
-        (Some(before), Some(after)) => differ_in_layout_at_most(&before, &after),
-        _ => false,
-    }
-}
-
 /// A file that is deleted while its content turns up under another name has only moved.
 fn losses_of(
     steps: &[Decided],
+    records: &Records,
     effects: &mut [StepEffect],
     commits: &mut RecentCommits,
     sources: &mut Sources<'_>,
@@ -211,11 +150,11 @@ fn losses_of(
     for (decided, effect) in steps.iter().zip(effects) {
         let has_arrived =
             identity(decided.step.before.as_ref()).is_some_and(|content| arrived.contains(&content));
-        if decided.step.after.is_none() && decided.round == 0 && has_arrived {
-            all.push(StepLosses::default());
-        } else {
-            all.push(find_losses(decided, effect, commits, sources));
-        }
+        let has_moved = decided.step.after.is_none() && decided.round == 0 && has_arrived;
+        all.push(match records.get(&decided.path) {
+            Some(record) if !has_moved => find_losses(decided, record, effect, commits, sources),
+            _ => StepLosses::default(),
+        });
         effect.lost = Vec::new();
     }
     all
@@ -279,7 +218,8 @@ fn make_entries(
             after: step.after.clone(),
             added,
             removed,
-            discarded: losses[position].is_discarded,
+            discarded: losses[position].cost > Cost::Nothing,
+            probably_own: losses[position].cost == Cost::ListedAsProbablyOwn,
             private: records.get(path).is_none_or(|record| record.is_private()),
         });
         next_entry_of.insert(path, number + 1);
@@ -295,13 +235,13 @@ fn make_entries(
 impl Judgement {
     fn note_losses(
         &mut self,
-        Decided { path, step, .. }: &Decided,
+        Decided { path, step, owner, .. }: &Decided,
         effect: &StepEffect,
         losses: StepLosses,
         entry: u64,
         sources: &mut Sources<'_>,
     ) {
-        if losses.of_calls.is_empty() && losses.stashed.is_none() {
+        if losses.of_calls.is_empty() && losses.victims.is_empty() && losses.stashed.is_none() {
             return;
         }
         // Nobody is advised to restore from a copy that has not been verified.
@@ -313,28 +253,32 @@ impl Judgement {
             },
             _ => Ok(entry),
         };
+        let file = LostFile {
+            path: path.clone(),
+            is_deleted: step.after.is_none(),
+            lines: None,
+            entry,
+            is_excused: false,
+            ownership: Ownership::Own(Degree::Sure),
+        };
+        if let Some(call) = owner {
+            let taker = |stash| Taker { agent: call.agent.clone(), stash };
+            if let Some(work) = &losses.stashed {
+                let authors = work.lines.iter().map(|(_, author)| author);
+                self.reports.add_taken(authors, call, &taker(Some(work.stash.clone())), &file);
+            }
+            self.reports.add_taken(losses.victims.iter(), call, &taker(None), &file);
+        }
         if let (Some(work), Ok(entry)) = (losses.stashed, entry) {
             self.stashed.push(StashedWork { entry, ..*work });
         }
-        for loss in losses.of_calls {
-            let file = LostFile {
-                path: path.clone(),
-                is_deleted: step.after.is_none(),
-                lines: loss.lines,
-                entry,
-                is_excused: loss.call.excused.contains(path),
-            };
-            let is_alike = |known: &&mut CallLoss| {
-                Arc::ptr_eq(&known.call, &loss.call) && known.certainty == loss.certainty
-            };
-            match self.losses.iter_mut().find(is_alike) {
-                Some(known) => known.files.push(file),
-                None => self.losses.push(CallLoss {
-                    call: loss.call,
-                    certainty: loss.certainty,
-                    files: vec![file],
-                }),
-            }
+        for Loss { call, certainty, lines, ownership } in losses.of_calls {
+            let is_excused = call.excused.contains(path);
+            self.reports.add_loss(
+                &call.agent,
+                certainty,
+                LostFile { lines, is_excused, ownership, ..file.clone() },
+            );
         }
     }
 }

@@ -6,8 +6,12 @@
 
 mod analysis;
 mod commits;
+mod deciding;
+mod git_line;
 mod judge;
 mod losses;
+mod not_work;
+mod reports;
 mod risk;
 mod sources;
 mod survival;
@@ -19,7 +23,8 @@ use self::sources::Sources;
 pub use self::{
     commits::{DroppedStash, RebasedWork, StashedWork},
     judge::{Attribution, EndedCall, JudgeInput, JudgedFile, Judgement, Owner},
-    risk::{Assessment, AtRisk, Discard, Doubt, ShownLines, Target, Threat},
+    reports::Reports,
+    risk::{AssessInput, Assessment, AtRisk, Discard, Doubt, ShownLines, Target, Threat, Threats},
 };
 use super::{record::Records, tasks::TaskId};
 use crate::{
@@ -39,7 +44,7 @@ pub enum JobInput {
     /// Makes entries of steps, and finds what was lost with them.
     Judge(JudgeInput),
     /// Finds whose work a call would destroy.
-    Assess(SessionId, Vec<Target>),
+    Assess(AssessInput),
     /// Notes which lines of work a session has been shown.
     Read(SessionId, Arc<[ShownLines]>),
 }
@@ -65,9 +70,7 @@ impl Job {
         let mut sources = Sources::new(&repositories, lookup);
         let result = match input {
             JobInput::Judge(input) => JobResult::Judged(judge::judge(input, records, &mut sources)),
-            JobInput::Assess(session, targets) => {
-                JobResult::Assessed(risk::assess(&session, &targets, &records, &mut sources))
-            }
+            JobInput::Assess(input) => JobResult::Assessed(risk::assess(&input, &records, &mut sources)),
             JobInput::Read(session, files) => {
                 JobResult::Read(risk::note_read(&session, &files, records, &mut sources))
             }

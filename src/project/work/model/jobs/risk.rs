@@ -4,40 +4,43 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Records, sources::Sources};
+use super::{
+    Records,
+    git_line::{self, Discarded},
+    not_work::remove_what_is_no_work,
+    sources::Sources,
+};
 use crate::{
     git::program::GitError,
-    news::{authors::SessionId, content::Content},
+    news::{
+        authors::{AgentId, SessionId},
+        content::Content,
+    },
     project::{
         history::Version,
         work::{
             model::{
-                authors::Author,
+                authors::{Author, Caller, Degree, Ownership},
+                git_command::GitCommand,
                 lines::{LineKind, WorkLine, count_work, missing_from, work_lines},
                 record::{FileRecord, content_of},
             },
             repositories::Repositories,
         },
     },
-    roots::{RelPath, path::split},
+    roots::RelPath,
 };
 
 /// Beyond so many files at risk, one that is plainly all someone else's is not read to count its lines.
 const MAX_COUNTED_FILES: usize = 20;
 const MAX_OWN_FILES: usize = 5;
 
-/// What a git command throws away, at and below a path.
+/// Which files at and below a path a git command may throw away. Only git can say which of them it really would.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Discard {
-    /// What has not been staged in tracked files.
-    Unstaged,
-    /// All changes to tracked files.
     Tracked,
-    /// Untracked files, but not those in untracked folders.
-    UntrackedFiles,
-    Untracked,
-    Everything,
+    Any,
 }
 
 #[derive(Clone)]
@@ -54,6 +57,22 @@ pub struct Target {
     pub threat: Threat,
 }
 
+/// What a call would do that can destroy work.
+#[derive(Clone, Default)]
+pub struct Threats {
+    pub targets: Vec<Target>,
+    /// All git commands of its line, if any of them may discard. A folder is `None` if it is outside the project.
+    pub git: Vec<GitCommand<Option<RelPath>>>,
+}
+
+pub struct AssessInput {
+    pub agent: AgentId,
+    pub cleared: Vec<SessionId>,
+    pub threats: Threats,
+    /// Each file that is not as committed, if there are git commands to follow.
+    pub changed_files: Vec<(RelPath, Option<Version>)>,
+}
+
 #[derive(Default)]
 pub struct Assessment {
     pub at_risk: Vec<AtRisk>,
@@ -61,6 +80,8 @@ pub struct Assessment {
     pub harmless: HashSet<RelPath>,
     /// Some of the files that would be discarded and hold only the session's own work.
     pub own_files: Vec<RelPath>,
+    /// The files and folders that git would delete along with the ignored files in them.
+    pub deleted_whole: Vec<RelPath>,
     /// Why more may be at risk than `at_risk` says.
     pub doubt: Option<Doubt>,
 }
@@ -79,8 +100,10 @@ pub struct AtRisk {
     pub is_new: bool,
     pub is_replaced: bool,
     pub lines: Option<usize>,
-    /// The session that wrote all of those lines, if there is one.
-    pub by: Option<SessionId>,
+    /// The agent that wrote all of those lines, if there is one.
+    pub by: Option<AgentId>,
+    /// Of those lines, that which is least the caller's own.
+    pub ownership: Ownership,
 }
 
 /// What a model was shown of a file.
@@ -91,57 +114,62 @@ pub struct ShownLines {
     pub whole: Option<Content>,
 }
 
+impl Threats {
+    pub fn may_delete_ignored_files(&self) -> bool {
+        self.git.iter().flat_map(|command| &command.actions).any(|action| action.may_delete_ignored_files())
+    }
+}
+
 impl Target {
-    /// Whether the call would touch a file that lies at or below its path.
+    /// Whether the call may touch a file that lies at or below its path.
     pub fn reaches(&self, path: &RelPath, repositories: &Repositories) -> bool {
-        let discard = match self.threat {
-            Threat::Replace(_) => return *path == self.path,
-            Threat::Delete => return true,
-            Threat::Discard(discard) => discard,
-        };
-        let Some(found) = repositories.around(path) else { return false };
-        let is_staged = found.staged().is_some();
-        match discard {
-            Discard::Everything => true,
-            // A repository that lies further in is not this command's.
-            _ if found.top.len() > self.path.len() => false,
-            Discard::Unstaged => is_staged,
-            Discard::Tracked => is_staged || found.base().is_some(),
-            Discard::Untracked => !is_staged,
-            Discard::UntrackedFiles => {
-                let is_at_top = split(path).is_some_and(|(parent, _)| parent.len() <= self.path.len());
-                let folder = split(found.path).map_or(&b""[..], |(folder, _)| folder);
-                !is_staged && (is_at_top || found.repository.index.tracks_any_in(folder))
-            }
+        match self.threat {
+            Threat::Replace(_) => *path == self.path,
+            Threat::Delete | Threat::Discard(Discard::Any) => true,
+            Threat::Discard(Discard::Tracked) => repositories.is_tracked(path),
         }
     }
 }
 
-pub fn assess(
-    session: &SessionId,
-    targets: &[Target],
-    records: &Records,
-    sources: &mut Sources<'_>,
-) -> Assessment {
+/// How a call would destroy one file.
+enum Way<'a> {
+    /// With the new text, if that is known.
+    Replace(Option<&'a str>),
+    Delete,
+    /// With the other versions of the file that would still be on the disk, in a commit or in a stash.
+    Git(&'a [Version]),
+}
+
+pub fn assess(input: &AssessInput, records: &Records, sources: &mut Sources<'_>) -> Assessment {
+    let AssessInput { agent, cleared, threats, changed_files } = input;
     let repositories = sources.repositories;
     let mut assessment = Assessment::default();
+    let Discarded { files: discarded, deleted_whole } =
+        git_line::follow(&threats.git, changed_files, sources).unwrap_or_else(|cause| {
+            assessment.doubt = Some(Doubt::Git(cause));
+            Discarded::default()
+        });
+    assessment.deleted_whole = deleted_whole;
+    let mut ways = Vec::from_iter(discarded.iter().map(|(path, remains)| (path, Way::Git(remains))));
+    for target in &threats.targets {
+        match &target.threat {
+            Threat::Replace(text) => ways.push((&target.path, Way::Replace(text.as_deref()))),
+            Threat::Delete => ways.extend(target.path.within(records).map(|(path, _)| (path, Way::Delete))),
+            Threat::Discard(_) => {}
+        }
+    }
     let mut found = HashSet::new();
-    for target in targets {
-        for (path, record) in target.path.within(records) {
-            // Without HEAD, committed lines would pass for work. The caller reports git's failure.
-            let is_unknown =
-                repositories.around(path).is_some_and(|found| found.repository.failure().is_some());
-            if is_unknown
-                || !record.holds_work()
-                || found.contains(path)
-                || !target.reaches(path, repositories)
-            {
-                continue;
-            }
-            if let Some(file) = assess_file(record, session, &target.threat, &mut assessment, sources) {
-                found.insert(path);
-                assessment.at_risk.push(file);
-            }
+    for (path, way) in ways {
+        // Without HEAD, committed lines would pass for work. The caller reports git's failure.
+        let is_unknown = repositories.around(path).is_some_and(|found| found.repository.failure().is_some());
+        let Some(record) = records.get(path).filter(|record| record.holds_work() && !is_unknown) else {
+            continue;
+        };
+        if !found.contains(path)
+            && let Some(file) = assess_file(record, Caller { agent, cleared }, &way, &mut assessment, sources)
+        {
+            found.insert(path);
+            assessment.at_risk.push(file);
         }
     }
     assessment
@@ -150,80 +178,78 @@ pub fn assess(
 /// `None` if the call may go ahead for this file. Then the file may be noted in the assessment's other lists.
 fn assess_file(
     record: &FileRecord,
-    session: &SessionId,
-    threat: &Threat,
+    caller: Caller<'_>,
+    way: &Way<'_>,
     assessment: &mut Assessment,
     sources: &mut Sources<'_>,
 ) -> Option<AtRisk> {
-    if record.is_output() {
+    let is_replaced = matches!(way, Way::Replace(_));
+    if record.is_output_of(caller) || (is_replaced && record.is_output()) {
         assessment.harmless.insert(record.path.clone());
         return None;
     }
+    let is_guarded = |author: &Author| author.ownership(caller).is_guarded(matches!(way, Way::Git(_)));
     let mut file = AtRisk {
         path: record.path.clone(),
         content: content_of(record.current.as_ref(), record.stamp),
         is_new: record.base.is_none(),
-        is_replaced: matches!(threat, Threat::Replace(_)),
+        is_replaced,
         lines: None,
         by: None,
+        ownership: record.authors.default.ownership(caller),
     };
-    let is_all_others =
-        record.authors.all().all(|author| !author.is(session)) && !record.has_read_any(session);
+    let is_all_others = record.authors.all().all(is_guarded) && !record.has_read_any(&caller.agent.session);
     if is_all_others && assessment.at_risk.len() >= MAX_COUNTED_FILES {
         return Some(file);
     }
-    let others = others_lines(record, session, sources);
-    let threatened = threatened_lines(record, &others, session, threat, sources);
+    let mut others = Vec::new();
+    if record.authors.all().any(is_guarded) {
+        others = sources.work_in(record.current.as_ref(), record.base.as_ref());
+        others.retain(|line| is_guarded(record.authors.of(line.key)));
+        remove_what_is_no_work(&mut others, |line| line, record, &record.current, &record.base, sources);
+    }
+    let threatened = threatened_lines(record, &others, &caller.agent.session, way, sources);
     if let Some(cause) = sources.git_failure.clone().filter(|_| !is_all_others && record.base.is_some()) {
         assessment.doubt = Some(Doubt::Git(cause));
         return None;
     }
-    if others.is_empty() && assessment.own_files.len() < MAX_OWN_FILES {
+    if others.is_empty() && record.was_changed_by(caller) && assessment.own_files.len() < MAX_OWN_FILES {
         assessment.own_files.push(record.path.clone());
-    } else if !others.is_empty() && threatened.is_empty() && file.is_replaced {
+    } else if !others.is_empty() && threatened.is_empty() && is_replaced {
         assessment.harmless.insert(record.path.clone());
     }
-    let first = threatened.first()?;
+    let authors = || threatened.iter().map(|line| record.authors.of(line.key));
+    file.ownership = authors().map(|author| author.ownership(caller)).max()?;
     file.lines = count_work(threatened.iter());
-    if let author @ Author::Session(by) = record.authors.of(first.key)
-        && threatened.iter().all(|line| record.authors.of(line.key) == author)
-    {
-        file.by = Some(by.clone());
-    }
+    file.by = authors().next()?.agent().filter(|first| authors().all(|author| author.is(&first.session)));
     Some(file)
 }
 
-fn others_lines(record: &FileRecord, session: &SessionId, sources: &mut Sources<'_>) -> Vec<WorkLine> {
-    if record.authors.all().all(|author| author.is(session)) {
-        return Vec::new();
-    }
-    let mut lines = sources.work_in(record.current.as_ref(), record.base.as_ref());
-    lines.retain(|line| !record.authors.of(line.key).is(session));
-    lines
-}
-
-/// Those of the lines that the threat would take, and that the session must be stopped for.
+/// Those of the lines that the call would take, and that the session must be stopped for.
 fn threatened_lines(
     record: &FileRecord,
     lines: &[WorkLine],
     session: &SessionId,
-    threat: &Threat,
+    way: &Way<'_>,
     sources: &mut Sources<'_>,
 ) -> Vec<WorkLine> {
-    match threat {
-        _ if lines.is_empty() => Vec::new(),
-        Threat::Delete => lines.iter().filter(|line| !record.has_read(session, line.key)).cloned().collect(),
-        Threat::Replace(Some(new)) => match sources.text_of(record.base.as_ref()) {
-            Some(base) => missing_from(lines, &work_lines(&base, &new.clone().into())),
-            None => lines.to_vec(),
-        },
-        Threat::Discard(Discard::Unstaged) => {
-            let found = sources.repositories.around(&record.path);
-            let staged = found.and_then(|found| Some(Version::in_git(found.top, found.staged()?)));
-            missing_from(lines, &sources.work_in(staged.as_ref(), record.base.as_ref()))
+    let mut lines = lines.to_vec();
+    match way {
+        _ if lines.is_empty() => {}
+        Way::Delete => lines.retain(|line| !record.has_read(session, line.key)),
+        Way::Replace(Some(new)) => {
+            if let Some(base) = sources.text_of(record.base.as_ref()) {
+                lines = missing_from(&lines, &work_lines(&base, &new.to_string().into()));
+            }
         }
-        Threat::Replace(None) | Threat::Discard(_) => lines.to_vec(),
+        Way::Replace(None) => {}
+        Way::Git(remains) => {
+            for version in *remains {
+                lines = missing_from(&lines, &sources.work_in(Some(version), record.base.as_ref()));
+            }
+        }
     }
+    lines
 }
 
 /// Returns the records in which the session has now read more.
@@ -238,9 +264,10 @@ pub fn note_read(
         let Some(record) = records.get_mut(&shown.path) else { continue };
         let is_whole = shown.whole == Some(content_of(record.current.as_ref(), record.stamp));
         for line in sources.work_in(record.current.as_ref(), record.base.as_ref()) {
-            let is_shown =
-                is_whole || (line.kind == LineKind::Added && shown.fingerprints.contains(&line.fingerprint));
-            if is_shown && !record.authors.of(line.key).is(session) && !record.has_read(session, line.key) {
+            let is_shown = is_whole
+                || (line.kind == LineKind::Added && shown.fingerprints.contains(&line.line_fingerprint));
+            let is_surely_own = matches!(record.authors.of(line.key), Author::Agent(writer) if writer.session == *session && writer.degree == Degree::Sure);
+            if is_shown && !is_surely_own && !record.has_read(session, line.key) {
                 record.note_read(session, line.key);
                 changed.insert(&shown.path);
             }

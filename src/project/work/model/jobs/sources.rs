@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use crate::{
-    git::program::GitError,
+    git::{program::GitError, tree::BlobId},
     project::{
         history::{ObjectId, ReadError, Source, Version},
         work::{
-            model::lines::{MAX_TEXT_BYTES, WorkLine, work_lines},
-            repositories::Repositories,
+            model::lines::{MAX_TEXT_BYTES, WorkLine, comparable, work_lines},
+            repositories::{InRepository, Repositories},
             world::Lookup,
         },
     },
@@ -57,10 +57,19 @@ impl<'a> Sources<'a> {
         bytes
     }
 
+    /// The blob that `git add` would make of these bytes. `None` if a filter fails, which says nothing of git itself.
+    pub fn blob_after_filters(&mut self, found: &InRepository<'_>, bytes: &[u8]) -> Option<BlobId> {
+        let answer = self.ask_git(|git| match git.blob_after_filters(found.top, found.path, bytes) {
+            Err(GitError::Failed(_)) => Ok(None),
+            answer => answer,
+        });
+        answer.ok().flatten()
+    }
+
     /// The bytes of a version that can be looked at line by line. A file that is not there is an empty one.
     pub fn text_of(&mut self, version: Option<&Version>) -> Option<Bytes> {
         match version {
-            Some(version) => self.read(version, MAX_TEXT_BYTES).ok(),
+            Some(version) => self.read(version, MAX_TEXT_BYTES).ok().map(comparable),
             None => Some(Bytes::new()),
         }
     }

@@ -1,19 +1,24 @@
 //! Finding where lines that went live on: reworded, back again, or in another file.
+//!
+//! The new text is one row of words, so line breaks do not matter. A line lives on if half of its words stand
+//! close together in that row. Each new word can be claimed only once, so one record cannot stand for many.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::project::work::model::lines::{LineKind, WorkLine};
 
-/// A formatter may spread one line over so many on either side.
-const WINDOW_LINES: usize = 6;
-/// For each word of a line that went, so many new lines that have it are tried.
-const CANDIDATES_PER_WORD: usize = 8;
-const MAX_WORDS_TRIED: usize = 8;
+/// A line is looked for at so many places of each of so many of its rarest words.
+const PLACES_PER_WORD: usize = 4;
+const WORDS_TRIED: usize = 4;
+/// A match of so many words is no chance, whatever else its lines hold.
+const TELLING_WORDS: usize = 4;
+/// An edit that puts in or takes out so many words shifts the rest of the line.
+const SMALL_SHIFT: usize = 3;
 /// How many words one batch may compare. After that, only equal lines are still found.
-const BUDGET: usize = 12_000_000;
+const BUDGET: usize = 100_000_000;
 
 /// The hash of a word.
 type Word = u64;
@@ -21,58 +26,68 @@ type Word = u64;
 /// The lines that came with a batch of steps, among which those that went are looked for.
 pub struct NewLines<'a> {
     lines: Vec<&'a WorkLine>,
-    by_identity: HashMap<u64, Vec<usize>>,
+    /// The identity and the index of each line that nothing has claimed as its equal.
+    unclaimed: BTreeSet<(u64, usize)>,
     /// Made when a line is first looked for that is not there unchanged.
-    words: Option<WordIndex>,
+    row: Option<WordRow>,
     budget: usize,
-    /// The line after the last close match. Lines mostly keep their order, so the next is tried there first.
-    next_place: Option<usize>,
 }
 
-struct WordIndex {
-    /// Each line's words, sorted. A word is there as often as the line has it.
-    of_line: Vec<Vec<Word>>,
-    /// Every word with every line that has it, sorted.
-    places: Vec<(Word, usize)>,
-}
-
-/// Where one file's lines are among the new ones.
-pub struct OwnLines {
-    /// Those of all its steps.
-    pub of_file: Range<usize>,
-    /// Those of the step in which the lines went.
-    pub of_step: Range<usize>,
+/// The words of all new lines, in order.
+struct WordRow {
+    /// `None` for a word that has been claimed.
+    words: Vec<Option<Word>>,
+    /// Where each line begins, and where the last one ends.
+    line_starts: Vec<usize>,
+    /// Each unclaimed word with its position.
+    positions: BTreeSet<(Word, usize)>,
+    counts: HashMap<Word, usize>,
+    /// Lines mostly keep their order, so the next is tried first where the last match ended.
+    next_position: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Likeness {
     /// Half of its words remain. In another file that may well be chance.
     Loose,
-    /// Two thirds of its words remain, in lines that are mostly made of them.
+    /// Two thirds of its words remain.
     Close,
     Equal,
 }
 
-/// Where a line lives on, as indices of the new lines.
-pub struct Survival {
-    pub places: Vec<usize>,
-    pub likeness: Likeness,
-    /// The place that the search began at. The others are near it.
-    middle: usize,
+/// What became of one line that went.
+#[derive(Clone)]
+pub enum Fate {
+    /// It lives on in the new lines that have these indices.
+    Survived {
+        places: Vec<usize>,
+        likeness: Likeness,
+    },
+    Lost,
+    /// The budget ran out first.
+    Unsearched,
+}
+
+impl Fate {
+    fn is_at_least(&self, wanted: Likeness) -> bool {
+        matches!(self, Self::Survived { likeness, .. } if *likeness >= wanted)
+    }
 }
 
 /// What became of the lines that went in one step.
 pub struct Traces {
-    /// A line that has none is lost.
-    pub of_each_line: Vec<Vec<Survival>>,
+    pub fates: Vec<Fate>,
     /// At least half of the lines that left the file are in another.
     pub has_moved: bool,
-    /// The budget ran out, and no line had been found to be lost by then.
-    pub is_incomplete: bool,
 }
 
-fn is_close(survival: &Option<Survival>) -> bool {
-    survival.as_ref().is_some_and(|survival| survival.likeness >= Likeness::Close)
+impl Traces {
+    /// The budget ran out, and no line had been found to be lost by then.
+    pub fn is_incomplete(&self, gone: &[&WorkLine]) -> bool {
+        let mut of_text = self.fates.iter().zip(gone).filter(|(_, line)| line.can_move());
+        self.fates.iter().any(|fate| matches!(fate, Fate::Unsearched))
+            && !of_text.any(|(fate, _)| matches!(fate, Fate::Lost))
+    }
 }
 
 /// A line's text is recognised anywhere. A removal is the same only if it is of the very same line.
@@ -80,243 +95,249 @@ fn identity(line: &WorkLine) -> u64 {
     if line.can_move() { line.fingerprint } else { line.key }
 }
 
-fn sorted_words(line: &WorkLine) -> Vec<Word> {
-    let mut words = Vec::from_iter(line.words().map(xxh3_64));
-    words.sort_unstable();
-    words
-}
-
-/// The part of a sorted list whose keys lie in the range.
-fn part_in<T, K: Ord>(sorted: &[T], range: Range<K>, key: impl Fn(&T) -> K) -> &[T] {
-    let rest = &sorted[sorted.partition_point(|item| key(item) < range.start)..];
-    &rest[..rest.partition_point(|item| key(item) < range.end)]
-}
-
-impl WordIndex {
-    fn new(lines: &[&WorkLine]) -> Self {
-        let mut index = Self { of_line: Vec::with_capacity(lines.len()), places: Vec::new() };
-        for (place, line) in lines.iter().enumerate() {
-            let words = if line.kind == LineKind::Added { sorted_words(line) } else { Vec::new() };
-            index.places.extend(words.chunk_by(|one, next| one == next).map(|same| (same[0], place)));
-            index.of_line.push(words);
+impl WordRow {
+    fn new(lines: &[&WorkLine], unclaimed: &BTreeSet<(u64, usize)>) -> Self {
+        let mut words = Vec::new();
+        let mut line_starts = vec![0];
+        for (index, line) in lines.iter().enumerate() {
+            if line.kind == LineKind::Added && unclaimed.contains(&(identity(line), index)) {
+                words.extend(line.words().map(|word| Some(xxh3_64(word))));
+            }
+            line_starts.push(words.len());
         }
-        index.places.sort_unstable();
-        index
+        let mut counts = HashMap::default();
+        for word in words.iter().flatten() {
+            *counts.entry(*word).or_default() += 1;
+        }
+        let positions = words.iter().flatten().copied().zip(0..).collect();
+        Self { words, line_starts, positions, counts, next_position: 0 }
     }
 
-    /// The lines of the range that are most likely to be made of these words: those with the rarest of them.
-    fn candidates(&self, words: &[Word], range: &Range<usize>) -> Vec<usize> {
-        let mut rarest_first = Vec::new();
-        for &word in words {
-            let places = part_in(&self.places, (word, range.start)..(word, range.end), |place| *place);
-            if !places.is_empty() {
-                rarest_first.push(places);
-            }
+    fn line_at(&self, position: usize) -> usize {
+        self.line_starts.partition_point(|start| *start <= position) - 1
+    }
+
+    fn span_of(&self, lines: &Range<usize>) -> Range<usize> {
+        self.line_starts[lines.start]..self.line_starts[lines.end]
+    }
+
+    fn claim(&mut self, position: usize) {
+        if let Some(word) = self.words[position].take() {
+            self.positions.remove(&(word, position));
         }
-        rarest_first.sort_by_key(|places| (places.len(), places[0].1));
-        let mut candidates = Vec::new();
-        for places in rarest_first.iter().take(MAX_WORDS_TRIED) {
-            for (_, place) in places.iter().take(CANDIDATES_PER_WORD) {
-                if !candidates.contains(place) {
-                    candidates.push(*place);
+    }
+
+    /// The positions of the most words that stand close together within these lines.
+    fn best_match(&self, words: &[Word], lines: &Range<usize>, cost: &mut usize) -> Vec<usize> {
+        let span = self.span_of(lines);
+        let mut best = Vec::new();
+        // Most lines differ in one word at most, and then a better match is not worth the search.
+        let is_good_enough =
+            |found: &[usize]| found.len() + 1 >= words.len() && 3 * found.len() >= 2 * words.len();
+        if span.contains(&self.next_position) {
+            best = self.match_around(self.next_position, 0, words, &span, cost);
+        }
+        if is_good_enough(&best) {
+            return best;
+        }
+        let mut rarest_first = Vec::new();
+        for (offset, word) in words.iter().enumerate() {
+            rarest_first.extend(self.counts.get(word).map(|count| (*count, offset)));
+        }
+        rarest_first.sort_unstable();
+        if 2 * rarest_first.len() < words.len() {
+            return best;
+        }
+        for (_, offset) in rarest_first.into_iter().take(WORDS_TRIED) {
+            let places = self.positions.range((words[offset], span.start)..(words[offset], span.end));
+            for (_, position) in places.take(PLACES_PER_WORD) {
+                let found = self.match_around(*position, offset, words, &span, cost);
+                if found.len() > best.len() {
+                    best = found;
+                }
+                if is_good_enough(&best) {
+                    return best;
                 }
             }
         }
-        candidates
+        best
     }
 
-    /// Adds those of `words` that a line has to `found`, and returns how many of the line's words they make up.
-    ///
-    /// This goes through the shorter of the two, so one huge line costs no more than a short one.
-    fn add_shared(&self, place: usize, words: &[Word], found: &mut Vec<Word>) -> usize {
-        let line = &self.of_line[place];
-        let mut shared = 0;
-        if line.len() <= words.len() {
-            for word in line.iter().filter(|word| words.binary_search(word).is_ok()) {
-                shared += 1;
-                found.push(*word);
-            }
-            return shared;
-        }
-        for &word in words {
-            let count =
-                line.partition_point(|other| *other <= word) - line.partition_point(|other| *other < word);
-            if count > 0 {
-                shared += count;
-                found.push(word);
-            }
-        }
-        shared
-    }
-
-    fn best_match(
+    /// The positions of those of `words` that are near `anchor`, if the word at `offset` stands there.
+    fn match_around(
         &self,
+        anchor: usize,
+        offset: usize,
         words: &[Word],
-        range: &Range<usize>,
-        budget: usize,
+        span: &Range<usize>,
         cost: &mut usize,
-    ) -> Option<Survival> {
-        // Finding a word's places costs about as much as comparing it several times.
-        *cost += 8 * words.len();
-        let mut best = None::<(Survival, usize)>;
-        for middle in self.candidates(words, range) {
-            let Some((survival, words_found)) = self.pieces_around(middle, words, range, cost) else {
-                continue;
-            };
-            // Most lines differ in one word at most, and then a better match is not worth the search.
-            let is_good_enough = survival.likeness == Likeness::Close && words_found + 1 >= words.len();
-            if best
-                .as_ref()
-                .is_none_or(|(best, count)| (survival.likeness, words_found) > (best.likeness, *count))
-            {
-                best = Some((survival, words_found));
-            }
-            if is_good_enough || *cost > budget {
-                break;
-            }
-        }
-        best.map(|(survival, _)| survival)
-    }
-
-    /// The line at `middle` and those near it that are mostly made of these words, with how many of the words
-    /// they have. `None` if that is under half.
-    fn pieces_around(
-        &self,
-        middle: usize,
-        words: &[Word],
-        range: &Range<usize>,
-        cost: &mut usize,
-    ) -> Option<(Survival, usize)> {
-        let first = middle.saturating_sub(WINDOW_LINES).max(range.start);
-        let end = (middle + WINDOW_LINES + 1).min(range.end);
+    ) -> Vec<usize> {
+        let line = self.line_at(anchor);
+        let slack = words.len() / 2;
+        let start = anchor.saturating_sub(offset + slack).min(self.line_starts[line]).max(span.start);
+        let end = (anchor + words.len() - offset + slack).max(self.line_starts[line + 1]).min(span.end);
         let mut found = Vec::new();
-        let mut places = Vec::new();
-        let mut are_all_pieces = true;
-        for place in first..end {
-            let found_before = found.len();
-            let length = self.of_line[place].len();
-            *cost += 1 + length.min(words.len());
-            let is_piece = 2 * self.add_shared(place, words, &mut found) > length;
-            if place == middle || is_piece {
-                are_all_pieces &= is_piece;
-                places.push(place);
-            } else {
-                found.truncate(found_before);
+        let mut expected = anchor.saturating_sub(offset).max(start);
+        for word in words {
+            let is_free =
+                |position: &usize| self.words[*position] == Some(*word) && !found.contains(position);
+            let mut nearest = Some(expected).filter(|position| *position < end && is_free(position));
+            *cost += 1;
+            if nearest.is_none() {
+                nearest = (start..end).filter(is_free).min_by_key(|position| position.abs_diff(expected));
+                *cost += end - start;
             }
+            found.extend(nearest);
+            // A word that stands far off may be another line's, so it does not say where the next one is.
+            expected =
+                nearest.filter(|position| position.abs_diff(expected) <= SMALL_SHIFT).unwrap_or(expected) + 1;
         }
-        found.sort_unstable();
-        found.dedup();
-        let likeness = if are_all_pieces && 3 * found.len() >= 2 * words.len() {
-            Likeness::Close
-        } else if 2 * found.len() >= words.len() {
-            Likeness::Loose
-        } else {
-            return None;
-        };
-        Some((Survival { places, likeness, middle }, found.len()))
+        found
+    }
+
+    /// The lines that hold the found words, and how like the old line of `length` words they are.
+    fn judge(&self, found: &[usize], length: usize) -> Fate {
+        if 2 * found.len() < length {
+            return Fate::Lost;
+        }
+        let places = BTreeSet::from_iter(found.iter().map(|position| self.line_at(*position)));
+        let words_there: usize = places.iter().map(|line| self.span_of(&(*line..line + 1)).len()).sum();
+        let is_telling = found.len() >= TELLING_WORDS || 2 * found.len() > words_there;
+        let is_close = is_telling && 3 * found.len() >= 2 * length;
+        let likeness = if is_close { Likeness::Close } else { Likeness::Loose };
+        Fate::Survived { places: places.into_iter().collect(), likeness }
     }
 }
 
 impl<'a> NewLines<'a> {
     pub fn new(lines: Vec<&'a WorkLine>) -> Self {
-        let mut by_identity = HashMap::<_, Vec<_>>::default();
-        for (place, line) in lines.iter().enumerate() {
-            by_identity.entry(identity(line)).or_default().push(place);
-        }
-        Self { lines, by_identity, words: None, budget: BUDGET, next_place: None }
+        let unclaimed = lines.iter().map(|line| identity(line)).zip(0..).collect();
+        Self { lines, unclaimed, row: None, budget: BUDGET }
     }
 
-    /// Looks for each line in its own file, from its step on, and in the other files.
-    pub fn trace<'b>(&mut self, gone: impl Iterator<Item = &'b WorkLine>, own: &OwnLines) -> Traces {
-        let own_file = own.of_step.start..own.of_file.end;
-        let other_files = [0..own.of_file.start, own.of_file.end..self.lines.len()];
-        let mut found = Vec::new();
+    /// Looks for the lines among the new lines of their own file, which have these indices.
+    pub fn trace_at_home(&mut self, gone: &[&WorkLine], own_file: Range<usize>) -> Traces {
+        Traces { fates: self.find_all(gone, &[own_file]), has_moved: false }
+    }
+
+    /// Looks in the other files for the lines that are not plainly in their own.
+    pub fn trace_elsewhere(&mut self, gone: &[&WorkLine], own_file: Range<usize>, traces: &mut Traces) {
+        let other_files = [0..own_file.start, own_file.end..self.lines.len()];
+        let has_left =
+            |index: &usize| gone[*index].can_move() && !traces.fates[*index].is_at_least(Likeness::Close);
+        let left = Vec::from_iter((0..gone.len()).filter(has_left));
+        let fates = self.find_all(&Vec::from_iter(left.iter().map(|index| gone[*index])), &other_files);
         let mut moved = 0;
         let mut missing = 0;
-        let mut unsearched = 0;
-        for line in gone {
-            let is_searched = self.budget > 0;
-            let at_home = self.find(line, &own_file);
-            let mut elsewhere = None;
-            if line.can_move() && !is_close(&at_home) {
-                let survivals = other_files.iter().filter_map(|range| self.find(line, range));
-                elsewhere = survivals.max_by_key(|survival| survival.likeness);
-                if is_close(&elsewhere) {
-                    moved += 1;
-                } else if at_home.is_some() {
-                    elsewhere = None;
-                } else if is_searched {
-                    missing += 1;
-                } else {
-                    unsearched += 1;
-                }
+        for (index, fate) in left.iter().zip(&fates) {
+            match (&traces.fates[*index], fate) {
+                _ if fate.is_at_least(Likeness::Close) => moved += 1,
+                (Fate::Lost, Fate::Unsearched) => traces.fates[*index] = Fate::Unsearched,
+                (Fate::Lost, _) => missing += 1,
+                _ => {}
             }
-            found.push((at_home, elsewhere));
         }
         // A line or two that another file happens to have as well have not moved there.
-        let has_moved = moved > 0 && moved >= missing;
-        let mut of_each_line = Vec::new();
-        for (at_home, elsewhere) in found {
-            let mut survivals = Vec::from_iter(at_home);
-            if has_moved {
-                survivals.extend(elsewhere);
+        traces.has_moved = moved > 0 && moved >= missing;
+        for (index, fate) in left.into_iter().zip(fates) {
+            let needed = if traces.fates[index].is_at_least(Likeness::Loose) {
+                Likeness::Close
+            } else {
+                Likeness::Loose
+            };
+            if traces.has_moved && fate.is_at_least(needed) {
+                traces.fates[index] = fate;
             }
-            of_each_line.push(survivals);
         }
-        Traces { of_each_line, has_moved, is_incomplete: unsearched > 0 && missing == 0 }
     }
 
-    /// `None` if under half of the line's words remain in any one place of the range.
-    fn find(&mut self, old: &WorkLine, range: &Range<usize>) -> Option<Survival> {
-        if range.is_empty() {
-            return None;
+    /// The best matches claim their words first, so that a line which is gone takes none from one that stays.
+    fn find_all(&mut self, gone: &[&WorkLine], ranges: &[Range<usize>]) -> Vec<Fate> {
+        let mut fates = Vec::from_iter(gone.iter().map(|line| self.claim_equal(line, ranges)));
+        let is_open =
+            |index: &usize| gone[*index].kind == LineKind::Added && matches!(fates[*index], Fate::Lost);
+        let mut open = Vec::from_iter((0..gone.len()).filter(is_open));
+        if ranges.iter().all(Range::is_empty) {
+            return fates;
         }
-        let same = self.by_identity.get(&identity(old)).map_or(&[][..], Vec::as_slice);
-        let equal = part_in(same, range.clone(), |place| *place);
-        if !equal.is_empty() {
-            let places = equal.iter().take(CANDIDATES_PER_WORD).copied().collect();
-            return Some(Survival { places, likeness: Likeness::Equal, middle: equal[0] });
+        for needed in [Likeness::Close, Likeness::Loose] {
+            open.retain(|&index| {
+                let fate = self.claim_similar(gone[index], ranges, needed);
+                let is_put_off = fate.is_at_least(Likeness::Loose) && !fate.is_at_least(needed);
+                fates[index] = fate;
+                is_put_off
+            });
         }
-        if old.kind != LineKind::Added || self.budget == 0 {
-            return None;
+        fates
+    }
+
+    fn claim_equal(&mut self, old: &WorkLine, ranges: &[Range<usize>]) -> Fate {
+        let identity = identity(old);
+        for range in ranges {
+            let Some(&(_, place)) =
+                self.unclaimed.range((identity, range.start)..(identity, range.end)).next()
+            else {
+                continue;
+            };
+            self.unclaimed.remove(&(identity, place));
+            if let Some(row) = &mut self.row {
+                row.span_of(&(place..place + 1)).for_each(|position| row.claim(position));
+            }
+            return Fate::Survived { places: vec![place], likeness: Likeness::Equal };
         }
-        let index = self.words.get_or_insert_with(|| WordIndex::new(&self.lines));
-        let mut words = sorted_words(old);
-        words.dedup();
-        let mut cost = 0;
-        let mut found = None;
-        if let Some(place) = self.next_place.filter(|place| range.contains(place)) {
-            found = index.pieces_around(place, &words, range, &mut cost).map(|(survival, _)| survival);
+        Fate::Lost
+    }
+
+    /// Finds the line's best match, and claims it only if it is as good as `needed`.
+    fn claim_similar(&mut self, old: &WorkLine, ranges: &[Range<usize>], needed: Likeness) -> Fate {
+        if self.budget == 0 {
+            return Fate::Unsearched;
         }
-        if !is_close(&found) {
-            found = index.best_match(&words, range, self.budget, &mut cost);
-        }
+        let row = self.row.get_or_insert_with(|| WordRow::new(&self.lines, &self.unclaimed));
+        let words = Vec::from_iter(old.words().map(xxh3_64));
+        let mut cost = words.len();
+        let matches = ranges.iter().map(|range| row.best_match(&words, range, &mut cost));
+        let found = matches.max_by_key(Vec::len).unwrap_or_default();
         self.budget = self.budget.saturating_sub(cost);
-        if let Some(survival) = found.as_ref().filter(|survival| survival.likeness == Likeness::Close) {
-            self.next_place = Some(survival.middle + 1);
+        let fate = row.judge(&found, words.len());
+        if fate.is_at_least(needed) {
+            row.next_position = found.last().map_or(0, |last| last + 1);
+            for position in found {
+                row.claim(position);
+                let place = row.line_at(position);
+                self.unclaimed.remove(&(identity(self.lines[place]), place));
+            }
         }
-        found
+        fate
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::project::work::model::lines::work_lines;
+    use crate::project::work::model::lines::{missing_from, work_lines};
 
     const LINE: &str = "total = price(item, tax) + shipping\n";
 
-    /// Whether each line of `old` lives on, if its file gets the lines `at_home` and another `elsewhere`.
-    fn survives(old: &'static str, at_home: &'static str, elsewhere: &'static str) -> Vec<bool> {
-        let [old, at_home, elsewhere] =
-            [old, at_home, elsewhere].map(|text| work_lines(&"".into(), &text.into()));
-        let own = OwnLines { of_file: 0..at_home.len(), of_step: 0..at_home.len() };
-        let traces = NewLines::new(at_home.iter().chain(&elsewhere).collect()).trace(old.iter(), &own);
-        traces.of_each_line.iter().map(|survivals| !survivals.is_empty()).collect()
+    fn lines_of(text: &str) -> Vec<WorkLine> {
+        work_lines(&"".into(), &text.to_owned().into())
+    }
+
+    /// The lines of `old` that are lost, if its file becomes `at_home` and another gets the lines `elsewhere`.
+    fn lost(old: &str, at_home: &str, elsewhere: &str) -> Vec<String> {
+        let [old, new, elsewhere] = [old, at_home, elsewhere].map(lines_of);
+        let gone = missing_from(&old, &new);
+        let came = missing_from(&new, &old);
+        let gone = Vec::from_iter(&gone);
+        let mut new_lines = NewLines::new(came.iter().chain(&elsewhere).collect());
+        let mut traces = new_lines.trace_at_home(&gone, 0..came.len());
+        new_lines.trace_elsewhere(&gone, 0..came.len(), &mut traces);
+        let lost = gone.iter().zip(traces.fates).filter(|(_, fate)| !fate.is_at_least(Likeness::Loose));
+        lost.map(|(line, _)| String::from_utf8_lossy(&line.text).trim().into()).collect()
     }
 
     #[test]
-    fn a_line_is_lost_if_under_half_of_its_words_remain() {
+    fn a_line_is_lost_if_under_half_of_its_words_remain_close_together() {
         for (new, lives_on) in [
             ("total=price(item,tax)+shipping\n", true),
             ("total = cost(item, tax) + shipping\n", true),
@@ -325,30 +346,66 @@ mod tests {
             ("for item in a b c\nlet tax be d e\nset total to f g\n", false),
             ("", false),
         ] {
-            assert_eq!(survives(LINE, new, ""), [lives_on], "{new}");
-            assert_eq!(survives(LINE, "", new), [lives_on], "moved: {new}");
-        }
-    }
-
-    #[test]
-    fn one_huge_line_costs_little_and_a_search_that_runs_out_of_budget_says_so() {
-        let records = Vec::from_iter((0..5000).map(|id| format!("name user{id} id {id}")));
-        let [old, new] = ["\n", " "].map(|separator| work_lines(&"".into(), &records.join(separator).into()));
-        let own = OwnLines { of_file: 0..1, of_step: 0..1 };
-        for (budget, is_incomplete) in [(100 * old.len(), false), (100, true)] {
-            let mut new_lines = NewLines { budget, ..NewLines::new(new.iter().collect()) };
-            let traces = new_lines.trace(old.iter(), &own);
-            assert_eq!(traces.is_incomplete, is_incomplete);
-            assert_eq!(traces.of_each_line.iter().any(Vec::is_empty), is_incomplete);
+            assert_eq!(lost(LINE, new, "").is_empty(), lives_on, "{new}");
+            assert_eq!(lost(LINE, "", new).is_empty(), lives_on, "moved: {new}");
         }
     }
 
     #[test]
     fn in_another_file_half_of_its_words_count_only_beside_lines_that_plainly_moved() {
-        assert_eq!(survives("timeout = 30\n", "timeout = 60\n", ""), [true]);
-        assert_eq!(survives("timeout = 30\n", "", "timeout = 60\n"), [false]);
-        assert_eq!(survives("pass\n", "", "let this call pass\n"), [false]);
-        assert_eq!(survives("timeout = 30\nconnect()\n", "", "limit = 30\nconnect()\n"), [true, true]);
-        assert_eq!(survives("import os\nfirst()\nsecond()\n", "", "import os\n"), [false; 3]);
+        assert_eq!(lost("timeout = 30\n", "timeout = 60\n", "").len(), 0);
+        assert_eq!(lost("timeout = 30\n", "", "timeout = 60\n").len(), 1);
+        assert_eq!(lost("pass\n", "", "let this call pass\n").len(), 1);
+        assert_eq!(lost("timeout = 30\nconnect()\n", "", "limit = 30\nconnect()\n").len(), 0);
+        assert_eq!(lost("import os\nfirst()\nsecond()\n", "", "import os\n").len(), 3);
+    }
+
+    fn records(ids: impl Iterator<Item = usize>, field: &str) -> String {
+        ids.map(|id| format!("id {id} {field} open source email title invoice{id}\n")).collect()
+    }
+
+    #[test]
+    fn each_remaining_line_accounts_for_one_line() {
+        let old = records(0..300, "status");
+        assert_eq!(lost(&old, &records(900..901, "status"), "").len(), 299);
+        assert_eq!(lost(&old, &records((0..300).rev(), "state"), "").len(), 0);
+        assert_eq!(lost(&old, &records((0..100).chain(110..300), "state"), "").len(), 10);
+        assert_eq!(lost(&"the same line\n".repeat(5), "", "the same line\n").len(), 5);
+    }
+
+    #[test]
+    fn line_breaks_do_not_matter_and_dropping_part_of_a_long_line_does() {
+        let keys = |skipped: usize, separator: &str| {
+            let numbers = (0..200).filter(|number| *number != skipped);
+            Vec::from_iter(numbers.map(|number| format!(r#""key{number}": "text number {number}""#)))
+                .join(separator)
+        };
+        for old in [", ", ",\n  "] {
+            for new in [",", ",\n"] {
+                assert_eq!(lost(&keys(200, old), &keys(200, new), "").len(), 0);
+                assert_eq!(lost(&keys(200, old), &keys(7, new), ""), [r#""key7": "text number 7","#]);
+            }
+        }
+        let prose = Vec::from_iter(
+            "退款申请必须在七天之内提交给财务部门审核，订单超过三十天不能退货。".repeat(9).chars(),
+        );
+        let wrapped = |width| Vec::from_iter(prose.chunks(width).map(String::from_iter)).join("\n");
+        for (old, new) in [(20, 37), (37, 11), (1000, 20), (20, 1000)] {
+            assert_eq!(
+                lost(&wrapped(old), &wrapped(new).replacen('款', "货", 1), ""),
+                [""; 0],
+                "{old} to {new}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_search_that_runs_out_of_budget_says_so() {
+        let [old, new] = ["status", "state"].map(|field| lines_of(&records(0..5000, field)));
+        let gone = Vec::from_iter(&old);
+        for (budget, is_incomplete) in [(100 * old.len(), false), (100, true)] {
+            let mut new_lines = NewLines { budget, ..NewLines::new(new.iter().collect()) };
+            assert_eq!(new_lines.trace_at_home(&gone, 0..new.len()).is_incomplete(&gone), is_incomplete);
+        }
     }
 }

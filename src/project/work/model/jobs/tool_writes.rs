@@ -1,4 +1,4 @@
-//! Telling a file tool's write from a save just before or after it, when both came as one step.
+//! Telling what a file tool meant to write from a save beside it, and from what it changed by accident.
 
 use bytes::Bytes;
 
@@ -7,7 +7,8 @@ use crate::project::{
     history::{ObjectId, Source, Version},
     work::model::{
         call::{ToolWrite, WriteKind},
-        edits::{self, differ_in_line_ends_at_most},
+        edits::{self, Replacement, differ_in_line_ends_at_most},
+        lines::{LineKind, MAX_TEXT_BYTES, WorkLine, bare},
         record::Step,
     },
 };
@@ -43,8 +44,10 @@ fn inner_texts(write: &ToolWrite, before: &str, after: &str) -> (Option<String>,
 
 pub fn split_by_tool(step: Step, write: &ToolWrite, sources: &mut Sources<'_>) -> Parts {
     let mut parts = Parts { earlier: None, own: step, later: None, texts: Vec::new() };
-    let mut text =
-        |version: &Option<Version>| String::from_utf8(sources.text_of(version.as_ref())?.into()).ok();
+    let mut text = |version: &Option<Version>| match version {
+        Some(version) => String::from_utf8(sources.read(version, MAX_TEXT_BYTES).ok()?.into()).ok(),
+        None => Some(String::new()),
+    };
     let Some(mode) = parts.own.after.as_ref().map(|after| after.mode) else { return parts };
     let (Some(before), Some(after)) = (text(&parts.own.before), text(&parts.own.after)) else {
         return parts;
@@ -71,4 +74,40 @@ pub fn split_by_tool(step: Step, write: &ToolWrite, sources: &mut Sources<'_>) -
         parts.own.stamp = None;
     }
     parts
+}
+
+/// The text that an edit quotes, without white space and quotes, since tools match those loosely.
+pub struct Quotes {
+    old: Vec<Vec<u8>>,
+    new: Vec<Vec<u8>>,
+    /// The first and the last line of each old text, which may be only a part of a line in the file.
+    ends: Vec<Vec<u8>>,
+}
+
+impl Quotes {
+    pub fn of(edits: &[Replacement]) -> Self {
+        let mut quotes = Self { old: Vec::new(), new: Vec::new(), ends: Vec::new() };
+        for Replacement { old, new, .. } in edits {
+            quotes.old.push(bare(old.as_bytes()));
+            quotes.new.push(bare(new.as_bytes()));
+            let ends = old.lines().take(1).chain(old.lines().last());
+            quotes.ends.extend(ends.map(|end| bare(end.as_bytes())).filter(|end| !end.is_empty()));
+        }
+        quotes
+    }
+
+    /// Whether the agent has spelled out the change that ends this line of work.
+    pub fn include(&self, line: &WorkLine) -> bool {
+        let text = bare(&line.text);
+        let contains = |whole: &[u8], part: &[u8]| memchr::memmem::find(whole, part).is_some();
+        match line.kind {
+            LineKind::Added => {
+                self.old.iter().any(|old| contains(old, &text))
+                    || self.ends.iter().any(|end| contains(&text, end))
+            }
+            // The base's line is back. That is the edit's doing if the edit spells out any part of it.
+            LineKind::Removed => self.new.iter().any(|new| contains(new, &text) || contains(&text, new)),
+            LineKind::Layout | LineKind::Whole => true,
+        }
+    }
 }

@@ -119,46 +119,6 @@ pub async fn churn(report: &mut Report) {
     report.figure("MiB of history at most, over 10,000 saves of 1 MB", f64::from(most) / 1024.0);
 }
 
-/// A feature, a rename over 30 files, a formatter over 50, and a rebase with a conflict.
-pub async fn alone(report: &mut Report) {
-    let files = r#"mkdir src; for n in $(seq 50); do
-        name=other; [ $n -gt 30 ] || name=old_name
-        printf "def f$n(x):\n  return $name( x,'$n' )\n" >src/m$n.py
-    done; echo 'version = 1' >meta.py"#;
-    let project = Project::committed(files).unwrap();
-    project.sh(
-        "git switch -qc upstream; echo 'version = 2' >meta.py; git commit -qam theirs; git switch -q main",
-    );
-    let agent = project.session("claude", "s");
-    let mut told = Vec::new();
-    for name in ["meta.py", "src/m1.py", "src/m2.py", "src/m40.py"] {
-        told.push(agent.read(name, None));
-    }
-    told.push(agent.write("src/feature.py", "def feature(): pass"));
-    told.push(agent.edit("meta.py", "version = 1", "version = 3", ""));
-    for command in [
-        "git add -A && git commit -qm feature",
-        "grep -rl old_name src | xargs sed -i s/old_name/new_name/",
-        "git commit -qam rename",
-        r#"find src -name 'm*.py' | xargs sed -i "s/^  /    /; s/( /(/; s/ )/)/; s/,'/, '/""#,
-        "git commit -qam format",
-        "git rebase upstream",
-        "cat meta.py",
-    ] {
-        told.push(agent.shell(command));
-    }
-    told.push(agent.write("meta.py", "version = 4"));
-    told.push(agent.shell("git add meta.py && GIT_EDITOR=true git rebase --continue"));
-    told.push(agent.prompt());
-    assert_eq!(project.sh("git log --format=%s"), "format\nrename\nfeature\ntheirs\nfirst\n");
-    print!("{}", told.concat());
-    report.figure(
-        "calls that were stopped",
-        told.iter().filter(|text| text.starts_with("BLOCKED")).count() as f64,
-    );
-    report.figure("bytes told", agent.told_bytes.get() as f64);
-}
-
 pub async fn runs(report: &mut Report) {
     let repository = Repository::of(50_000);
     let project = project_in(&repository, "home");

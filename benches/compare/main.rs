@@ -17,6 +17,7 @@ mod fleets;
 mod floor;
 mod history;
 mod hooks;
+mod judgement;
 mod news;
 mod report;
 mod revisions;
@@ -63,7 +64,7 @@ async fn main() {
         news::answers,
         hooks::hooks,
         hooks::churn,
-        hooks::alone,
+        judgement::alone,
         hooks::runs,
         history::rewrites,
         history::deletions,

@@ -238,3 +238,90 @@ fn files_that_git_has_just_checked_out_are_no_work_in_any_kind_of_repository() {
         assert!(agent.is_stopped("git reset --hard"), "{options}");
     }
 }
+
+#[test]
+fn an_earlier_command_of_the_line_excuses_only_what_it_saves() {
+    assert_guarded(
+        &[
+            "echo 1 >>draft; git add draft && git commit -qm x && git checkout -- .",
+            "git stash push -- draft && git restore .",
+            "git fetch; git reset --hard origin/main",
+            "git add missing && make && git commit -am x; git reset --hard",
+            "git switch main && (git status || git checkout -f)",
+            "git checkout -- $other plan",
+        ],
+        &[
+            "git commit -am \"$(date)\" && git reset --hard",
+            "touch new; git add new plan && git commit -m x; git reset --hard",
+            "git checkout missing && make && git reset --hard",
+            "git switch main || (git status && git reset --hard)",
+            "mv plan old && git checkout .",
+        ],
+    );
+}
+
+#[test]
+fn a_recursive_pattern_reaches_every_level_and_an_empty_word_names_nothing() {
+    let Some(project) = Project::committed("mkdir -p a/b/c; echo 1 | tee a/b/c/deep.md top") else { return };
+    let agent = project.session("claude", "s");
+    agent.shell_while("sed -i '' -e s/1/2/ top", "echo theirs >a/b/c/new.md");
+    assert!(agent.is_stopped("rm **/*.md"));
+}
+
+#[test]
+fn leaving_a_worktree_and_discarding_its_changes_is_guarded_as_removing_it_is() {
+    let Some(project) = Project::committed(FILES) else { return };
+    project.sh("git worktree add -q ../trees/feature; echo theirs >../trees/feature/new");
+    let top = project.home.join("trees/feature");
+    assert!(project.command(&["news", "-p"]).current_dir(&top).status().unwrap().success());
+    assert!(project.session("claude", "outside").is_stopped("git worktree remove -f feature"));
+    let mut agent = project.unbegun("claude", "s");
+    agent.cwd = top;
+    agent.start("startup");
+    let exit = |input| agent.tool("ExitWorktree", input, || json!({}));
+    assert_eq!([exit(json!({"action": "keep"})), exit(json!({"action": "remove"}))], ["", ""]);
+    let discard = json!({"action": "remove", "discard_changes": true});
+    assert!(exit(discard.clone()).starts_with("BLOCKED added new"));
+    assert_eq!(exit(discard), "");
+}
+
+#[test]
+fn a_call_that_codex_runs_on_another_machine_is_left_alone() {
+    let Some(project) = Project::committed(FILES) else { return };
+    let agent = project.session("codex", "s");
+    project.sh("echo theirs >>plan");
+    let remote = |command| json!({"tool_name": "Bash", "tool_input": {"command": command}, "tool_target_is_remote": true});
+    assert_eq!(agent.event("PreToolUse", remote("rm plan")), "");
+    let mut read = remote("cat plan");
+    read["tool_response"] = json!(project.text_of("plan"));
+    assert_eq!(agent.event("PostToolUse", read), "updated plan\n");
+    assert!(agent.is_stopped("rm plan"), "it has read the other machine's file");
+}
+
+#[test]
+fn what_git_wrote_into_a_conflict_is_nobodys_work_but_resolving_it_is() {
+    let Some(project) = Project::committed(FILES) else { return };
+    project.sh(
+        "git switch -qc side; sed -i 's/^line 1$/left/; /^line 9$/d' plan; git commit -qam side; git switch -q main
+        sed -i 's/^line 1$/right/' plan; git commit -qam main; git merge side >/dev/null || :",
+    );
+    let agent = project.session("claude", "s");
+    assert_eq!(agent.shell("git checkout -q --theirs plan"), "");
+    project.sh("git checkout -q -m plan; sed -i '1,5d' plan; sed -i '1i a third way' plan");
+    assert!(agent.is_stopped("git checkout --ours plan"));
+}
+
+#[test]
+fn a_filtered_file_that_was_only_touched_holds_no_work() {
+    let filter = "git config filter.rot.clean 'tr a-z b-za'; git config filter.rot.smudge 'tr b-za a-z'";
+    let Some(project) =
+        Project::committed(&format!("{filter}; echo '*.dat filter=rot' >.gitattributes; echo model >m.dat"))
+    else {
+        return;
+    };
+    let agent = project.session("claude", "s");
+    project.sh("touch -t 200001010000 m.dat");
+    assert!(!agent.shell("git checkout -q .").contains("uncommitted"));
+    project.sh("echo other >m.dat");
+    assert!(agent.is_stopped("git checkout ."));
+}

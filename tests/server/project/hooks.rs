@@ -283,3 +283,21 @@ fn a_project_may_be_reached_through_a_link_and_a_write_may_be_large() {
     project.sh("echo b >a");
     assert_eq!(agent.shell("rm a large"), "BLOCKED updated a\n@@ -1 +1 @@\n-a\n+b\n");
 }
+
+#[test]
+fn a_change_of_branch_is_the_branch_the_files_that_were_read_and_a_count() {
+    let Some(project) = Project::committed("for n in $(seq 40); do echo $n >m$n; done") else { return };
+    project.sh("git switch -qc side; sed -i 's/$/x/' m*; git commit -qam side; git switch -q main");
+    let agent = project.session("claude", "s");
+    agent.read("m7", None);
+    project.sh("git switch -q side");
+    let told = agent.prompt();
+    assert!(
+        told.starts_with("updated m7 (you had seen it)\n@@ -1 +1 @@\n-7\n+7x\ngit: now side at "),
+        "{told}"
+    );
+    assert!(
+        told.ends_with("\nand 39 more files, which you have not read\n") && told.lines().count() == 6,
+        "{told}"
+    );
+}

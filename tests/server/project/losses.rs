@@ -305,3 +305,131 @@ fn bringing_work_back_or_moving_it_is_not_reading_it() {
         assert_eq!(told.starts_with("BLOCKED"), is_stopped, "{name}: {told}");
     }
 }
+
+/// What an agent hears when its script turns the person's `saved` into `written`.
+fn told_when_replaced(saved: &[u8], written: &[u8]) -> Option<String> {
+    let project = Project::committed(FILES)?;
+    let agent = project.session("claude", "s");
+    std::fs::write(project.root.join("data"), saved).unwrap();
+    std::fs::write(project.home.join("written"), written).unwrap();
+    agent.prompt();
+    Some(agent.shell("echo data | xargs cp ../written"))
+}
+
+#[test]
+fn text_is_compared_by_its_words_in_any_encoding() {
+    let utf16 =
+        |text: &str| Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes));
+    let keys =
+        |count| Value::from_iter((0..count).map(|number| (format!("key{number}"), format!("text {number}"))));
+    for (saved, written, is_loss) in [
+        (utf16(WORK), utf16(&format!("import os\n{WORK}")), false),
+        (utf16(WORK), WORK.into(), false),
+        (utf16(WORK), utf16("first = compute(1)\n"), true),
+        (keys(50).to_string().into(), format!("{:#}", keys(50)).into(), false),
+        (format!("{:#}", keys(50)).into(), keys(50).to_string().into(), false),
+        (keys(50).to_string().into(), keys(48).to_string().into(), true),
+        ("七天之内提交退款申请\n".into(), "七天之内提交退货申请\n".into(), false),
+    ] {
+        let Some(told) = told_when_replaced(&saved, &written) else { return };
+        assert_eq!(told.contains("tidings restore"), is_loss, "{told}");
+    }
+}
+
+#[test]
+fn what_an_edit_changes_beyond_its_quote_is_a_loss_even_in_a_file_that_was_read() {
+    let Some(project) = Project::committed(FILES) else { return };
+    let agent = project.session("claude", "s");
+    project.sh(&format!("printf '{WORK}' >>src/cart.py"));
+    agent.read("src/cart.py", None);
+    let edit = |old: &str, script: &str| {
+        let input =
+            json!({"file_path": project.root.join("src/cart.py"), "old_string": old, "new_string": "x"});
+        agent.tool("Edit", input, || json!(project.sh(script)))
+    };
+    assert_eq!(edit("first = compute(1)", "sed -i 's/^first.*/x/' src/cart.py"), "");
+    // A line in Latin-1 is more than such a tool can read, or write back.
+    project.sh(r"printf '\351\350 \340\371\n' >>src/cart.py");
+    let told = edit("cart_7", r"LC_ALL=C sed -i 's/cart_7/x/; s/[^ -~]/?/g' src/cart.py");
+    assert!(
+        told.starts_with("Your call discarded uncommitted work that was not yours: src/cart.py (1 line)"),
+        "{told}"
+    );
+}
+
+#[test]
+fn a_repeated_call_that_loses_work_is_listed_and_shown_even_after_a_read() {
+    let Some(project) = Project::committed(FILES) else { return };
+    let agent = project.session("claude", "s");
+    project.sh(&format!("printf '{WORK}' >>src/cart.py"));
+    assert!(agent.write("src/cart.py", "mine").starts_with("BLOCKED"));
+    agent.read("src/cart.py", None);
+    agent.prompt();
+    assert_eq!(agent.write("src/cart.py", "mine"), "");
+    assert_eq!(project.lost_files(), ["src/cart.py"]);
+    assert!(agent.for_person.borrow().contains("claude discarded uncommitted work in src/cart.py (2 lines)"));
+}
+
+#[test]
+fn an_agent_hears_where_its_work_is_unless_that_has_come_back() {
+    let Some(project) = Project::committed(FILES) else { return };
+    let owner = project.session("claude", "s");
+    let other = project.session("codex", "s");
+    owner.write("tests/draft.py", "first = compute(1)");
+    other.shell("git stash -qu");
+    other.shell("git stash pop -q");
+    follow_advice(&project, &other.shell("git ls-files -o | xargs rm"));
+    assert_eq!(owner.prompt(), "");
+
+    other.shell("git stash -qu");
+    let told = owner.prompt();
+    assert!(
+        told.starts_with("Your uncommitted work in tests/draft.py was put in a git stash by codex"),
+        "{told}"
+    );
+    let (_, command) = told.lines().nth(1).unwrap().split_once(": ").unwrap();
+    assert_eq!(project.sh(&format!("{command} >/dev/null; cat tests/draft.py")), "first = compute(1)\n");
+    owner.prompt();
+
+    other.shell("git stash drop -q; git ls-files -o | xargs rm");
+    let told = owner.prompt();
+    assert!(told.starts_with("Your uncommitted work in tests/draft.py was discarded by codex.\n"), "{told}");
+    follow_advice(&project, &told);
+    assert_eq!(project.text_of("tests/draft.py"), "first = compute(1)\n");
+}
+
+#[test]
+fn a_save_that_drops_an_agents_work_is_a_diff_to_the_agent_and_is_listed() {
+    let Some(project) = Project::committed(FILES) else { return };
+    let agent = project.session("claude", "s");
+    agent.write("notes", "first = compute(1)");
+    project.sh("echo from a stale buffer >notes");
+    assert_eq!(
+        agent.prompt(),
+        "updated notes (you had seen it)\n@@ -1 +1 @@\n-first = compute(1)\n+from a stale buffer\n"
+    );
+    project.sh("echo second thoughts >notes");
+    agent.prompt();
+    assert_eq!(project.lost_files(), ["notes"]);
+}
+
+#[test]
+fn a_stash_that_is_popped_in_another_worktree_is_no_loss() {
+    let Some(project) = Project::committed(FILES) else { return };
+    project.sh(&format!("git worktree add -q ../tree; printf '{WORK}' >>src/cart.py"));
+    let agent = project.session("claude", "s");
+    agent.shell("git stash -q");
+    assert_eq!(agent.shell("git -C ../tree stash pop -q"), "");
+    assert_eq!(project.lost_files(), [""; 0]);
+}
+
+#[test]
+fn the_agent_that_drops_a_stash_is_told_though_anothers_hook_notices_first() {
+    let Some(project) = Project::committed(FILES) else { return };
+    project.sh(&format!("printf '{WORK}' >>src/cart.py"));
+    let agent = project.session("claude", "s");
+    let other = project.session("codex", "s");
+    agent.shell("git stash -q");
+    let told = agent.shell_and("git stash drop -q", || assert!(!other.shell("make").contains("restore")));
+    assert!(told.starts_with("Your call discarded uncommitted work that was not yours"), "{told}");
+}

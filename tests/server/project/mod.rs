@@ -1,5 +1,6 @@
 //! A project's own server: hooks, the guard and the history.
 
+mod evidence;
 mod git_oracle;
 mod guard;
 mod history;
@@ -11,5 +12,6 @@ mod init;
 mod losses;
 mod quoting;
 mod restore_at;
+mod secrets;
 mod server;
 mod unchecked;

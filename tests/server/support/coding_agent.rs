@@ -17,6 +17,8 @@ pub struct CodingAgent<'a> {
     project: &'a Project,
     pub agent: &'static str,
     id: &'static str,
+    /// Only Claude Code and Codex say which subagent makes a call.
+    pub subagent: Option<&'static str>,
     pub cwd: PathBuf,
     calls: Cell<u32>,
     /// The lines that the person was shown.
@@ -38,6 +40,7 @@ impl<'a> CodingAgent<'a> {
             project,
             agent,
             id,
+            subagent: None,
             cwd,
             calls: Cell::new(0),
             for_person: RefCell::default(),
@@ -49,8 +52,27 @@ impl<'a> CodingAgent<'a> {
     pub fn input(&self, event: &str, mut fields: Value) -> Vec<u8> {
         fields["hook_event_name"] = json!(event);
         fields["session_id"] = json!(self.id);
+        if let Some(subagent) = self.subagent {
+            fields["agent_id"] = json!(subagent);
+        }
         fields["cwd"] = json!(self.cwd);
         fields.to_string().into_bytes()
+    }
+
+    pub fn start_subagent(&self, id: &'static str) -> Self {
+        let subagent = Self { subagent: Some(id), ..Self::new(self.project, self.agent, self.id) };
+        subagent.event("SubagentStart", json!({}));
+        subagent
+    }
+
+    /// `/clear`, and the session that it begins. Codex does not report the end of the old one.
+    pub fn clear(&self, id: &'static str) -> Self {
+        if self.agent != "codex" {
+            self.event("SessionEnd", json!({"reason": "clear"}));
+        }
+        let next = Self::new(self.project, self.agent, id);
+        next.start("clear");
+        next
     }
 
     /// What the model is told, without its opening line. A denial begins with `BLOCKED`.
@@ -154,6 +176,19 @@ impl<'a> CodingAgent<'a> {
             self.project.sh(meanwhile);
             std::thread::sleep(HALF_OF_A_LONG_CALL);
         })
+    }
+
+    /// The command's work is done at once, and tests then run for seconds.
+    pub fn shell_then_tests(&self, command: &str) -> String {
+        self.shell_while(command, "")
+    }
+
+    /// The whole reason for which the guard stops the command, or nothing. It is not run.
+    pub fn reason_to_stop(&self, command: &str) -> String {
+        let call = json!({"tool_name": "Bash", "tool_input": {"command": command}, "tool_use_id": "asked"});
+        let output = self.project.hook(&[self.agent], &self.input("PreToolUse", call));
+        let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        answer["reason"].as_str().unwrap_or_default().into()
     }
 
     /// Whether the guard stops the command. It is not run.

@@ -137,6 +137,15 @@ def first_session(name, tools):
     assert draft.exists() and draft.read_text() == "the person's plan\n", request[-3000:]
     draft.unlink()
 
+    # The script's edit comes at the start of a call that goes on for seconds, as one that also runs tests does.
+    script = f"import time; open('{name}.py', 'a').write('mine = 1'); time.sleep(3)"
+    yield tools["shell"](f'python3 -uc "{script}"')
+    assert "mine" in (project / f"{name}.py").read_text()
+    # Git alone would not do for Codex, whose sandbox does not let it write its index.
+    request = yield tools["shell"](f"git show HEAD:{name}.py > {name}.py; git checkout -- {name}.py")
+    assert request.count(BLOCK) == 1 and request.count(LOSS) == 1, request[-3000:]
+    assert "mine" not in (project / f"{name}.py").read_text(), request[-3000:]
+
 
 def resumed_session(name):
     request = yield
@@ -207,6 +216,7 @@ for folder in (home / ".codex", home / ".gemini", home / ".copilot", project, te
 (home / ".copilot/config.json").write_text(json.dumps({"trustedFolders": [str(project)]}))
 for agent in AGENTS:
     (project / f"{agent}.txt").write_text(COMMITTED)
+    (project / f"{agent}.py").write_text("first = 0\n")
 (project / "tidy.py").write_text("import glob, os\nfor name in glob.glob('draft-*'):\n    os.remove(name)\n")
 run("git", "init", "-q")
 print(run("tidings", "init"), end="")

@@ -76,8 +76,8 @@ pub struct Activity {
     pub blocks: Vec<UnreadBlock>,
     /// The ids and fingerprints of the calls that have been stopped since the last prompt, and not repeated.
     stopped: VecDeque<(String, String)>,
-    /// The latest blocks whose calls have not been repeated, whether or not the model has read them.
-    unrepeated: VecDeque<UnreadBlock>,
+    /// The latest blocks, whether or not the model has read them, each with the id of the call that has repeated it.
+    recent_blocks: VecDeque<(UnreadBlock, Option<String>)>,
     /// Why its last call could not be checked, which the person has been told.
     pub unchecked_cause: Option<String>,
     pub muting: Muting,
@@ -106,24 +106,24 @@ impl Activity {
 
     pub fn add_block(&mut self, block: UnreadBlock) {
         self.note_stopped(block.call_id.clone(), block.fingerprint.clone());
-        self.unrepeated.push_front(block.clone());
-        self.unrepeated.truncate(UNFINISHED_CALLS);
+        self.recent_blocks.push_front((block.clone(), None));
+        self.recent_blocks.truncate(UNFINISHED_CALLS);
         self.blocks.push(block);
         if self.blocks.len() > UNFINISHED_CALLS {
             self.blocks.remove(0);
         }
     }
 
-    /// The files for which this very call was stopped before.
-    pub fn take_repeated(&mut self, id: &str, fingerprint: &str) -> Vec<RelPath> {
+    /// The files for which this very call was stopped before. Only the first call to repeat a block counts.
+    pub fn note_repetition(&mut self, id: &str, fingerprint: &str) -> Vec<RelPath> {
         let mut paths = Vec::new();
-        self.unrepeated.retain(|block| {
-            let is_repeated = repeats((id, fingerprint), (&block.call_id, &block.fingerprint));
-            if is_repeated {
+        for (block, repeated_by) in &mut self.recent_blocks {
+            if repeats((id, fingerprint), (&block.call_id, &block.fingerprint))
+                && repeated_by.get_or_insert_with(|| id.into()) == id
+            {
                 paths.extend(block.files.iter().filter_map(|(key, _)| key.path().cloned()));
             }
-            !is_repeated
-        });
+        }
         paths
     }
 

@@ -124,24 +124,24 @@ impl Handler<AskUnchecked> for HooksActor {
     }
 }
 
-/// Takes the files for which this very call was stopped before.
+/// Asks for the files for which this very call was stopped before.
 #[derive(Message)]
 #[rtype("Vec<RelPath>")]
-pub struct TakeRepeated {
+pub struct AskRepeated {
     pub agent: AgentId,
     pub id: String,
     pub fingerprint: String,
 }
 
-impl Handler<TakeRepeated> for HooksActor {
+impl Handler<AskRepeated> for HooksActor {
     type Result = Vec<RelPath>;
 
     fn handle(
         &mut self,
-        TakeRepeated { agent, id, fingerprint }: TakeRepeated,
+        AskRepeated { agent, id, fingerprint }: AskRepeated,
         _: &mut Context<Self>,
     ) -> Self::Result {
-        self.activity(agent).take_repeated(&id, &fingerprint)
+        self.activity(agent).note_repetition(&id, &fingerprint)
     }
 }
 

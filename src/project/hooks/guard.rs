@@ -39,6 +39,14 @@ pub struct GuardedFile {
     pub is_seen: bool,
 }
 
+/// The ignored files with a secret's name that a call would destroy.
+#[derive(Default)]
+pub struct Secrets {
+    pub snapshots: HashMap<Key, FileSnapshot>,
+    /// The files for which this very call has been stopped before.
+    pub repeated: Vec<RelPath>,
+}
+
 #[derive(Default)]
 pub struct Findings {
     pub files: Vec<GuardedFile>,
@@ -68,7 +76,7 @@ pub fn check(
     files: &[NamedFile],
     snapshots: &HashMap<Key, FileSnapshot>,
     at_risk: Vec<AtRisk>,
-    secrets: &HashMap<Key, FileSnapshot>,
+    secrets: &Secrets,
 ) -> Findings {
     let Some(reader) = state.readers.get(reader) else { return Findings::default() };
     let describe = |key: &Key, content: Content| {
@@ -107,7 +115,7 @@ pub fn check(
                 .insert(key.clone(), GuardedFile { is_new, lines, by, ownership, ..describe(&key, content) });
         }
     }
-    for (key, now) in BTreeMap::from_iter(secrets) {
+    for (key, now) in BTreeMap::from_iter(&secrets.snapshots) {
         if !is_known_to_session(state, reader, key, now) {
             let file = GuardedFile { is_lone_secret: true, ..describe(key, now.observed.content.clone()) };
             found.insert(key.clone(), file);
@@ -115,7 +123,9 @@ pub fn check(
     }
     let mut findings = Findings::default();
     for (key, file) in found {
-        if reader.blocked.get(&key) == Some(&file.content) {
+        // A secret cannot be brought back, so its block excuses only the call that it has stopped.
+        let is_repeated = key.path().is_some_and(|path| secrets.repeated.contains(path));
+        if reader.blocked.get(&key) == Some(&file.content) && (is_repeated || !file.is_lone_secret) {
             findings.excused.extend(key.path().cloned());
         } else {
             findings.files.push(file);
@@ -190,7 +200,7 @@ mod tests {
             &files,
             &project.snapshots(&[path]),
             Vec::new(),
-            &HashMap::new(),
+            &Secrets::default(),
         )
         .files
         .is_empty()

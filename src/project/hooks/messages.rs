@@ -10,7 +10,7 @@ use actix::{Context, Handler, Message, MessageResult};
 use super::{
     activity::NamedFile,
     block::Block,
-    guard::{self, Findings},
+    guard::{self, Findings, Secrets},
     own_work::{self, EndedCall, TakenIn},
 };
 use crate::{
@@ -32,8 +32,7 @@ pub struct Guard {
     pub snapshots: HashMap<Key, FileSnapshot>,
     pub at_risk: Vec<AtRisk>,
     pub harmless: HashSet<RelPath>,
-    /// The ignored files with a secret's name that the call would destroy.
-    pub secrets: HashMap<Key, FileSnapshot>,
+    pub secrets: Secrets,
 }
 
 impl Handler<Guard> for NewsActor {

@@ -29,8 +29,12 @@
 //! 5. **The agent's hook announces the script.** Its words name no file, so the guard has nothing to assess.
 //! 6. **The script reverts the file.** That is another change, and another step, which waits while the call runs.
 //! 7. **The hook after the call comes.** The call took under two seconds, so by the rule `ShortCall` the step
-//!    is the call's. A job finds that your two lines are gone, that they are in no other file, and that no new
+//!    is probably the call's. A job finds that your two lines are gone, that they are in no other file, and that no new
 //!    commit or stash has them. The entry is marked as discarding work, and the agent gets a *report*.
+//!
+//! Had the two lines come during an earlier call of that agent, their *author* would be the agent, with a *degree*
+//! of evidence, or unknown. `model/evidence.rs` has the rules for that, and `model/jobs/losses.rs` says what the
+//! loss of each kind of line costs.
 //!
 //! If git fails in step 7, the report says that the loss could not be checked. It is never left out.
 

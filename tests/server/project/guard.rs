@@ -271,7 +271,7 @@ fn a_recursive_pattern_reaches_every_level_and_an_empty_word_names_nothing() {
 #[test]
 fn leaving_a_worktree_and_discarding_its_changes_is_guarded_as_removing_it_is() {
     let Some(project) = Project::committed(FILES) else { return };
-    project.sh("git worktree add -q ../trees/feature; echo theirs >../trees/feature/new");
+    project.sh("git worktree add -q ../trees/feature; echo .env >>.git/info/exclude; echo theirs | tee ../trees/feature/new ../trees/feature/.env");
     let top = project.home.join("trees/feature");
     assert!(project.command(&["news", "-p"]).current_dir(&top).status().unwrap().success());
     assert!(project.session("claude", "outside").is_stopped("git worktree remove -f feature"));

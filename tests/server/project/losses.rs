@@ -325,6 +325,8 @@ fn text_is_compared_by_its_words_in_any_encoding() {
     for (saved, written, is_loss) in [
         (utf16(WORK), utf16(&format!("import os\n{WORK}")), false),
         (utf16(WORK), WORK.into(), false),
+        (b"\0one".into(), b"\0one\0two".into(), false),
+        (b"\0one".into(), b"\0another".into(), true),
         (utf16(WORK), utf16("first = compute(1)\n"), true),
         (keys(50).to_string().into(), format!("{:#}", keys(50)).into(), false),
         (format!("{:#}", keys(50)).into(), keys(50).to_string().into(), false),

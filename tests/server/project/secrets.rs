@@ -24,7 +24,11 @@ fn destroying_an_ignored_secret_is_stopped_without_quoting_it_or_advising_to_rea
         assert!(!reason.contains("made-up") && !reason.contains("read"), "{reason}");
     }
     agent.prompt();
-    assert_eq!(agent.shell("rm .env"), "", "it has been stopped once");
+    assert!(
+        agent.shell("rm .env").starts_with("BLOCKED"),
+        "the blocks of other calls do not excuse this one"
+    );
+    assert_eq!(agent.shell("rm .env"), "");
 }
 
 #[test]

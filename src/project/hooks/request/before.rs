@@ -20,10 +20,10 @@ use crate::{
     project::{
         hooks::{
             activity::{NamedFile, UnfinishedCall, UnreadBlock},
-            actor::{AgentEvent, Proof, TakeRepeated},
+            actor::{AgentEvent, AskRepeated, Proof},
             block::{self, Block, Intent},
             event::{Call, CallKind, Use, Verdict},
-            guard,
+            guard::{self, Secrets},
             locating::locate_git_commands,
             messages::{BlockDelivered, Guard},
             secrets,
@@ -51,6 +51,7 @@ impl HookRequest {
         // The two waits overlap, so that a late assessment leaves time to check for stale files.
         let hashing_deadline = self.deadline(HASHING_TIME_BEFORE_CALL);
         let mut assessment = Assessment::default();
+        let mut has_targets = false;
         if may_write {
             let mut threats = Threats::default();
             if is_guarded {
@@ -58,6 +59,7 @@ impl HookRequest {
                 threats.git =
                     locate_git_commands(&self.request.news.roots, &self.request.principal, commands).await;
                 threats.targets = guard::targets(&files);
+                has_targets = !threats.targets.is_empty();
             }
             let question = Question::BeforeCall {
                 agent: self.agent.clone(),
@@ -80,9 +82,19 @@ impl HookRequest {
             let secrets =
                 self.secrets_at_risk(&unfinished.files, std::mem::take(&mut assessment.deleted_whole)).await;
             let doubt = assessment.doubt.take().or(secrets.clone().err());
+            // A call without targets has never been stopped, so it is spared the question.
+            let mut repeated = Vec::new();
+            if has_targets {
+                let question = AskRepeated {
+                    agent: self.agent.clone(),
+                    id: call.id.clone(),
+                    fingerprint: call.fingerprint.clone(),
+                };
+                repeated = self.agents.send(question).await?;
+            }
             let (block, excused) =
-                self.guard(&call, &unfinished, assessment, secrets.unwrap_or_default()).await?;
-            opening.excused = excused.into_iter().collect();
+                self.guard(&call, &unfinished, assessment, secrets.unwrap_or_default(), &repeated).await?;
+            opening.excused = excused.into_iter().chain(repeated).collect();
             let is_stopped = match (block, doubt) {
                 (Some(block), _) => self.deliver_block(block, &call, caller).await,
                 (None, Some(doubt)) => match caller.take() {
@@ -97,12 +109,6 @@ impl HookRequest {
             if is_stopped {
                 return Ok(());
             }
-            let repetition = TakeRepeated {
-                agent: self.agent.clone(),
-                id: call.id.clone(),
-                fingerprint: call.fingerprint,
-            };
-            opening.excused.extend(self.agents.send(repetition).await?);
         }
         if may_write {
             let is_private = |file: &NamedFile| {
@@ -172,6 +178,7 @@ impl HookRequest {
         unfinished: &UnfinishedCall,
         assessment: Assessment,
         secrets: Vec<RelPath>,
+        repeated: &[RelPath],
     ) -> Result<(Option<Block>, Vec<RelPath>), Unavailable> {
         if !self.has_batches {
             self.spend_blocks(Proof::Call { id: call.id.clone(), fingerprint: call.fingerprint.clone() })
@@ -185,7 +192,7 @@ impl HookRequest {
             secret_snapshots = self.request.snapshot(keys.collect()).await?;
         }
         let question = Guard {
-            secrets: secret_snapshots,
+            secrets: Secrets { snapshots: secret_snapshots, repeated: repeated.to_vec() },
             reader,
             files: unfinished.files.clone(),
             snapshots: unfinished.before.clone(),

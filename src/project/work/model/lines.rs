@@ -14,6 +14,7 @@ use crate::{
 pub const MAX_TEXT_BYTES: u64 = 4 * MIB as u64;
 /// The same holds for a file with more lines, or with more clauses in its long lines.
 const MAX_TEXT_LINES: usize = 100_000;
+const MAX_CLAUSES: usize = 400_000;
 
 /// Tells a line from the other work in its file, even from an equal line.
 pub type LineKey = u64;
@@ -156,7 +157,7 @@ pub fn keyed_lines(text: &Bytes, kind: LineKind) -> Option<Vec<WorkLine>> {
             add(clause, fingerprint(clause).unwrap_or_default());
         }
     }
-    (lines.len() <= MAX_TEXT_LINES).then_some(lines)
+    (lines.len() <= MAX_CLAUSES).then_some(lines)
 }
 
 /// What `text` has that `base` does not, in order. Line ends alone are no work.

@@ -63,9 +63,11 @@ pub fn find_losses(
     let mut losses = StepLosses::default();
     let is_unread = effect.before_text.is_none() || effect.after_text.is_none() || effect.is_unchecked;
     let has_grown = has_not_shrunk(decided, effect);
+    let texts = effect.before_text.as_ref().zip(effect.after_text.as_ref());
+    let keeps_all_bytes = texts.is_some_and(|(before, after)| after.starts_with(before));
     // What nobody could look into, such as a large log, has most likely been appended to.
-    let is_appended_to =
-        is_unread && has_grown && effect.lost.iter().all(|gone| gone.line.kind == LineKind::Whole);
+    let is_appended_to = ((is_unread && has_grown) || keeps_all_bytes)
+        && effect.lost.iter().all(|gone| gone.line.kind == LineKind::Whole);
     if !effect.is_wiped {
         // A line whose spacing someone had changed has been edited, or formatted.
         effect.lost.retain(|gone| gone.line.kind != LineKind::Layout);

@@ -44,6 +44,8 @@ struct WordRow {
     counts: HashMap<Word, usize>,
     /// Lines mostly keep their order, so the next is tried first where the last match ended.
     next_position: usize,
+    /// The new word for each old one that was the only difference in some line.
+    renames: HashMap<Word, Word>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,7 +112,7 @@ impl WordRow {
             *counts.entry(*word).or_default() += 1;
         }
         let positions = words.iter().flatten().copied().zip(0..).collect();
-        Self { words, line_starts, positions, counts, next_position: 0 }
+        Self { words, line_starts, positions, counts, next_position: 0, renames: HashMap::default() }
     }
 
     fn line_at(&self, position: usize) -> usize {
@@ -127,36 +129,56 @@ impl WordRow {
         }
     }
 
+    /// Claims the found words. If one new word is left over, and an old one that is nowhere now, that is a rename.
+    fn claim_match(&mut self, words: &[Word], found: &[usize], places: &[usize]) {
+        let mut missing = words.to_vec();
+        for &position in found {
+            if let Some(index) = missing.iter().position(|word| Some(*word) == self.words[position]) {
+                missing.swap_remove(index);
+            }
+            self.claim(position);
+        }
+        self.next_position = found.last().map_or(0, |last| last + 1);
+        let positions = places.iter().flat_map(|line| self.span_of(&(*line..line + 1)));
+        let left = Vec::from_iter(positions.filter_map(|position| Some((position, self.words[position]?))));
+        if let ([old], [(position, new)]) = (&missing[..], &left[..])
+            && !self.counts.contains_key(old)
+        {
+            self.renames.insert(*old, *new);
+            self.claim(*position);
+        }
+    }
+
     /// The positions of the most words that stand close together within these lines.
     fn best_match(&self, words: &[Word], lines: &Range<usize>, cost: &mut usize) -> Vec<usize> {
         let span = self.span_of(lines);
-        let mut best = Vec::new();
-        // Most lines differ in one word at most, and then a better match is not worth the search.
-        let is_good_enough =
-            |found: &[usize]| found.len() + 1 >= words.len() && 3 * found.len() >= 2 * words.len();
-        if span.contains(&self.next_position) {
-            best = self.match_around(self.next_position, 0, words, &span, cost);
-        }
-        if is_good_enough(&best) {
-            return best;
-        }
         let mut rarest_first = Vec::new();
         for (offset, word) in words.iter().enumerate() {
             rarest_first.extend(self.counts.get(word).map(|count| (*count, offset)));
         }
         rarest_first.sort_unstable();
-        if 2 * rarest_first.len() < words.len() {
+        let findable = rarest_first.len();
+        let mut best = Vec::new();
+        if 2 * findable < words.len() {
             return best;
         }
-        for (_, offset) in rarest_first.into_iter().take(WORDS_TRIED) {
+        if span.contains(&self.next_position) {
+            best = self.match_around(self.next_position, 0, words, &span, cost);
+        }
+        let mut is_anchored = false;
+        for (count, offset) in rarest_first.into_iter().take(WORDS_TRIED) {
             let places = self.positions.range((words[offset], span.start)..(words[offset], span.end));
             for (_, position) in places.take(PLACES_PER_WORD) {
-                let found = self.match_around(*position, offset, words, &span, cost);
-                if found.len() > best.len() {
-                    best = found;
-                }
-                if is_good_enough(&best) {
+                // Most lines differ in one word at most. Then a match elsewhere is likely to be another line's.
+                let lacks_one_common_word = count > 1 && words.len() > 2 && best.len() + 1 == words.len();
+                if best.len() == findable || lacks_one_common_word {
                     return best;
+                }
+                let found = self.match_around(*position, offset, words, &span, cost);
+                // Of two matches that are as long, the one with a word that no other line has is the right one.
+                if found.len() > best.len() || (found.len() == best.len() && count == 1 && !is_anchored) {
+                    best = found;
+                    is_anchored = count == 1;
                 }
             }
         }
@@ -262,11 +284,18 @@ impl<'a> NewLines<'a> {
         }
         for needed in [Likeness::Close, Likeness::Loose] {
             open.retain(|&index| {
-                let fate = self.claim_similar(gone[index], ranges, needed);
+                let fate = self.claim_similar(gone[index], ranges, needed, false);
                 let is_put_off = fate.is_at_least(Likeness::Loose) && !fate.is_at_least(needed);
                 fates[index] = fate;
                 is_put_off
             });
+        }
+        // A short line may have few words but the one that has been renamed everywhere.
+        for (line, fate) in gone.iter().zip(&mut fates) {
+            let has_renames = self.row.as_ref().is_some_and(|row| !row.renames.is_empty());
+            if has_renames && self.budget > 0 && line.kind == LineKind::Added && matches!(fate, Fate::Lost) {
+                *fate = self.claim_similar(line, ranges, Likeness::Loose, true);
+            }
         }
         fates
     }
@@ -289,22 +318,30 @@ impl<'a> NewLines<'a> {
     }
 
     /// Finds the line's best match, and claims it only if it is as good as `needed`.
-    fn claim_similar(&mut self, old: &WorkLine, ranges: &[Range<usize>], needed: Likeness) -> Fate {
+    fn claim_similar(
+        &mut self,
+        old: &WorkLine,
+        ranges: &[Range<usize>],
+        needed: Likeness,
+        follows_renames: bool,
+    ) -> Fate {
         if self.budget == 0 {
             return Fate::Unsearched;
         }
         let row = self.row.get_or_insert_with(|| WordRow::new(&self.lines, &self.unclaimed));
-        let words = Vec::from_iter(old.words().map(xxh3_64));
+        let renamed =
+            |word: Word| row.renames.get(&word).filter(|_| follows_renames).copied().unwrap_or(word);
+        let words = Vec::from_iter(old.words().map(xxh3_64).map(renamed));
         let mut cost = words.len();
         let matches = ranges.iter().map(|range| row.best_match(&words, range, &mut cost));
         let found = matches.max_by_key(Vec::len).unwrap_or_default();
         self.budget = self.budget.saturating_sub(cost);
         let fate = row.judge(&found, words.len());
-        if fate.is_at_least(needed) {
-            row.next_position = found.last().map_or(0, |last| last + 1);
-            for position in found {
-                row.claim(position);
-                let place = row.line_at(position);
+        if let Fate::Survived { places, likeness } = &fate
+            && *likeness >= needed
+        {
+            row.claim_match(&words, &found, places);
+            for &place in places {
                 self.unclaimed.remove(&(identity(self.lines[place]), place));
             }
         }
@@ -358,6 +395,28 @@ mod tests {
         assert_eq!(lost("pass\n", "", "let this call pass\n").len(), 1);
         assert_eq!(lost("timeout = 30\nconnect()\n", "", "limit = 30\nconnect()\n").len(), 0);
         assert_eq!(lost("import os\nfirst()\nsecond()\n", "", "import os\n").len(), 3);
+    }
+
+    #[test]
+    fn a_line_of_one_word_lives_on_if_that_word_has_been_renamed_in_another_line_too() {
+        assert_eq!(lost("next = ''\nprint(next, end)\n", "after = ''\nprint(after, end)\n", "").len(), 0);
+        assert_eq!(lost("next = ''\nprint(next, end)\n", "other = ''\nprint(after, end)\n", "").len(), 1);
+    }
+
+    #[test]
+    fn sorting_the_keys_of_many_small_records_loses_none() {
+        let record = |id| format!(r#"{{"id": {id}, "tags": ["a", "b"], "name": "user{id}", "ok": true}}"#);
+        let old = format!("[{}]", Vec::from_iter((0..300).map(record)).join(", "));
+        let sorted = |id| format!(r#"{{"id": {id}, "name": "user{id}", "ok": true, "tags": ["a", "b"]}}"#);
+        let new = format!("[{}]", Vec::from_iter((0..300).map(sorted)).join(", "));
+        let [long, broken] = [" ", "\n"].map(|gap| (old.replace(' ', gap), new.replace(' ', gap)));
+        let pretty =
+            (old.replace(", ", ",\n").replace('[', "[\n"), new.replace(", ", ",\n").replace('[', "[\n"));
+        for old in [&long.0, &broken.0, &pretty.0] {
+            for new in [&long.1, &broken.1, &pretty.1] {
+                assert_eq!(lost(old, new, ""), [""; 0]);
+            }
+        }
     }
 
     fn records(ids: impl Iterator<Item = usize>, field: &str) -> String {

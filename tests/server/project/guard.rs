@@ -65,6 +65,12 @@ fn it_stops_git_from_discarding_and_never_from_keeping() {
             "git switch -f main",
             "git rm -f plan",
             "git mv -f draft plan",
+            "git checkout $commit -- plan",
+            "git checkout $word plan",
+            "git checkout -f $branch",
+            "git switch -f $branch",
+            "git restore -s $commit plan",
+            "git reset --hard $commit",
         ],
         &[
             "git stash",
@@ -72,6 +78,7 @@ fn it_stops_git_from_discarding_and_never_from_keeping() {
             "git add -A",
             "git restore --staged plan",
             "git checkout -b new",
+            "git checkout $branch",
             "git checkout -- docs",
             "git clean -fd",
             "git reset",
@@ -230,6 +237,8 @@ fn files_that_git_has_just_checked_out_are_no_work_in_any_kind_of_repository() {
             seq 3 >a.txt; git add -A; git commit -qm one; seq 4 >a.txt; git commit -qam two"
         ));
         let agent = project.session("claude", "s");
+        // The first scan does not wait for quiet, so it could find the file written and the index not yet.
+        agent.prompt();
         // Dating the index back makes git's stamp of the file too recent to be trusted.
         project.sh("git checkout -q HEAD~; touch -t 200001010000 .git/index");
         assert!(!agent.is_stopped("git reset --hard"), "{options}");

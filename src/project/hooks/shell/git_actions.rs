@@ -32,6 +32,11 @@ type Actions = Option<Vec<GitAction>>;
 
 const HEAD: &str = "HEAD";
 
+/// Whichever commit a variable names, taking files from it discards the same changes as taking them from HEAD.
+fn revision<'a>(word: &Option<&'a str>) -> &'a str {
+    word.unwrap_or(HEAD)
+}
+
 fn hard_reset(target: &str) -> GitAction {
     GitAction::Reset { target: target.into(), mode: ResetMode::Hard }
 }
@@ -90,7 +95,7 @@ impl Reader<'_> {
             "stash" => self.stash(&options),
             "checkout" => self.checkout(&options, is_forced),
             "switch" => {
-                let target = options.operands.first().copied().unwrap_or(Some(HEAD))?;
+                let target = options.operands.first().map_or(HEAD, revision);
                 Some(
                     [vec![GitAction::RefusedDuringMerge], self.switch(&options, target, is_forced)?].concat(),
                 )
@@ -213,12 +218,14 @@ impl Reader<'_> {
         let names_branch = options.has(&["b", "B", "orphan", "detach", "t", "track"]);
         match (&options.operands[..], options.before_separator) {
             ([], _) => self.switch(options, HEAD, is_forced),
-            ([target], Some(1)) => self.switch(options, (*target)?, is_forced),
-            ([target], None) if names_branch => self.switch(options, (*target)?, is_forced),
+            ([target], Some(1)) => self.switch(options, revision(target), is_forced),
+            ([target], None) if names_branch => self.switch(options, revision(target), is_forced),
             (paths, Some(0)) => self.check_out_files(None, paths, options),
-            ([source, paths @ ..], Some(_)) => self.check_out_files(Some((*source)?), paths, options),
-            (all @ [first, rest @ ..], None) => {
-                let word = (*first)?;
+            ([source, paths @ ..], Some(_)) => self.check_out_files(Some(revision(source)), paths, options),
+            ([None], None) if is_forced => self.switch(options, HEAD, is_forced),
+            (all @ [None, ..], None) => self.check_out_files(None, all, options),
+            (all @ [Some(word), rest @ ..], None) => {
+                let word = *word;
                 let as_revision = if rest.is_empty() {
                     self.switch(options, word, is_forced)
                 } else {
@@ -252,7 +259,7 @@ impl Reader<'_> {
         let to_index = options.has(&["S", "staged"]);
         let to_disk = !to_index || options.has(&["W", "worktree"]);
         let source = match options.option(&["s", "source"]) {
-            Some(source) => Some(source?),
+            Some(source) => Some(revision(&source)),
             None => to_index.then_some(HEAD),
         };
         let is_overlay = options.has(&["overlay"]);
@@ -323,8 +330,7 @@ impl Reader<'_> {
         let Some(mode) = mode else { return self.reset_index(options) };
         let target = match (&options.operands[..], options.before_separator) {
             ([], _) => HEAD,
-            // Whichever commit a variable names, a hard reset discards the same changes.
-            ([target], None | Some(1)) => target.unwrap_or(HEAD),
+            ([target], None | Some(1)) => revision(target),
             _ => return Some(vec![GitAction::Refused]),
         };
         if mode != ResetMode::Soft {

@@ -4,13 +4,14 @@
 //! the index that earlier commands of the same line would leave.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsStr,
     io::{BufWriter, Write},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-use gix_index::entry::{Flags, Mode, Stat};
+use gix_index::entry::{Flags, Mode, Stage, Stat};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
@@ -27,6 +28,8 @@ pub struct Query<'a> {
     /// The files that git is to take for tracked, in any order.
     pub files: Vec<&'a RelPath>,
     pub submodules: &'a [RelPath],
+    /// Those of the files that are in conflict. A pathspec that excludes one by name only excludes its first side.
+    pub unmerged: &'a BTreeSet<RelPath>,
 }
 
 /// Paths are relative to the top of the work tree.
@@ -128,13 +131,20 @@ fn write_index(work_tree: &Path, query: &Query<'_>) -> Result<NamedTempFile, Git
     names.dedup_by_key(|(path, _)| *path);
     let mut index = gix_index::State::new(hash);
     for (path, mode) in names {
-        index.dangerously_push_entry(
-            Stat::default(),
-            hash.empty_blob(),
-            Flags::empty(),
-            mode,
-            (**path).into(),
-        );
+        let stages: &[Stage] = if query.unmerged.contains(path) {
+            &[Stage::Ours, Stage::Theirs]
+        } else {
+            &[Stage::Unconflicted]
+        };
+        for stage in stages {
+            index.dangerously_push_entry(
+                Stat::default(),
+                hash.empty_blob(),
+                Flags::from_stage(*stage),
+                mode,
+                (**path).into(),
+            );
+        }
     }
     let failed = |cause: &dyn std::fmt::Display| {
         GitError::Failed(format!("a temporary index cannot be written: {cause}").into())

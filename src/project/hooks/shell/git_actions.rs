@@ -307,8 +307,11 @@ impl Reader<'_> {
             Force::Nothing
         };
         let switch = GitAction::Switch { target: target.into(), force };
-        let mut actions =
-            vec![if options.operands.is_empty() && !is_forced { GitAction::Nothing } else { switch.clone() }];
+        let mut actions = vec![if options.operands.is_empty() && !is_forced {
+            GitAction::ForgetMerge
+        } else {
+            switch.clone()
+        }];
         if is_forced {
             self.may_discard_in(self.top.into(), Discard::Tracked);
             actions = self.with_submodules(switch, &[], options);

@@ -103,6 +103,8 @@ pub enum GitAction {
         as_revision: Vec<GitAction>,
         as_path: Vec<GitAction>,
     },
+    /// `checkout -b` leaves the files and the index as they are, and git no longer takes a merge to be under way.
+    ForgetMerge,
     /// The command succeeds, and changes no file.
     Nothing,
     /// Git would stop at the command's options, as at `clean` without `-f`.

@@ -116,6 +116,7 @@ impl Line<'_, '_> {
                 }
                 checkout.new_branches.insert(name.clone(), start);
             }
+            GitAction::ForgetMerge => checkout.is_merging = false,
             GitAction::KeepCommits => {
                 checkout.keep_commits();
                 self.is_exact = false;
@@ -156,7 +157,7 @@ impl Line<'_, '_> {
                 let matches = self.matches(paths, &[&checkout.index], checkout, place)?;
                 let paths = self.accept(matches, *ignores_unmatched)?;
                 checkout.remove(&paths, *is_cached, *is_forced)?;
-                if *is_forced && !is_cached {
+                if *is_forced && !is_cached && place.has_submodules {
                     let removed = checkout.submodules.iter().filter(|submodule| paths.contains(submodule));
                     self.deleted_whole.extend(removed.map(|submodule| place.top.join(submodule)));
                 }
@@ -285,5 +286,11 @@ fn query<'a>(
     place: &'a Place,
 ) -> Query<'a> {
     let files = among.iter().flat_map(|files| files.keys()).collect();
-    Query { folder: &place.folder, pathspecs, files, submodules: &checkout.submodules }
+    Query {
+        folder: &place.folder,
+        pathspecs,
+        files,
+        submodules: &checkout.submodules,
+        unmerged: &checkout.unmerged,
+    }
 }

@@ -102,7 +102,12 @@ fn work_in_the_autostash_of_a_merge_or_rebase_is_lost_only_with_that_stash() {
         assert!(!told.contains("uncommitted"), "{start}: {told}");
         let told = agent.shell(end);
         assert_eq!(told.contains(": src/user.py (2 lines)"), is_lost, "{end}: {told}");
-        assert_eq!(project.history(&["--lost"]).len(), usize::from(is_lost), "{end}");
+        // What the merge itself wrote is probably the agent's, and is listed unless a commit of that moment has it.
+        let mut lost = project.lost_files();
+        lost.retain(|file| {
+            !["src/cart.py (probably own)", "src/tax.py (probably own)"].contains(&file.as_str())
+        });
+        assert_eq!(lost, if is_lost { &["src/user.py"][..] } else { &[] }, "{end}");
     }
 }
 

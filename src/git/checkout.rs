@@ -64,3 +64,9 @@ pub fn worktrees_of(top: &Path) -> Vec<PathBuf> {
 pub fn has_unfinished_merge(top: &Path) -> bool {
     Location::at(top).is_some_and(|location| location.has_unfinished_merge())
 }
+
+/// The top of the work tree that a folder lies in.
+#[cfg(feature = "cli")]
+pub fn top_above(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|above| above.join(".git").exists())
+}

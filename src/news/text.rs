@@ -156,13 +156,17 @@ fn group_by_folder(items: &[Item], files: std::ops::Range<usize>) -> Vec<Vec<usi
     folders
 }
 
+fn start_of_unseen_files(items: &[Item]) -> usize {
+    items.partition_point(|item| item.is_seen || !matches!(item.key, Key::File(..)))
+}
+
 fn is_change_of_branch(item: &Item) -> bool {
     item.known.head().zip(item.now.content.head()).is_some_and(|(from, to)| from.branch != to.branch)
 }
 
 /// A change of branch may touch any number of files, so those that a coding agent has not read are only counted.
 fn write_text_for_agent(roots: &Roots, items: &[Item], max_bytes: usize) -> String {
-    let files_start = items.partition_point(|item| item.is_seen || !matches!(item.key, Key::File(..)));
+    let files_start = start_of_unseen_files(items);
     let (named, unread) = items.split_at(files_start);
     if unread.is_empty() || !named.iter().any(is_change_of_branch) {
         return write_text(roots, items, max_bytes);
@@ -176,7 +180,7 @@ fn write_text(roots: &Roots, items: &[Item], max_bytes: usize) -> String {
     let mut diffs: Vec<_> = items.iter().map(|item| item.quote.as_deref()).collect();
     // The items are the seen files, then HEAD and the resources, and then the other files.
     let seen_end = items.partition_point(|item| item.is_seen);
-    let files_start = items.partition_point(|item| item.is_seen || !matches!(item.key, Key::File(..)));
+    let files_start = start_of_unseen_files(items);
     let bytes_of = |lines: &[String]| lines.iter().map(String::len).sum::<usize>();
     let mut room = Room(max_bytes - OPENING.len());
     let all_fits = bytes_of(&lines) + diffs.iter().flatten().map(|diff| diff.len()).sum::<usize>() <= room.0;

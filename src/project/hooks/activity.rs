@@ -165,8 +165,8 @@ impl Activity {
     }
 
     pub fn add_notice(&mut self, notice: Notice) {
-        // Only the latest word on where a file's work is holds. The earlier notice keeps its place, since it may be
-        // being told just now.
+        // A newer finding about a file replaces the older one. The older notice is only emptied, since a hook that
+        // is telling it just now will remove notices by their count.
         let outdated = match notice.finding() {
             Some(Finding::Returned(paths)) => HashSet::from_iter(paths),
             Some(Finding::Taken { files, .. }) => {

@@ -9,7 +9,10 @@ use super::{
     calls::{self, Tool, after, before, typed},
     claude_format::{Input, render},
 };
-use crate::project::hooks::event::{Call, CallKind, FileUse, Step, Use};
+use crate::{
+    git::checkout::top_above,
+    project::hooks::event::{Call, CallKind, FileUse, Step, Use},
+};
 
 pub static ADAPTER: Adapter = Adapter {
     name: "claude",
@@ -168,8 +171,7 @@ fn exit_worktree(tool: &Tool<'_>) -> Call {
     let discards = tool.arguments().is_some_and(|ExitWorktreeArguments { action, discard_changes }| {
         action == "remove" && discard_changes
     });
-    let top = tool.cwd.ancestors().find(|above| above.join(".git").exists());
-    match top.filter(|top| discards && top.join(".git").is_file()) {
+    match top_above(tool.cwd).filter(|top| discards && top.join(".git").is_file()) {
         Some(top) => Call { files: vec![tool.file(top, Use::Delete)], ..tool.unknown() },
         None => tool.with_files(None),
     }

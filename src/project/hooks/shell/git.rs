@@ -10,7 +10,10 @@ use super::{
     programs::{Effects, mentions},
     words::Word,
 };
-use crate::{git::config::Config, project::work::GitAction};
+use crate::{
+    git::{checkout::top_above, config::Config},
+    project::work::GitAction,
+};
 
 const READING: &[&str] =
     &["blame", "cat-file", "diff", "grep", "log", "ls-files", "ls-tree", "rev-parse", "show", "status"];
@@ -40,7 +43,7 @@ pub fn read_git(mut words: &[Word], folder: &Path) -> GitEffects {
         words = if matches!(flag.as_str(), "-C" | "-c") { &rest[1..] } else { rest };
     }
     let folder = folder.canonicalize().unwrap_or(folder);
-    let top = folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(&folder);
+    let top = top_above(&folder).unwrap_or(&folder);
     let config = LazyCell::new(|| Config::read(top, &overrides));
     let mut reader = Reader {
         folder: &folder,

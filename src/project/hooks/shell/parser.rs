@@ -310,22 +310,28 @@ impl Shell {
             "git" => self.git(arguments, context),
             _ => self.note_all(programs::effects(program, arguments, &self.place.folder), context),
         }
-        let is_secret = |path: &Path| is_named_as_secret(path.as_os_str().as_encoded_bytes());
-        let files = &self.effects.files[first_file..];
-        self.effects.copies_secret |= files.iter().any(|file| file.how.writes() && !is_secret(&file.path))
-            && arguments
-                .iter()
-                .flatten()
-                .any(|word| is_secret(word.as_ref()) && self.place.folder.join(word).is_file());
+        self.effects.copies_secret |= self.copies_secret(arguments, first_file);
         if program == "mv" {
-            let moved = Vec::from_iter(
-                files.iter().filter(|file| file.how == Use::MoveAway).map(|file| file.path.clone()),
-            );
-            for path in moved {
-                let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
-                if let Some((folder, name)) = folder.zip(path.file_name().and_then(|name| name.to_str())) {
-                    self.note_git_command(folder, vec![GitAction::MoveAway { name: name.into() }]);
-                }
+            self.note_moves_for_git(first_file);
+        }
+    }
+
+    /// Whether the command that has named the files from `first_file` on reads a secret and writes another file.
+    fn copies_secret(&self, arguments: &[Word], first_file: usize) -> bool {
+        let is_secret = |path: &Path| is_named_as_secret(path.as_os_str().as_encoded_bytes());
+        let is_existing_secret =
+            |word: &String| is_secret(word.as_ref()) && self.place.folder.join(word).is_file();
+        self.effects.files[first_file..].iter().any(|file| file.how.writes() && !is_secret(&file.path))
+            && arguments.iter().flatten().any(is_existing_secret)
+    }
+
+    /// A later git command of the line cannot discard a file that `mv` has taken away.
+    fn note_moves_for_git(&mut self, first_file: usize) {
+        let files = self.effects.files[first_file..].iter().filter(|file| file.how == Use::MoveAway);
+        for path in Vec::from_iter(files.map(|file| file.path.clone())) {
+            let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
+            if let Some((folder, name)) = folder.zip(path.file_name().and_then(|name| name.to_str())) {
+                self.note_git_command(folder, vec![GitAction::MoveAway { name: name.into() }]);
             }
         }
     }

@@ -123,8 +123,13 @@ pub fn differ_in_layout_at_most(one: &[u8], other: &[u8]) -> bool {
     one.iter().filter(is_kept).eq(other.iter().filter(is_kept))
 }
 
+/// Whether a change is formatting and nothing more.
+pub fn is_formatting(before: &[u8], after: &[u8]) -> bool {
+    differ_in_layout_at_most(before, after) && !differ_in_nesting_alone(before, after)
+}
+
 /// Whether lines have only been moved into or out of a block, which changes what Python or YAML means.
-pub fn differ_in_nesting_alone(one: &[u8], other: &[u8]) -> bool {
+fn differ_in_nesting_alone(one: &[u8], other: &[u8]) -> bool {
     let nesting = |text: &[u8]| {
         let lines = split_lines(text).filter(|line| !line.is_empty());
         let depths = Vec::from_iter(lines.map(|line| line.len() - line.trim_ascii_start().len()));

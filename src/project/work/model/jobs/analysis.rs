@@ -320,7 +320,8 @@ fn note_came(
     inherited: Vec<Option<Inherited>>,
 ) {
     let step = &decided.step;
-    let author = decided.author(effect.is_layout_only && !changes_nesting(effect));
+    let texts = effect.before_text.as_ref().zip(effect.after_text.as_ref());
+    let author = decided.author(texts.is_some_and(|(before, after)| lines::is_formatting(before, after)));
     record.is_from_secret |= decided.calls().any(|call| call.copies_secret && call.writes(&decided.path));
     record.note_rule(author.clone(), decided.rule);
     if !effect.is_analysed {
@@ -376,11 +377,6 @@ fn is_mostly_known(came: &[WorkLine], record: &FileRecord) -> bool {
     }
     let known = telling.iter().filter(|line| record.authors.remembered(line.key).is_some()).count();
     2 * known > telling.len()
-}
-
-fn changes_nesting(effect: &StepEffect) -> bool {
-    let texts = effect.before_text.as_ref().zip(effect.after_text.as_ref());
-    texts.is_some_and(|(before, after)| lines::differ_in_nesting_alone(before, after))
 }
 
 /// `is_fresh` says that the step makes the file, and not of others' lines.

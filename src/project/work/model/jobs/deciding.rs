@@ -16,7 +16,7 @@ use crate::{
     project::work::model::{
         call::{CallKind, WriteKind},
         evidence::{Rule, TYPING_TIME},
-        lines::{LineKind, differ_in_layout_at_most, differ_in_nesting_alone, keyed_lines, missing_from},
+        lines::{LineKind, is_formatting, keyed_lines, missing_from},
         record::Step,
     },
     roots::RelPath,
@@ -109,10 +109,6 @@ fn may_join(last: &Decided, next: &Step, next_rule: Rule) -> bool {
 
 fn texts_of(step: &Step, sources: &mut Sources<'_>) -> Option<(Bytes, Bytes)> {
     sources.text_of(step.before.as_ref()).zip(sources.text_of(step.after.as_ref()))
-}
-
-fn is_formatting(before: &[u8], after: &[u8]) -> bool {
-    differ_in_layout_at_most(before, after) && !differ_in_nesting_alone(before, after)
 }
 
 fn is_only_formatting(step: &Step, sources: &mut Sources<'_>) -> bool {

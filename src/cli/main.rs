@@ -41,6 +41,8 @@ fn run(command: Command) -> Outcome {
         }
         Command::History(options) => history::history(&options),
         Command::Restore(options) => history::restore(&options),
+        Command::Undo(options) => history::undo(&options),
+        Command::Redo(options) => history::redo(&options),
         Command::Stop => project::stop(),
         Command::ProjectServer(options) => project_server::serve(options),
         Command::Serve(options) => serve::serve(options),

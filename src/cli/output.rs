@@ -24,16 +24,24 @@ pub fn line(text: &str) {
     write(&escape_controls(text));
 }
 
-/// Prints a text of many lines, in which tabs stay as they are.
-pub fn lines(text: &str) {
-    let escape_line = |line: &str| {
-        Vec::from_iter(line.split('\t').map(|piece| escape_controls(piece).replace('\n', ""))).join("\t")
-            + "\n"
-    };
-    write(&String::from_iter(text.split_terminator('\n').map(escape_line)));
+/// As `escape_controls`, for a part of a line in which tabs stay as they are.
+pub fn escape_controls_but_tabs(text: &str) -> String {
+    Vec::from_iter(text.split('\t').map(|piece| escape_controls(piece).replace('\n', ""))).join("\t")
 }
 
-fn write(text: &str) {
+/// Prints a text of many lines, in which tabs stay as they are.
+pub fn lines(text: &str) {
+    write(&String::from_iter(text.split_terminator('\n').map(|line| escape_controls_but_tabs(line) + "\n")));
+}
+
+/// Prints a question, which the user answers on the same line.
+pub fn ask(question: &str) {
+    write(&escape_controls_but_tabs(question));
+    let _ = std::io::stdout().flush();
+}
+
+/// Prints text that is escaped already.
+pub fn write(text: &str) {
     match std::io::stdout().write_all(text.as_bytes()) {
         Ok(()) => {}
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),

@@ -33,6 +33,7 @@ pub fn serve(ProjectServer { idle_limit, serve: mut options }: ProjectServer) ->
     let history = project.claim_history()?;
     serve::run(options, async |app, stop| {
         mark_as_used(&project.state, &project.root);
+        project.note_repository();
         let host = app.project_history(history).listen("127.0.0.1:0").await?;
         std::thread::spawn(remove_orphans);
         let address = host.local_addr();
@@ -40,6 +41,12 @@ pub fn serve(ProjectServer { idle_limit, serve: mut options }: ProjectServer) ->
         let record = ServerRecord { address, token, pid, pid_namespace: own_pid_namespace(), build };
         let announcement = record.announce_in(&project.state)?;
         tracing::info!(root = &*project.root.to_string_lossy(), "listening on http://{address}");
+        let own = project.clone();
+        std::thread::spawn(move || {
+            if let Err(cause) = own.report_ends() {
+                tracing::warn!(cause = cause.to_string(), "sessions that have ended may be shown as live");
+            }
+        });
         let reason_to_end = async {
             loop {
                 tokio::time::sleep(LOOK_INTERVAL).await;

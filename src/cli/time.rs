@@ -1,4 +1,4 @@
-//! A time as users write it.
+//! Times as users write and read them.
 
 use jiff::{ZonedDateTime, civil};
 use tidings::project::history::Timestamp;
@@ -12,6 +12,14 @@ pub fn parse_past_time(text: &str) -> Result<Timestamp, String> {
         return Err("that time has not come yet".into());
     }
     std::time::SystemTime::try_from(time).map(Timestamp).map_err(|_| FORMS.into())
+}
+
+/// The local time, with its date unless that is today's. `--at` and `--since` take both forms.
+pub fn local_time(time: Timestamp) -> String {
+    let now = ZonedDateTime::now();
+    let time =
+        jiff::Timestamp::try_from(time.0).unwrap_or_default().to_zoned_datetime(now.time_zone().clone());
+    time.strftime(if time.date() == now.date() { "%H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" }).to_string()
 }
 
 fn parse(text: &str, now: &ZonedDateTime) -> Option<jiff::Timestamp> {

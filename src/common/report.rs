@@ -27,6 +27,13 @@ impl Timestamp {
         self.0.duration_since(earlier.0).unwrap_or_default()
     }
 
+    /// The time in whole milliseconds, as its JSON has it.
+    #[cfg(feature = "news")]
+    pub fn as_stored(self) -> Self {
+        let nanos = self.0.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().subsec_nanos();
+        Self(self.0 - std::time::Duration::from_nanos(u64::from(nanos % 1_000_000)))
+    }
+
     /// Whether so much time has passed since `start`. Also true after the clock was set back, so that no wait is endless.
     #[cfg(feature = "news")]
     pub fn has_passed(self, start: Self, wait: std::time::Duration) -> bool {

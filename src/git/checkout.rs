@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{dependencies::Dependencies, index::Index, program::GitError, repository::Location};
+use super::{GitHead, dependencies::Dependencies, index::Index, program::GitError, repository::Location};
 
 /// What git's own files say of HEAD. It changes whenever HEAD moves.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +59,12 @@ impl Checkout {
 /// The tops of all work trees of the repository that has one at `top`.
 pub fn worktrees_of(top: &Path) -> Vec<PathBuf> {
     Location::at(top).map(|location| location.all_work_trees()).unwrap_or_default()
+}
+
+/// `None` unless the folder is the top of a work tree whose HEAD can be read without the `git` program.
+pub fn head_of(top: &Path) -> Option<GitHead> {
+    let location = Location::at(top)?;
+    location.head(location.hash_kind())
 }
 
 pub fn has_unfinished_merge(top: &Path) -> bool {

@@ -70,6 +70,23 @@ pub fn tree_at(work_tree: &Path, revision: &str) -> Result<Option<Tree>, GitErro
     commit.map(|commit| tree_of(work_tree, commit)).transpose()
 }
 
+/// What `git checkout` would write for this blob at this path. It runs the file's filter, as that does.
+pub fn checked_out(work_tree: &Path, path: &[u8], blob: BlobId) -> Result<Vec<u8>, GitError> {
+    let option = [b"--path=", path].concat();
+    let blob = blob.to_string();
+    output_of(
+        work_tree,
+        &[OsStr::new("cat-file"), OsStr::new("--filters"), OsStr::from_bytes(&option), OsStr::new(&blob)],
+    )
+}
+
+/// The last commits of the twenty branches that have the newest ones.
+pub fn latest_branches(repository: &Path) -> Result<Vec<String>, GitError> {
+    let asking =
+        ["for-each-ref", "--sort=-committerdate", "--count=20", "--format=%(objectname)", "refs/heads"];
+    Ok(String::from_utf8_lossy(&output_of(repository, &asking)?).lines().map(String::from).collect())
+}
+
 /// The blob that `git add` would make of these bytes at this path. It runs the file's filter, as `git status` does.
 pub fn blob_after_filters(work_tree: &Path, path: &[u8], bytes: &[u8]) -> Result<Option<BlobId>, GitError> {
     let mut copy = tempfile::NamedTempFile::new()?;

@@ -72,6 +72,10 @@ fn table() -> Vec<Routes> {
         #[cfg(feature = "news")]
         at("/history").get(super::history::list),
         #[cfg(feature = "news")]
+        at("/history/turns").get(super::history::turns),
+        #[cfg(feature = "news")]
+        at("/history/turns/{id}").get(super::history::turn_diff),
+        #[cfg(feature = "news")]
         at("/history/{id}").get(super::history::get),
         #[cfg(feature = "news")]
         at("/hooks").on(Method::POST, super::hooks::post),

@@ -4,4 +4,4 @@ pub mod history;
 pub mod hooks;
 pub(crate) mod work;
 
-pub use crate::git::questions::is_tracked;
+pub use crate::git::{checkout::worktrees_of, questions::is_tracked};

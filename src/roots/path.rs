@@ -80,6 +80,13 @@ pub fn temporary_name() -> Vec<u8> {
     [TEMPORARY_PREFIX, uuid::Uuid::new_v4().simple().to_string().as_bytes()].concat()
 }
 
+/// As `temporary_name`, and always the same for one path.
+#[cfg(feature = "news")]
+pub fn temporary_name_for(path: &[u8]) -> Vec<u8> {
+    let id = uuid::Uuid::from_u128(xxhash_rust::xxh3::xxh3_128(path));
+    [TEMPORARY_PREFIX, id.simple().to_string().as_bytes()].concat()
+}
+
 pub fn is_temporary(name: &[u8]) -> bool {
     name.strip_prefix(TEMPORARY_PREFIX).is_some_and(|id| id.len() == uuid::fmt::Simple::LENGTH)
 }

@@ -1,5 +1,6 @@
 //! The command line. Most options also read `TIDINGS_<OPTION>` from the environment.
 
+mod history;
 mod resources;
 mod serve;
 mod values;
@@ -7,6 +8,7 @@ mod values;
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+pub use history::{Confirmation, History, Redo, Restore, Undo};
 use humantime::parse_duration;
 pub use resources::{Follow, List, Publish, Read, Remove};
 pub use serve::{LogFormat, Serve};
@@ -18,7 +20,7 @@ const GRANTS: &str = "Grants";
 /// A variable that is set for some other reason must not decide what a token grants, what is restored or what expires.
 fn reads_environment(command: &str, option: &clap::Arg) -> bool {
     match (command, option.get_id().as_str()) {
-        ("history" | "restore", _)
+        ("history" | "restore" | "undo" | "redo", _)
         | ("token", "audience" | "issuer")
         | ("publish", "ttl")
         | (_, "if_revision" | "revision" | "stale")
@@ -53,12 +55,18 @@ pub enum Command {
     /// Answer one of an agent's events; `init` makes the agent run it
     #[command(after_help = example!("tidings hook claude <event.json"))]
     Hook(Hook),
-    /// List what has happened to this project's uncommitted work, newest first
+    /// List what has happened to this project's uncommitted work, by turn and newest first
     #[command(after_help = example!("tidings history --lost", "tidings history --diff src/main.rs"))]
     History(History),
     /// Put back what an entry of the history changed or deleted
     #[command(after_help = example!("tidings restore 7 --lost"))]
     Restore(Restore),
+    /// Take back what an agent changed in one turn, and keep everyone else's changes
+    #[command(after_help = example!("tidings undo --dry-run", "tidings undo 12 --session"))]
+    Undo(Undo),
+    /// Apply a turn again that was undone
+    #[command(after_help = example!("tidings redo 12"))]
+    Redo(Redo),
     /// End this project's server
     #[command(after_help = example!("tidings stop"))]
     Stop,
@@ -156,44 +164,6 @@ pub struct Hook {
     /// Never block a call
     #[arg(long)]
     pub no_guard: bool,
-}
-
-#[derive(Args)]
-pub struct History {
-    /// Only these files, and what is in these folders
-    #[arg(value_name = "PATH")]
-    pub paths: Vec<PathBuf>,
-    /// Only where someone's work was discarded
-    #[arg(long)]
-    pub lost: bool,
-    /// Show each change
-    #[arg(long)]
-    pub diff: bool,
-    /// Print one JSON value a line
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-#[command(
-    override_usage = "tidings restore [OPTIONS] ID [PATH]...\n       tidings restore [--dry-run] --at TIME PATH..."
-)]
-pub struct Restore {
-    /// The entry, as `tidings history` numbers it, and then only these files and folders of it. With --at, only paths
-    #[arg(value_name = "ID|PATH", required = true)]
-    pub words: Vec<PathBuf>,
-    /// Give the files the bytes that they had then: a duration ago (10m), a local time (14:05), or RFC 3339
-    #[arg(long, value_name = "TIME", value_parser = crate::time::parse_past_time, conflicts_with = "lost")]
-    pub at: Option<tidings::project::history::Timestamp>,
-    /// Only the files in which someone's work was discarded
-    #[arg(long)]
-    pub lost: bool,
-    /// Replace a file whose later changes conflict
-    #[arg(long)]
-    pub force: bool,
-    /// Say what would be done, and write nothing
-    #[arg(long)]
-    pub dry_run: bool,
 }
 
 #[derive(Args)]

@@ -11,13 +11,11 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tidings::project::{
-    history::History,
-    hooks::{
-        agents::{Adapter, Parsed},
-        event::{Call, CallKind, Event, FileUse, HOOK_TIME, Step, Use, Verdict},
-        unguarded_line,
-    },
+use tidings::project::history::RestoreKind;
+use tidings::project::hooks::{
+    agents::{Adapter, Parsed},
+    event::{Call, CallKind, Event, FileUse, HOOK_TIME, Step, Use, Verdict},
+    summarize_prompt, unguarded_line,
 };
 use ureq::http::Method;
 
@@ -75,7 +73,7 @@ impl Run {
             if state::is_first_failure(&asked.session) != Some(false) {
                 self.tell_person(unguarded_line(self.adapter.name, cause));
             }
-            let _ = History::new(project.history(), project.root.clone()).note_unguarded_call(cause);
+            let _ = project.open_history().note_unguarded_call(cause);
         }
         std::process::exit(0)
     }
@@ -114,19 +112,33 @@ fn answer(run: &Run, has_guard: bool) -> Outcome {
     let adapter = run.adapter;
     let parsed = (adapter.parse)(&input::read()?)
         .map_err(|cause| format!("the input is not a hook's event: {cause}"))?;
-    let Some(Parsed { event_name, session, subagent, cwd, mut step }) = parsed else { return Ok(()) };
+    let Some(Parsed { event_name, session, subagent, cwd, mut step, prompt }) = parsed else { return Ok(()) };
     let mut needs_guard = false;
     if let Step::BeforeCall { call, is_guarded } = &mut step {
         *is_guarded = has_guard;
         needs_guard = has_guard && call.kind != CallKind::Reading;
     }
-    let event =
-        Event { agent: adapter.name.into(), session, subagent, at, has_batches: adapter.has_batches, step };
+    let prompt = prompt.as_deref().and_then(summarize_prompt);
+    let event = Event {
+        agent: adapter.name.into(),
+        session,
+        subagent,
+        at,
+        has_batches: adapter.has_batches,
+        step,
+        prompt,
+    };
     let asked = run.event.get_or_init(|| Asked { event_name, session: session_name(&event), needs_guard });
     let project = project_of(adapter, &event, &cwd);
     // The end of a session is not worth starting a server for.
     if matches!(event.step, Step::End) && !project.as_ref().is_ok_and(|project| project.running().is_some()) {
-        return Ok(());
+        return project.map_or(Ok(()), |project| project.note_end(&event));
+    }
+    if let (Step::AfterCall { call, output, .. }, Ok(project)) = (&event.step, &project)
+        && matches!(call.restore, Some(RestoreKind::Undo | RestoreKind::Redo))
+    {
+        // The session's news must not depend on this.
+        let _ = project.open_history().note_printed_undo(&call.text, output);
     }
     let server = match project.and_then(|project| run.project.get_or_init(|| project).address()) {
         Ok(address) => Server::at(address),
@@ -201,6 +213,7 @@ fn worktree_removals(event: &Event) -> Vec<(PathBuf, Event)> {
                     at: event.at,
                     has_batches: false,
                     step,
+                    prompt: None,
                 },
             ));
         }

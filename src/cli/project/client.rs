@@ -34,14 +34,7 @@ impl Project {
             let has_failed = started.as_mut().map(Child::try_wait).transpose()?.flatten().is_some();
             match (self.running(), &started) {
                 (Some(older), None) if older.build < own => signal(&older, Signal::TERM)?,
-                (Some(ServerRecord { address, token, .. }), _) => {
-                    return Ok(Address {
-                        base: format!("http://{address}"),
-                        authorization: Some(format!("Bearer {token}")),
-                        proxy: None,
-                        is_of_project: true,
-                    });
-                }
+                (Some(server), _) => return Ok(server.into_address()),
                 (None, None) => started = self.lock()?.map(|lock| self.start(lock)).transpose()?,
                 (None, Some(_)) if has_failed => {
                     let log = fs::read_to_string(self.log()).unwrap_or_default();

@@ -30,6 +30,11 @@ fn common_git_folder(top: &Path) -> Option<PathBuf> {
     gix_discover::path::from_plain_file_relative_to_file(&own.join("commondir"))?.ok()
 }
 
+/// The folder of git's own files, which all of the repository's checkouts share.
+pub fn git_folder(top: &Path) -> Option<PathBuf> {
+    common_git_folder(top).unwrap_or(top.join(".git")).canonicalize().ok().filter(|folder| folder.is_dir())
+}
+
 pub fn is_linked_worktree(top: &Path) -> bool {
     common_git_folder(top).is_some()
 }

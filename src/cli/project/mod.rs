@@ -4,10 +4,12 @@
 //! its stdin, so there is never a second. The one on `server.json` says that the address in it is live.
 
 mod client;
+mod ends;
 mod folder;
 mod moves;
 pub mod record;
 pub mod state;
+mod worktrees;
 
 pub use client::stop;
 pub use folder::{Project, is_linked_worktree, main_checkout, work_tree};

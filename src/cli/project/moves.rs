@@ -34,7 +34,7 @@ impl FolderId {
         Ok(Self { format: FORMAT, device: found.dev(), inode: found.ino(), created: found.created().ok() })
     }
 
-    fn noted_in(history: &Path) -> Option<Self> {
+    pub(super) fn noted_in(history: &Path) -> Option<Self> {
         let id: Self = serde_json::from_slice(&fs::read(history.join(MARKER)).ok()?).ok()?;
         (id.format == FORMAT).then_some(id)
     }

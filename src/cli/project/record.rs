@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use crate::Outcome;
+use crate::{Outcome, address::Address};
 
 const FILE_NAME: &str = "server.json";
 
@@ -52,6 +52,15 @@ impl ServerRecord {
         file.as_file().lock()?;
         serde_json::to_writer(&file, self)?;
         Ok(file.persist(state.join(FILE_NAME))?)
+    }
+
+    pub fn into_address(self) -> Address {
+        Address {
+            base: format!("http://{}", self.address),
+            authorization: Some(format!("Bearer {}", self.token)),
+            proxy: None,
+            is_of_project: true,
+        }
     }
 
     pub fn live_in(state: &Path) -> Option<Self> {

@@ -109,7 +109,11 @@ fn files(api: &mut Document) {
 fn news(api: &mut Document) {
     use crate::{
         News, NewsRequest,
-        http::{history::EntryList, inspection::PathsQuery, results::WaitQuery},
+        http::{
+            history::{CombinedDiff, DiffQuery, EntryList, TurnPage, TurnsQuery},
+            inspection::PathsQuery,
+            results::WaitQuery,
+        },
         project::history::EntrySummary,
         wire::results::{Awaited, BeginRun, EndRun, Heartbeat, HeartbeatAnswer, RunBegun, RunEnded},
     };
@@ -133,6 +137,12 @@ fn news(api: &mut Document) {
         .answers::<RunEnded>("200", "The result is stored");
     api.add("listHistory", "get", "/history", "Lists a project's history")
         .answers::<EntryList>("200", "The newest 200 entries");
+    api.add("listTurns", "get", "/history/turns", "Lists a project's history by turn")
+        .query::<TurnsQuery>()
+        .answers::<TurnPage>("200", "A page of 30 groups");
+    api.add("getTurnDiff", "get", "/history/turns/{id}", "Gives a turn's combined diff")
+        .query::<DiffQuery>()
+        .answers::<CombinedDiff>("200", "Up to 200 files");
     api.add("getHistoryEntry", "get", "/history/{id}", "Gives an entry with its diffs")
         .answers::<EntrySummary>("200", "The entry");
     api.add("explainNews", "get", "/explain/news", "Says why changes at some paths are no news")

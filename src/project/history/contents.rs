@@ -7,8 +7,15 @@ use bytes::Bytes;
 use super::{
     archive::History,
     entry::{NotKept, ObjectId, Source, Version},
+    project_files::Content,
 };
-use crate::git::program::{BlobBytes, BlobReader, GitError};
+use crate::{
+    git::{
+        program::{BlobBytes, BlobReader, GitError},
+        questions::checked_out,
+    },
+    roots::path::below,
+};
 
 /// Why a version's bytes cannot be had.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -69,6 +76,18 @@ impl Contents {
         }
     }
 
+    /// The version as a file at this path holds it. A committed one goes through git's filters and line ends.
+    pub(super) fn read_as_file(&mut self, path: &[u8], version: &Version) -> Result<Content, ReadError> {
+        let bytes = match &version.source {
+            Source::Git { repository, blob } if !version.is_link() => {
+                let inside = below(path, repository).unwrap_or(path);
+                checked_out(&self.history.place_for_git(repository), inside, *blob)?.into()
+            }
+            _ => self.read(version, u64::MAX)?,
+        };
+        Ok(Content { bytes, mode: version.mode })
+    }
+
     /// `name` is a blob's id, or `COMMIT:PATH`.
     pub fn read_from_git(
         &mut self,
@@ -76,7 +95,7 @@ impl Contents {
         name: &[u8],
         max_bytes: u64,
     ) -> Result<BlobBytes, GitError> {
-        let work_tree = self.history.absolute(repository);
+        let work_tree = self.history.place_for_git(repository);
         self.git.take_if(|git| git.work_tree != work_tree);
         self.git.get_or_insert_with(|| BlobReader::new(work_tree)).read(name, max_bytes)
     }

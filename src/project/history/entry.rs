@@ -1,56 +1,15 @@
 //! The entries of the index, and the versions of files that they name. Their JSON is a stored format.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    ops::Deref,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fmt, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use super::restore_log::RestoreKind;
 use crate::{
     common::report::Timestamp,
     git::tree::{Blob, BlobId},
     roots::{FileStamp, RelPath},
 };
-
-/// A line of the index.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum IndexRow {
-    Entry(Entry),
-    /// Work has turned out to be gone with these files of an earlier entry, as when a stash is dropped.
-    Discarded {
-        entry: u64,
-        paths: BTreeSet<RelPath>,
-        #[serde(default, rename = "probablyOwn", skip_serializing_if = "std::ops::Not::not")]
-        probably_own: bool,
-    },
-    /// This row stands for the entries that have been dropped, so that no id is given out twice.
-    LastId(u64),
-}
-
-/// The entries that the rows come to, oldest first. Of two rows with one id, the later one counts.
-pub fn entries_in(rows: Vec<IndexRow>) -> Vec<Entry> {
-    let mut entries = BTreeMap::new();
-    for row in rows {
-        match row {
-            IndexRow::Entry(entry) => {
-                entries.insert(entry.id, entry);
-            }
-            IndexRow::Discarded { entry, paths, probably_own } => {
-                let files = entries.get_mut(&entry).into_iter().flat_map(|entry| &mut entry.files);
-                for file in files.filter(|file| paths.contains(&file.path)) {
-                    file.probably_own = probably_own && (file.probably_own || !file.discarded);
-                    file.discarded = true;
-                }
-            }
-            IndexRow::LastId(_) => {}
-        }
-    }
-    entries.into_values().collect()
-}
 
 /// What one call changed, or what changed between calls.
 #[derive(Clone, Serialize, Deserialize)]
@@ -64,6 +23,12 @@ pub struct Entry {
     /// The call's first line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) call: Option<String>,
+    /// The turn of that call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) turn: Option<u64>,
+    /// The command of Tidings that made these changes, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) restore: Option<RestoreKind>,
     pub(crate) files: Vec<ChangedFile>,
 }
 
@@ -83,6 +48,19 @@ pub struct ChangedFile {
     pub probably_own: bool,
     /// It may hold secrets, so it is never quoted.
     pub private: bool,
+    /// The change is only probably that of the entry's agent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub probable: bool,
+    /// Known where work was discarded or stashed, except in the entries of release 0.3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<WorkBase>,
+}
+
+/// What the work in a file was made on.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct WorkBase {
+    /// `None` for a new file.
+    pub version: Option<Version>,
 }
 
 /// One content of a file. It is shared, since the keeper, the model and a job all hold each file's versions.
@@ -145,6 +123,13 @@ pub enum NotKept {
     Ignored,
     /// It was kept, but its copy no longer has the right bytes.
     Damaged,
+}
+
+impl Entry {
+    /// An entry that belongs to no call.
+    pub(crate) fn new(id: u64, at: Timestamp, files: Vec<ChangedFile>) -> Self {
+        Self { id, at, by: None, call: None, turn: None, restore: None, files }
+    }
 }
 
 impl Version {
@@ -217,9 +202,50 @@ impl Version {
 }
 
 impl ChangedFile {
-    pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
-        [&self.before, &self.after].into_iter().flatten().filter_map(Version::object)
+    /// A change that discards nothing, and has no count of lines.
+    pub fn new(path: RelPath, before: Option<Version>, after: Option<Version>) -> Self {
+        Self {
+            path,
+            before,
+            after,
+            added: 0,
+            removed: 0,
+            discarded: false,
+            probably_own: false,
+            private: false,
+            probable: false,
+            base: None,
+        }
     }
+
+    pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
+        let base = self.base.iter().flat_map(|base| &base.version);
+        self.before.iter().chain(&self.after).chain(base).filter_map(Version::object)
+    }
+}
+
+/// The changes of these entries, which are oldest first, by path and then in order.
+///
+/// A change that begins where the one before it ended is joined to that one, so a file has several only if someone
+/// else changed it in between. A change that comes to nothing is left out.
+pub fn joined_changes<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<ChangedFile> {
+    let mut by_path = BTreeMap::<&RelPath, Vec<ChangedFile>>::new();
+    for next in entries.flat_map(|entry| &entry.files) {
+        let changes = by_path.entry(&next.path).or_default();
+        match changes.last_mut().filter(|last| Version::is_same(last.after.as_ref(), next.before.as_ref())) {
+            Some(last) => {
+                last.after = next.after.clone();
+                last.added += next.added;
+                last.removed += next.removed;
+                last.discarded |= next.discarded;
+                last.private |= next.private;
+                last.probable |= next.probable;
+            }
+            None => changes.push(next.clone()),
+        }
+    }
+    let changes = by_path.into_values().flatten();
+    changes.filter(|change| !Version::is_same(change.before.as_ref(), change.after.as_ref())).collect()
 }
 
 impl ObjectId {

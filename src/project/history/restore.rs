@@ -1,47 +1,48 @@
-//! Putting back what an entry changed or deleted. A restore deletes nothing, and writes only in the project.
+//! Putting back what an entry changed or deleted. A restore deletes nothing, and writes only in one folder.
 
 use std::{
-    collections::HashMap,
-    ffi::{OsStr, OsString},
-    fs::{self, File, Permissions},
-    io::{self, Write},
-    os::unix::{
-        ffi::{OsStrExt, OsStringExt},
-        fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
-    },
-    path::{Component, Path, PathBuf},
-    sync::Arc,
+    collections::{BTreeMap, HashMap},
+    io,
+    path::PathBuf,
 };
+
+use bytes::Bytes;
 
 use super::{
     archive::{History, HistoryError},
     contents::Contents,
-    entry::{ChangedFile, Entry, ObjectId, Source, Version},
+    entry::{ChangedFile, Entry, ObjectId, Version},
+    index::Index,
+    merge::{Loss, merge},
+    project_files::{Content, ProjectFiles, Staged, as_path},
+    restore_log::{RestoreKind, RestoreRow},
     timeline::{NearestTimes, Timeline},
 };
-use crate::{
-    git::program::{GitError, output_of},
-    roots::{
-        FileStamp, RelPath, Root,
-        path::{below, temporary_name},
-        reader::{FileBytes, FileReader, Reading},
-    },
-};
+use crate::{common::report::Timestamp, roots::RelPath};
 
-/// How far a restore may go.
-#[derive(Clone, Copy)]
+/// How a restore goes about it.
+#[derive(Clone, Default)]
 pub struct RestoreOptions {
+    /// Only the changes that were discarded are applied.
+    pub lost: bool,
     /// A file whose later changes conflict is replaced all the same.
     pub force: bool,
     /// Nothing is written.
     pub dry_run: bool,
+    /// The folder that takes the place of the project's. It must exist.
+    pub into: Option<PathBuf>,
 }
 
 /// What became of one file.
 pub enum Restored {
     /// It is as it was before the entry.
     Whole,
-    /// The same, with what has changed in it since.
+    /// The same, and it had been deleted.
+    Recreated {
+        /// The file that it had been moved to, which stays.
+        moved_to: Option<PathBuf>,
+    },
+    /// It is as it was before the entry, with what has changed in it since.
     Merged,
     /// It was as wanted already.
     Already,
@@ -50,15 +51,9 @@ pub enum Restored {
     /// It was replaced. What it held is in the history, or else in this file.
     Replaced(Option<PathBuf>),
     /// It has changed since in a way that cannot be merged, and is left alone.
-    Conflict,
-    /// It was as committed, and git converts it, so only git can make it again.
-    OnlyByGit {
-        /// The top of its work tree.
-        work_tree: PathBuf,
-        /// Relative to that.
-        path: PathBuf,
-        /// Its content's id.
-        blob: String,
+    Conflict {
+        /// Where the lost version has been put instead.
+        lost_version: Option<PathBuf>,
     },
     /// It did not exist at that time, so it stays.
     MadeLater,
@@ -70,17 +65,10 @@ pub enum Restored {
     Failed(io::Error),
 }
 
-/// What is at a path now.
-struct Present {
-    bytes: Vec<u8>,
-    mode: u32,
-    is_link: bool,
-}
-
 /// How a version is put back over what the file holds now.
 pub(super) enum Method<'a> {
-    /// Takes back the change to this later version, and keeps what has changed since.
-    Revert { after: Option<&'a Version> },
+    /// Takes back this change, and keeps what has changed since.
+    Revert(&'a ChangedFile),
     /// The file gets exactly the version's bytes.
     Exact,
 }
@@ -88,11 +76,14 @@ pub(super) enum Method<'a> {
 /// One run of `tidings restore`.
 pub(super) struct Restorer<'a> {
     history: &'a History,
-    root: Arc<Root>,
+    pub files: ProjectFiles,
     contents: Contents,
-    options: RestoreOptions,
+    options: &'a RestoreOptions,
     /// The versions that a later restore could bring back, for each file.
     recorded: HashMap<RelPath, Vec<Version>>,
+    staged: BTreeMap<RelPath, Staged>,
+    /// Two commands would give their new files the same names.
+    _lock: io::Result<std::fs::File>,
 }
 
 impl History {
@@ -100,47 +91,69 @@ impl History {
     pub fn restore(
         &self,
         entry: &Entry,
-        options: RestoreOptions,
+        index: &Index,
+        options: &RestoreOptions,
     ) -> Result<Vec<(PathBuf, Restored)>, HistoryError> {
         let mut restorer = Restorer::new(self, options);
         if options.force {
             restorer.note_recorded(&self.timeline()?);
         }
-        let mut outcomes = Vec::new();
-        for ChangedFile { path, before, after, .. } in &entry.files {
-            let outcome = match before {
-                Some(before) => restorer.put_back(path, before, Method::Revert { after: after.as_ref() }),
+        let mut outcomes = BTreeMap::new();
+        let mut moves = Moves::since(entry.id, index);
+        for file in &entry.files {
+            let mut outcome = match &file.before {
+                Some(before) => restorer.put_back(&file.path, before, Method::Revert(file)),
                 None => Restored::Added,
             };
-            outcomes.push((OsStr::from_bytes(path).into(), outcome));
+            if let Restored::Recreated { moved_to } = &mut outcome {
+                *moved_to = moves.new_path_of(&file.path, &mut restorer);
+            }
+            outcomes.insert(file.path.clone(), outcome);
         }
-        Ok(outcomes)
+        Ok(restorer.finish(outcomes))
     }
 }
 
 impl<'a> Restorer<'a> {
-    pub fn new(history: &'a History, options: RestoreOptions) -> Self {
-        let root = Arc::new(Root::fixed(&history.root));
-        Self { history, root, contents: history.contents(), options, recorded: HashMap::new() }
+    pub fn new(history: &'a History, options: &'a RestoreOptions) -> Self {
+        Self {
+            history,
+            files: ProjectFiles::new(options.into.as_ref().unwrap_or(&history.root)),
+            contents: history.contents(),
+            options,
+            recorded: HashMap::new(),
+            staged: BTreeMap::new(),
+            _lock: history.lock(),
+        }
     }
 
     /// Until this is called, all that is replaced is saved as `FILE.orig`.
     pub fn note_recorded(&mut self, timeline: &Timeline) {
-        for change in &timeline.changes {
+        for change in timeline.changes.iter().filter(|_| self.options.into.is_none()) {
             self.recorded.entry(change.path.clone()).or_default().extend(change.after.clone());
         }
     }
 
-    /// `None` if there is no file, or it cannot be reached.
-    pub fn stamp_of(&self, path: &[u8]) -> Option<FileStamp> {
-        match FileReader::new(self.root.clone()).read(path, 0) {
-            Reading::Present(stamp, _) => Some(stamp),
-            _ => None,
-        }
-    }
-
+    /// The file changes only with `finish`.
     pub fn put_back(&mut self, path: &RelPath, version: &Version, method: Method<'_>) -> Restored {
         self.try_to_put_back(path, version, method).unwrap_or_else(Restored::Failed)
+    }
+
+    /// Changes the files, and corrects the outcomes of those for which that fails.
+    pub fn finish(self, mut outcomes: BTreeMap<RelPath, Restored>) -> Vec<(PathBuf, Restored)> {
+        let files = Vec::from_iter(self.staged.values().map(|file| (file.path.clone(), file.identity())));
+        if !files.is_empty() && self.files.folder == self.history.root {
+            let row =
+                RestoreRow { at: Timestamp::now(), kind: RestoreKind::Restore, turns: Vec::new(), files };
+            // Neither a sandbox nor a full disk must keep work from coming back.
+            let _ = self.history.log_restore(row);
+        }
+        for (path, staged) in self.staged {
+            if let Err(cause) = self.files.commit(staged) {
+                outcomes.insert(path, Restored::Failed(cause));
+            }
+        }
+        outcomes.into_iter().map(|(path, outcome)| (as_path(&path).into(), outcome)).collect()
     }
 
     fn try_to_put_back(
@@ -149,175 +162,148 @@ impl<'a> Restorer<'a> {
         version: &Version,
         method: Method<'_>,
     ) -> io::Result<Restored> {
-        if let Some(by_git) = self.only_by_git(path, version).map_err(io::Error::other)? {
-            return Ok(by_git);
+        self.files.check_way(path, &|_| false)?;
+        let mut wanted = self.contents.read_as_file(path, version).map_err(io::Error::other)?;
+        let present = self.files.read(path)?;
+        // Git knows no more of a mode than whether the file can be run.
+        if let Some(now) = present.content.as_ref().filter(|now| !now.is_link() && !wanted.is_link())
+            && version.is_in_git()
+            && (now.mode ^ version.mode) & 0o100 == 0
+        {
+            wanted.mode = now.mode;
         }
-        let absolute = self.inside_project(path)?;
-        let wanted = self.contents.read(version, u64::MAX).map_err(io::Error::other)?;
-        let present = self.read_present(path)?;
-        let mode = match &present {
-            // Git knows no more of a mode than whether the file can be run.
-            Some(now) if version.is_in_git() && !now.is_link && (now.mode ^ version.mode) & 0o100 == 0 => {
-                now.mode
-            }
-            _ => version.mode,
+        let outcome = match &present.content {
+            None => Restored::Recreated { moved_to: None },
+            Some(now) => self.settle_with(path, now, &mut wanted, method)?,
         };
-        let is_dry_run = self.options.dry_run;
-        let put = |bytes: &[u8]| {
-            if is_dry_run { Ok(()) } else { put_in_place(&absolute, bytes, mode, version.is_link()) }
-        };
-        let Some(present) = present else { return put(&wanted).map(|()| Restored::Whole) };
-        if present.bytes == wanted && present.is_link == version.is_link() {
-            let has_mode = present.is_link || present.mode == mode;
-            return if has_mode { Ok(Restored::Already) } else { put(&wanted).map(|()| Restored::Whole) };
+        if !matches!(outcome, Restored::Already | Restored::Conflict { .. }) && !self.options.dry_run {
+            let staged = self.files.stage(path, Some(&wanted), present.identity)?;
+            self.staged.insert(path.clone(), staged);
         }
-        if let Method::Revert { after } = method {
-            let after = after.and_then(|after| self.contents.read(after, u64::MAX).ok());
-            if after.as_deref() == Some(&present.bytes) {
-                return put(&wanted).map(|()| Restored::Whole);
-            }
-            let merged = match after {
-                Some(after) if !present.is_link && !version.is_link() => {
-                    merge(&after, &present.bytes, &wanted)
-                }
-                _ => None,
-            };
-            match merged {
-                Some(merged) if merged == present.bytes => return Ok(Restored::Already),
-                Some(merged) => return put(&merged).map(|()| Restored::Merged),
-                None if !self.options.force => return Ok(Restored::Conflict),
-                None => {}
-            }
-        }
-        let backup = self.back_up(path, &present)?;
-        put(&wanted)?;
-        Ok(Restored::Replaced(backup))
+        Ok(outcome)
     }
 
-    /// Saves what a file holds beside it, unless the history can bring that back. Returns where it is.
-    fn back_up(&mut self, path: &RelPath, present: &Present) -> io::Result<Option<PathBuf>> {
-        let id = ObjectId::of(&present.bytes);
+    /// Decides what becomes of a file that exists, and merges what it holds into `wanted`.
+    fn settle_with(
+        &mut self,
+        path: &RelPath,
+        now: &Content,
+        wanted: &mut Content,
+        method: Method<'_>,
+    ) -> io::Result<Restored> {
+        if Content::is_same(Some(now), Some(wanted)) {
+            let has_mode = now.is_link() || now.mode == wanted.mode;
+            return Ok(if has_mode { Restored::Already } else { Restored::Whole });
+        }
+        if let Method::Revert(change) = method {
+            match self.revert(change, now, wanted) {
+                Some(merged) if merged == wanted.bytes => return Ok(Restored::Whole),
+                Some(merged) if merged == now.bytes => return Ok(Restored::Already),
+                Some(merged) => {
+                    wanted.bytes = merged;
+                    return Ok(Restored::Merged);
+                }
+                None if self.options.force => {}
+                None if self.options.lost => {
+                    let lost_version = Some(self.put_beside(path, "lost", wanted)?);
+                    return Ok(Restored::Conflict { lost_version });
+                }
+                None => return Ok(Restored::Conflict { lost_version: None }),
+            }
+        }
+        if self.is_recorded(path, &now.bytes) {
+            return Ok(Restored::Replaced(None));
+        }
+        Ok(Restored::Replaced(Some(self.put_beside(path, "orig", now)?)))
+    }
+
+    /// What the file holds now, with the change taken back. `None` if that conflicts, or a version is not to be had.
+    fn revert(&mut self, change: &ChangedFile, now: &Content, before: &Content) -> Option<Bytes> {
+        let mut read = |version: &Option<Version>| match version {
+            Some(version) => self.contents.read_as_file(&change.path, version).ok().map(Some),
+            None => Some(None),
+        };
+        let after = read(&change.after)?;
+        if now.is_link() || before.is_link() {
+            return Content::is_same(Some(now), after.as_ref()).then(|| before.bytes.clone());
+        }
+        let start = match (change.base.as_ref().filter(|_| self.options.lost), after) {
+            (Some(base), after) => {
+                let base = read(&base.version)?.map(|base| base.bytes).unwrap_or_default();
+                // A deletion has no text of its own, so it stands for a return to the base.
+                let after = after.map_or(base.clone(), |after| after.bytes);
+                let is_after_committed = change.after.as_ref().is_some_and(Version::is_in_git);
+                let loss = Loss { base: &base, before: &before.bytes, after: &after, is_after_committed };
+                loss.without_lost_changes().into()
+            }
+            (None, after) => after?.bytes,
+        };
+        merge(&start, &now.bytes, &before.bytes).map(Bytes::from)
+    }
+
+    /// Whether the history can bring these bytes back.
+    fn is_recorded(&mut self, path: &RelPath, bytes: &[u8]) -> bool {
+        let id = ObjectId::of(bytes);
         let versions = self.recorded.get(path).map_or(&[][..], Vec::as_slice);
         let copy = versions.iter().find(|version| version.object() == Some(id));
         // A copy may be damaged, and git may have dropped a blob, so only the bytes themselves count.
-        for version in copy.into_iter().chain(versions.last()) {
-            let bytes = self.contents.read(version, present.bytes.len() as u64);
-            if bytes.is_ok_and(|bytes| bytes == present.bytes) {
-                return Ok(None);
+        let mut candidates = copy.into_iter().chain(versions.last());
+        candidates
+            .any(|version| self.contents.read_as_file(path, version).is_ok_and(|kept| kept.bytes == bytes))
+    }
+
+    /// Writes `FILE.EXTENSION`, with a number if another file has that name. Returns the name.
+    fn put_beside(&mut self, path: &RelPath, extension: &str, content: &Content) -> io::Result<PathBuf> {
+        let name_with = |ending: String| RelPath::from(&[path, ending.as_bytes()].concat()[..]);
+        let mut name = name_with(format!(".{extension}"));
+        let mut number = 1;
+        while self.files.absolute(&name).symlink_metadata().is_ok() {
+            if self
+                .files
+                .read(&name)
+                .is_ok_and(|there| Content::is_same(there.content.as_ref(), Some(content)))
+            {
+                return Ok(as_path(&name).into());
             }
+            number += 1;
+            name = name_with(format!(".{extension}.{number}"));
         }
-        let backup = unused_backup_name(&self.history.absolute(path));
         if !self.options.dry_run {
-            put_in_place(&backup, &present.bytes, present.mode, present.is_link)?;
+            self.files.commit(self.files.stage(&name, Some(content), None)?)?;
         }
-        Ok(Some(backup.strip_prefix(&self.history.root).unwrap_or(&backup).into()))
-    }
-
-    fn read_present(&self, path: &[u8]) -> io::Result<Option<Present>> {
-        match FileReader::new(self.root.clone()).read(path, u64::MAX) {
-            Reading::Present(stamp, FileBytes::Read(bytes)) => {
-                Ok(Some(Present { bytes, mode: stamp.mode, is_link: !stamp.is_file() }))
-            }
-            Reading::Present(_, FileBytes::Changing) => {
-                Err(io::Error::other("something keeps writing to it"))
-            }
-            Reading::Present(..) => Err(io::Error::other("it cannot be read")),
-            Reading::Absent if self.history.absolute(path).symlink_metadata().is_ok() => {
-                Err(io::Error::other("a folder, or something else that is no file, is in its place"))
-            }
-            Reading::Absent => Ok(None),
-            Reading::Unreachable(cause) => Err(cause.into()),
-        }
-    }
-
-    fn only_by_git(&self, path: &RelPath, version: &Version) -> Result<Option<Restored>, GitError> {
-        let Source::Git { repository, blob } = &version.source else { return Ok(None) };
-        let Some(inside) = below(path, repository) else { return Ok(None) };
-        let work_tree = self.history.absolute(repository);
-        let inside = Path::new(OsStr::from_bytes(inside));
-        if version.is_link() || !is_converted(&work_tree, inside)? {
-            return Ok(None);
-        }
-        Ok(Some(Restored::OnlyByGit { work_tree, path: inside.into(), blob: blob.to_string() }))
-    }
-
-    /// A folder on the way may have become a file, or a link to somewhere else.
-    fn inside_project(&self, path: &[u8]) -> io::Result<PathBuf> {
-        let is_plain =
-            Path::new(OsStr::from_bytes(path)).components().all(|part| matches!(part, Component::Normal(_)));
-        let absolute = self.history.absolute(path);
-        if !is_plain {
-            return Err(io::Error::other("it is outside the project"));
-        }
-        for folder in absolute.ancestors().skip(1).take_while(|folder| *folder != self.history.root) {
-            if folder.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
-                let name = folder.strip_prefix(&self.history.root).unwrap_or(folder).display();
-                return Err(io::Error::other(format!("{name} is no longer a folder; move it away first")));
-            }
-        }
-        Ok(absolute)
+        Ok(as_path(&name).into())
     }
 }
 
-/// Whether the file on the disk differs from its blob, by a filter or by its line ends.
-fn is_converted(work_tree: &Path, path: &Path) -> Result<bool, GitError> {
-    let asking = ["check-attr", "-z", "filter", "ident", "working-tree-encoding", "eol", "text", "--"];
-    let answer = output_of(work_tree, &[&asking.map(OsStr::new)[..], &[path.as_os_str()]].concat())?;
-    // Each attribute comes as the path, its name and its value.
-    let values = Vec::from_iter(answer.split(|&byte| byte == 0).skip(2).step_by(3));
-    let [filter, ident, encoding, eol, text] = values[..] else { return Ok(false) };
-    let is_set = |value: &[u8]| value != b"unspecified" && value != b"unset";
-    if [filter, ident, encoding].into_iter().any(is_set) || eol == b"crlf" {
-        return Ok(true);
-    }
-    if eol == b"lf" || text == b"unset" {
-        return Ok(false);
-    }
-    let setting = |name| output_of(work_tree, &["config", "--default=", name]);
-    Ok(setting("core.autocrlf")? == b"true\n" || (is_set(text) && setting("core.eol")? == b"crlf\n"))
+/// The files that were deleted in an entry that also added files, and so may have been moved.
+struct Moves<'a> {
+    /// Each with its last version and that entry's id.
+    deleted: HashMap<&'a RelPath, (&'a Version, u64)>,
+    /// By the entry's id and the content.
+    added: HashMap<(u64, ObjectId), &'a RelPath>,
 }
 
-/// Both sides' changes to `base`. `None` if they conflict, or one is not text.
-fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
-    let text = |bytes| str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let merged = similar::TextMerge::from_lines(text(base)?, text(ours)?, text(theirs)?);
-    let mut bytes = Vec::new();
-    merged.to_writer(&mut bytes).ok()?;
-    (!merged.is_conflicted()).then_some(bytes)
-}
-
-/// `FILE.orig`, with a number if that is taken.
-fn unused_backup_name(path: &Path) -> PathBuf {
-    let mut name = path.with_added_extension("orig");
-    let mut number = 1;
-    while name.symlink_metadata().is_ok() {
-        number += 1;
-        name = path.with_added_extension(format!("orig.{number}"));
-    }
-    name
-}
-
-/// At once or not at all.
-fn put_in_place(path: &Path, bytes: &[u8], mode: u32, is_link: bool) -> io::Result<()> {
-    let staged = path.with_file_name(OsString::from_vec(temporary_name()));
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
-    let write = || {
-        if is_link {
-            std::os::unix::fs::symlink(OsStr::from_bytes(bytes), &staged)?;
-        } else {
-            let mut file = File::options().write(true).create_new(true).mode(0o600).open(&staged)?;
-            file.write_all(bytes)?;
-            // Run by root, it must not take a user's file from that user.
-            if let Ok(owner) = path.metadata().or_else(|_| path.parent().unwrap_or(path).metadata()) {
-                let _ = std::os::unix::fs::fchown(&file, Some(owner.uid()), Some(owner.gid()));
+impl<'a> Moves<'a> {
+    fn since(first_entry: u64, index: &'a Index) -> Self {
+        let mut moves = Self { deleted: HashMap::new(), added: HashMap::new() };
+        for entry in index.entries.iter().filter(|entry| entry.id >= first_entry) {
+            let count = moves.added.len();
+            for file in entry.files.iter().filter(|file| file.before.is_none()) {
+                let content =
+                    file.after.as_ref().filter(|after| after.size() > Some(0)).and_then(Version::object);
+                moves.added.extend(content.map(|content| ((entry.id, content), &file.path)));
             }
-            file.set_permissions(Permissions::from_mode(mode & 0o7777))?;
+            for file in entry.files.iter().filter(|file| file.after.is_none() && moves.added.len() > count) {
+                moves.deleted.extend(file.before.as_ref().map(|before| (&file.path, (before, entry.id))));
+            }
         }
-        fs::rename(&staged, path)
-    };
-    let outcome = write();
-    if outcome.is_err() {
-        let _ = fs::remove_file(&staged);
+        moves
     }
-    outcome
+
+    fn new_path_of(&mut self, path: &RelPath, restorer: &mut Restorer<'_>) -> Option<PathBuf> {
+        let (version, entry) = self.deleted.remove(path)?;
+        let content = ObjectId::of(&restorer.contents.read_as_file(path, version).ok()?.bytes);
+        let new_path = self.added.get(&(entry, content))?;
+        restorer.files.stamp_of(new_path).map(|_| as_path(new_path).into())
+    }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    ffi::OsStr,
     io,
     os::unix::ffi::OsStrExt,
     path::PathBuf,
@@ -38,21 +37,24 @@ impl History {
         time: Timestamp,
         paths: &[PathBuf],
         is_watched: bool,
-        dry_run: bool,
+        options: &RestoreOptions,
     ) -> Result<Vec<(PathBuf, Restored)>, HistoryError> {
         let timeline = self.timeline()?;
-        let mut restorer = Restorer::new(self, RestoreOptions { force: true, dry_run });
+        let mut restorer = Restorer::new(self, options);
         restorer.note_recorded(&timeline);
         let mut run =
             TimeRestorer { history: self, timeline: &timeline, time, restorer, trees: HashMap::new() };
         let mut outcomes = BTreeMap::new();
-        for path in paths {
-            for (path, outcome) in run.restore_within(&path.as_os_str().as_bytes().into(), is_watched) {
-                // Of paths that overlap, the first is the one that has changed the file.
-                outcomes.entry(path).or_insert(outcome);
+        for (position, path) in paths.iter().enumerate() {
+            // Of paths that overlap, only the widest is gone through, so that no file is restored twice.
+            let is_covered = |(other_position, other): (usize, &PathBuf)| {
+                path.starts_with(other) && (path != other || other_position < position)
+            };
+            if !paths.iter().enumerate().any(is_covered) {
+                outcomes.extend(run.restore_within(&path.as_os_str().as_bytes().into(), is_watched));
             }
         }
-        Ok(outcomes.into_iter().map(|(path, outcome)| (OsStr::from_bytes(&path).into(), outcome)).collect())
+        Ok(run.restorer.finish(outcomes))
     }
 }
 
@@ -105,16 +107,21 @@ impl<'a> TimeRestorer<'a> {
 
     /// A file that came later is worth a line only if it is still there.
     fn unless_absent(&self, path: RelPath) -> Option<(RelPath, Restored)> {
-        self.restorer.stamp_of(&path).map(|_| (path, Restored::MadeLater))
+        self.restorer.files.stamp_of(&path).map(|_| (path, Restored::MadeLater))
     }
 
     fn restore_file(&mut self, path: &RelPath, changes: &[&'a Change]) -> Restored {
-        let stamp = self.restorer.stamp_of(path);
+        let stamp = self.restorer.files.stamp_of(path);
         // No program can set a ctime, and a file that was moved here has a row that says so.
         let has_later_row = changes.last().is_some_and(|last| last.from > self.time);
         let is_as_last_seen =
             changes.last().is_none_or(|last| last.stamp == stamp.map(|stamp| stamp.digest()));
-        if !has_later_row && is_as_last_seen && stamp.is_some_and(|stamp| stamp.changed() <= self.time.0) {
+        let is_own_file = self.restorer.files.folder == self.history.root;
+        if is_own_file
+            && !has_later_row
+            && is_as_last_seen
+            && stamp.is_some_and(|stamp| stamp.changed() <= self.time.0)
+        {
             return Restored::Already;
         }
         let version = match self.timeline.file_at(path, changes, self.time) {
@@ -134,7 +141,7 @@ impl<'a> TimeRestorer<'a> {
 
     fn tree_of(&mut self, baseline: &'a Baseline) -> Result<&Tree, GitError> {
         if !self.trees.contains_key(&*baseline.commit) {
-            let tree = tree_of(&self.history.absolute(&baseline.repository), baseline.commit.clone())?;
+            let tree = tree_of(&self.history.place_for_git(&baseline.repository), baseline.commit.clone())?;
             self.trees.insert(&baseline.commit, tree);
         }
         Ok(&self.trees[&*baseline.commit])

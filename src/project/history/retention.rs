@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     entry::{ChangedFile, Entry, ObjectId, Version},
+    index::Index,
     timeline::{Change, Timeline},
 };
 use crate::{
@@ -71,35 +72,36 @@ struct Candidate {
 
 /// `sizes` has what each copy takes.
 pub fn trim(
-    entries: &mut Vec<Entry>,
+    index: &mut Index,
     timeline: &mut Timeline,
     sizes: &HashMap<ObjectId, u64>,
     needs: &Needs<'_>,
     limits: &Limits,
     now: Timestamp,
 ) -> Kept {
-    let rows_before = count_rows(entries, timeline);
-    for entry in entries.iter_mut() {
-        entry.files.retain(|file| !needs.purged.contains(&file.path));
-    }
+    let rows_before = count_rows(&index.entries, timeline);
+    let turns_before = index.turns.len();
+    drop_from_entries(index, |_, file| needs.purged.contains(&file.path));
     timeline.changes.retain(|change| !needs.purged.contains(&change.path));
     // Without its rows, a purged file would pass for one that was as committed.
     for baseline in timeline.runs.iter_mut().flat_map(|run| &mut run.baselines).flatten() {
         baseline.missing.extend(needs.purged.iter().cloned());
     }
     let present = present_versions(timeline);
-    let dropped = choose(entries, timeline, &present, sizes, needs, limits, now);
-    drop_from_entries(entries, &dropped);
+    let dropped = choose(&index.entries, timeline, &present, sizes, needs, limits, now);
+    drop_from_entries(index, |place, _| dropped.contains(&place));
+    drop_unused_turns(index, now);
     let has_cleared_any = clear_expired_periods(timeline, now);
     let has_cut_runs = drop_from_timeline(timeline, &dropped);
     timeline.runs.retain(|run| run.until.is_none_or(|until| now.since(until) < HISTORY_LIFETIME));
 
     let mut objects = needs.in_use.clone();
-    objects.extend(entries.iter().flat_map(|entry| &entry.files).flat_map(ChangedFile::objects));
+    objects.extend(index.entries.iter().flat_map(|entry| &entry.files).flat_map(ChangedFile::objects));
     objects.extend(timeline.changes.iter().flat_map(Change::objects));
-    let rows = count_rows(entries, timeline);
+    let rows = count_rows(&index.entries, timeline);
     let paths = timeline.changes.iter().map(|change| change.path.clone()).collect();
-    Kept { objects, paths, rows, has_changed: rows != rows_before || has_cleared_any, has_cut_runs }
+    let has_changed = rows != rows_before || index.turns.len() != turns_before || has_cleared_any;
+    Kept { objects, paths, rows, has_changed, has_cut_runs }
 }
 
 fn count_rows(entries: &[Entry], timeline: &Timeline) -> usize {
@@ -215,15 +217,24 @@ fn kind_of<'a>(
     }
 }
 
-fn drop_from_entries(entries: &mut Vec<Entry>, dropped: &HashSet<Place>) {
-    for (position, entry) in entries.iter_mut().enumerate() {
+/// Each turn counts the changes that it loses, so that `undo` can say that it is not whole.
+fn drop_from_entries(index: &mut Index, is_dropped: impl Fn(Place, &ChangedFile) -> bool) {
+    for (position, entry) in index.entries.iter_mut().enumerate() {
         for (file_position, file) in std::mem::take(&mut entry.files).into_iter().enumerate() {
-            if !dropped.contains(&Place::Entry { entry: position, file: file_position }) {
+            if !is_dropped(Place::Entry { entry: position, file: file_position }, &file) {
                 entry.files.push(file);
+            } else if let Some(turn) = entry.turn.and_then(|id| index.turns.get_mut(&id)) {
+                turn.dropped += 1;
             }
         }
     }
-    entries.retain(|entry| !entry.files.is_empty());
+    index.entries.retain(|entry| !entry.files.is_empty());
+}
+
+/// A young turn stays even without entries, since it may still get some, and `undo` must not pass over it.
+fn drop_unused_turns(index: &mut Index, now: Timestamp) {
+    let used = HashSet::<u64>::from_iter(index.entries.iter().filter_map(|entry| entry.turn));
+    index.turns.retain(|id, turn| used.contains(id) || now.since(turn.at) < HISTORY_LIFETIME);
 }
 
 /// A row that stays for the sake of its present version must not keep the earlier one for ever.
@@ -278,29 +289,20 @@ mod tests {
     fn left_of(changes: &[(&str, u64, bool, u64)], object_bytes: u64) -> Vec<u64> {
         let now = Timestamp::now();
         let mut sizes = HashMap::new();
-        let mut entries = Vec::new();
+        let mut index = Index::default();
         for (id, &(path, size, discarded, days_ago)) in (1u64..).zip(changes) {
             let hash = ObjectId::of(&id.to_le_bytes());
             sizes.insert(hash, 1);
             let before = Some(Version::new(0o100644, Source::History { hash, size, blob: None }));
-            let file = ChangedFile {
-                path: path.into(),
-                before,
-                after: None,
-                added: 0,
-                removed: 1,
-                discarded,
-                probably_own: false,
-                private: false,
-            };
+            let file = ChangedFile { discarded, ..ChangedFile::new(path.into(), before, None) };
             let at = Timestamp(now.0 - Duration::from_secs(days_ago * 24 * 3600));
-            entries.push(Entry { id, at, by: None, call: None, files: vec![file] });
+            index.entries.push(Entry::new(id, at, vec![file]));
         }
         let is_tracked = |path: &RelPath| **path == *b"tracked";
         let needs = Needs { in_use: HashSet::new(), purged: &HashSet::new(), is_tracked: &is_tracked };
         let limits = Limits { object_bytes, rows: 1000 };
-        trim(&mut entries, &mut Timeline::default(), &sizes, &needs, &limits, now);
-        entries.iter().map(|entry| entry.id).collect()
+        trim(&mut index, &mut Timeline::default(), &sizes, &needs, &limits, now);
+        index.entries.iter().map(|entry| entry.id).collect()
     }
 
     #[test]

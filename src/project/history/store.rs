@@ -7,7 +7,8 @@ use bytes::Bytes;
 use super::{
     archive::{History, INDEX, OBJECTS, TIMELINE, WATCHED_UNTIL},
     contents::Contents,
-    entry::{IndexRow, ObjectId, entries_in},
+    entry::ObjectId,
+    index::{Index, IndexRow},
     json_log::JsonLog,
     objects::Objects,
     retention::{self, Kept, Limits, Needs},
@@ -108,13 +109,9 @@ impl Store {
     }
 
     fn count(&mut self, row: &IndexRow) {
-        match row {
-            IndexRow::Entry(entry) => {
-                self.rows += entry.files.len();
-                self.last_id = self.last_id.max(entry.id);
-            }
-            IndexRow::LastId(id) => self.last_id = self.last_id.max(*id),
-            IndexRow::Discarded { .. } => {}
+        self.last_id = self.last_id.max(row.id().unwrap_or(0));
+        if let IndexRow::Entry(entry) = row {
+            self.rows += entry.files.len();
         }
     }
 
@@ -148,7 +145,7 @@ impl Store {
 
     /// Removes what is purged, too old, or beyond the limits.
     pub fn tidy(&mut self, needs: &Needs<'_>, now: Timestamp) -> io::Result<Kept> {
-        let mut entries = entries_in(self.index.rows()?);
+        let mut index = Index { last_id: self.last_id, ..Index::new(self.index.rows()?) };
         let mut timeline = Timeline::new(self.timeline.rows()?, None);
         // Going well below the limits spares doing this again with the next entry.
         let tenths = if self.is_over_limit() { 9 } else { 10 };
@@ -157,7 +154,7 @@ impl Store {
                 .saturating_sub(self.timeline.bytes + self.index.bytes),
             rows: MAX_ROWS / 10 * tenths as usize,
         };
-        let kept = retention::trim(&mut entries, &mut timeline, &self.objects.sizes, needs, &limits, now);
+        let kept = retention::trim(&mut index, &mut timeline, &self.objects.sizes, needs, &limits, now);
         // The copies go first, which makes room for the logs on a full disk.
         let removed = self.objects.retain(|id| kept.objects.contains(id));
         self.rows = kept.rows;
@@ -165,8 +162,7 @@ impl Store {
         self.next_tidy_bytes = (HISTORY_BYTES - HEADROOM_BYTES).max(self.bytes() + HEADROOM_BYTES);
         self.next_tidy_rows = MAX_ROWS.max(self.rows + MAX_ROWS / 10);
         if kept.has_changed {
-            let entries = entries.into_iter().map(IndexRow::Entry);
-            self.index.replace([IndexRow::LastId(self.last_id)].into_iter().chain(entries))?;
+            self.index.replace(index.into_rows())?;
             self.timeline.replace(timeline.into_rows())?;
         }
         removed.map(|()| kept)

@@ -7,7 +7,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{ObjectId, Version};
+use super::{
+    entry::{ObjectId, Version},
+    restore_log::RestoreKind,
+};
 use crate::{
     common::report::Timestamp,
     git::is_named_as_secret,
@@ -43,6 +46,9 @@ pub struct Change {
     pub written: Option<WriteSpan>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_ignored: bool,
+    /// The command of Tidings that wrote the file, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreKind>,
 }
 
 /// A time during which a file is known to have had one version. Both ends are included.

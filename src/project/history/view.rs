@@ -1,25 +1,32 @@
 //! Entries as people are shown them.
 
-use std::{
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{path::PathBuf, sync::Arc};
 
 use serde::Serialize;
 
 use super::{
-    archive::History,
-    contents::{Contents, ReadError},
     entry::{ChangedFile, Entry, Version},
+    restore_log::RestoreKind,
+    turn::Turn,
 };
-use crate::{
-    common::{json::decode_text, limits::MIB, report::Timestamp},
-    news::{NewsKind, diff},
-};
+use crate::{common::report::Timestamp, news::NewsKind};
 
-const MAX_DIFFED_BYTES: u64 = MIB as u64;
-const DIFF_TIME: Duration = Duration::from_secs(1);
+/// A turn, without its entries.
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TurnSummary {
+    /// What `tidings undo` takes.
+    pub id: u64,
+    /// When its prompt came.
+    pub at: Timestamp,
+    /// The session's short name.
+    pub session: String,
+    /// The start of the prompt, with keys masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
+    /// HEAD moved during one of its commands, so git has to take that back first.
+    pub has_moved_head: bool,
+}
 
 /// An entry, without its versions.
 #[derive(Serialize, schemars::JsonSchema)]
@@ -34,6 +41,21 @@ pub struct EntrySummary {
     /// The call's first line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call: Option<String>,
+    /// The session of that call, as `AGENT:ID`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    /// The turn of that call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u64>,
+    /// The command of Tidings that made these changes, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreKind>,
+    /// `tidings undo` has taken it back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub undone: bool,
+    /// The folder of the removed worktree whose history has this entry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     /// By path.
     pub files: Vec<FileSummary>,
 }
@@ -57,6 +79,9 @@ pub struct FileSummary {
     /// That work was probably the agent's own, so nobody was told.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub probably_own: bool,
+    /// The change is only probably that of the entry's agent.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub probable: bool,
     /// The file became ignored, so its later versions are not kept.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ignored: bool,
@@ -80,15 +105,16 @@ impl Entry {
         self.files.retain(|file| paths.is_empty() || paths.iter().any(|base| is_below(file, base)));
     }
 
-    /// Leaves only the files in which someone's work was discarded.
-    pub fn keep_discarded(&mut self) {
-        self.files.retain(|file| file.discarded);
+    /// Leaves only the files in which work was discarded, and the empty new files that were deleted along with them.
+    pub fn keep_lost(&mut self) {
+        let has_loss = self.files.iter().any(|file| file.discarded);
+        self.files.retain(|file| file.discarded || (has_loss && file.is_empty_and_deleted()));
     }
 
     /// Leaves out the files whose work was probably the agent's own, unless there are no others. Returns how many.
     pub fn prefer_others_work(&mut self) -> usize {
         let count = self.files.len();
-        if self.files.iter().any(|file| !file.probably_own) {
+        if self.files.iter().any(|file| file.discarded && !file.probably_own) {
             self.files.retain(|file| !file.probably_own);
         }
         count - self.files.len()
@@ -98,86 +124,49 @@ impl Entry {
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
     }
+}
 
-    /// Without diffs.
-    pub fn summary(&self) -> EntrySummary {
-        let files = self.files.iter().map(|file| FileSummary {
-            path: String::from_utf8_lossy(&file.path).into_owned(),
-            kind: match (&file.before, &file.after) {
+impl Turn {
+    /// The turn as people are shown it.
+    pub fn summary(&self) -> TurnSummary {
+        TurnSummary {
+            id: self.id,
+            at: self.at,
+            session: self.short_session_name(),
+            prompt: self.prompt.clone(),
+            has_moved_head: self.moved_head.is_some(),
+        }
+    }
+}
+
+impl ChangedFile {
+    /// Such a file has no lines to lose, but `__init__.py` is missed all the same.
+    fn is_empty_and_deleted(&self) -> bool {
+        self.after.is_none() && self.before.as_ref().is_some_and(|before| before.size() == Some(0))
+    }
+
+    /// Sorts others' lost work first, and then the agent's own.
+    pub(crate) fn rank(&self) -> (bool, bool) {
+        (!self.discarded, self.probably_own)
+    }
+
+    pub(super) fn summary(&self) -> FileSummary {
+        FileSummary {
+            path: String::from_utf8_lossy(&self.path).into_owned(),
+            kind: match (&self.before, &self.after) {
                 (None, _) => NewsKind::Added,
                 (_, None) => NewsKind::Deleted,
                 _ => NewsKind::Updated,
             },
-            added: file.added,
-            removed: file.removed,
-            discarded: file.discarded,
-            probably_own: file.probably_own,
-            ignored: file.after.as_ref().is_some_and(Version::is_ignored),
-            not_kept: file.before.as_ref().and_then(Version::why_not_kept).map(|why| why.to_string()),
+            added: self.added,
+            removed: self.removed,
+            discarded: self.discarded,
+            probably_own: self.probably_own,
+            probable: self.probable,
+            ignored: self.after.as_ref().is_some_and(Version::is_ignored),
+            not_kept: self.before.as_ref().and_then(Version::why_not_kept).map(|why| why.to_string()),
             diff: None,
             no_diff: None,
-        });
-        EntrySummary {
-            id: self.id,
-            at: self.at,
-            by: self.by.clone(),
-            call: self.call.clone(),
-            files: files.collect(),
         }
-    }
-}
-
-impl History {
-    /// The entry with its diffs, until those take `max_bytes`.
-    pub fn summary_with_diffs(&self, entry: &Entry, max_bytes: usize) -> EntrySummary {
-        let mut contents = self.contents();
-        let mut summary = entry.summary();
-        let mut bytes = 0;
-        for (file, shown) in entry.files.iter().zip(&mut summary.files) {
-            let hunks = if bytes < max_bytes { hunks_of(file, &mut contents) } else { Err(NoDiff::TooMany) };
-            match hunks {
-                Ok(hunks) => bytes += shown.diff.insert(hunks).len(),
-                Err(why) => shown.no_diff = Some(why.to_string()),
-            }
-        }
-        summary
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-enum NoDiff {
-    #[error("it may hold secrets")]
-    Private,
-    #[error("it is not text")]
-    NotText,
-    #[error("it is over 1 MiB")]
-    TooLarge,
-    #[error("the entry has too many")]
-    TooMany,
-    #[error("only its line ends changed")]
-    LineEnds,
-    #[error(transparent)]
-    Unreadable(ReadError),
-}
-
-fn hunks_of(file: &ChangedFile, contents: &mut Contents) -> Result<String, NoDiff> {
-    if file.private {
-        return Err(NoDiff::Private);
-    }
-    let mut text_of = |version: &Option<Version>| {
-        let Some(version) = version else { return Ok(String::new()) };
-        let bytes = contents.read(version, MAX_DIFFED_BYTES).map_err(|cause| match cause {
-            ReadError::TooLarge => NoDiff::TooLarge,
-            _ => NoDiff::Unreadable(cause),
-        })?;
-        let text = decode_text(&bytes).filter(|text| !text.contains('\0')).ok_or(NoDiff::NotText)?;
-        Ok(text.replace("\r\n", "\n"))
-    };
-    let before = text_of(&file.before)?;
-    let after = text_of(&file.after)?;
-    match diff::hunks(&before, &after, Instant::now() + DIFF_TIME) {
-        Some(hunks) => Ok(hunks),
-        None if before.is_empty() => Ok(String::new()),
-        None => Err(NoDiff::LineEnds),
     }
 }

@@ -8,10 +8,15 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 pub use crate::project::work::{CallKind, edits::Replacement};
-use crate::project::work::{Discard, GitCommand};
+use crate::project::{
+    history::RestoreKind,
+    work::{Discard, GitCommand},
+};
 
 /// A hook gives up after this long. With the start and the end of its process, that stays within two seconds.
 pub const HOOK_TIME: Duration = Duration::from_millis(1900);
+/// The history keeps so much of a prompt.
+pub const PROMPT_CHARS: usize = 60;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -25,6 +30,9 @@ pub struct Event {
     /// Whether an `AfterBatch` says when the model has read the results of its calls.
     pub has_batches: bool,
     pub step: Step,
+    /// The start of the prompt that comes with the step, with keys masked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,6 +79,9 @@ pub struct Call {
     pub git: Vec<GitCommand<PathBuf>>,
     /// It gives a file with a secret's name to a program that writes another file.
     pub copies_secret: bool,
+    /// It writes only through this command of Tidings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreKind>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use actix::{Context, Handler, Message, MessageResult};
 use super::{
     activity::NamedFile,
     block::Block,
+    event::HOOK_TIME,
     guard::{self, Findings, Secrets},
     own_work::{self, EndedCall, TakenIn},
 };
@@ -100,20 +101,26 @@ impl Handler<TakeInCall> for NewsActor {
     }
 }
 
+/// The session ended at this time. That can be long ago, if no server ran then.
 #[derive(Message)]
 #[rtype("()")]
-pub struct EndSession(pub ReaderId);
+pub struct EndSession(pub ReaderId, pub SystemTime);
 
 impl Handler<EndSession> for NewsActor {
     type Result = ();
 
-    fn handle(&mut self, EndSession(id): EndSession, _: &mut Context<Self>) {
+    fn handle(&mut self, EndSession(id, at): EndSession, _: &mut Context<Self>) {
         // A session's subagents end with it.
         let prefix = format!("{}:", id.1);
         let is_ending =
             |other: &&ReaderId| **other == id || (other.0 == id.0 && other.1.starts_with(&prefix));
         for id in Vec::from_iter(self.state.readers.keys().filter(is_ending).cloned()) {
-            self.state.edit(&id, |reader, _, _| *reader.times.ended.get_or_insert_with(SystemTime::now));
+            self.state.edit(&id, |reader, _, _| {
+                // The session may have been resumed since.
+                if reader.last_call <= at + HOOK_TIME {
+                    reader.times.ended.get_or_insert(at);
+                }
+            });
         }
     }
 }

@@ -17,6 +17,8 @@ mod muting;
 mod notices;
 mod own_results;
 mod own_work;
+#[cfg(feature = "cli")]
+mod prompt;
 mod reading;
 mod request;
 mod secrets;
@@ -27,5 +29,7 @@ mod shell;
 mod testing;
 mod unchecked;
 
+#[cfg(feature = "cli")]
+pub use prompt::summarize_prompt;
 pub(crate) use service::Hooks;
 pub use unchecked::unguarded_line;

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     actor::HooksActor,
-    event::{Call, CallKind, Event, HOOK_TIME, Step, Verdict},
+    event::{Call, CallKind, Event, HOOK_TIME, PROMPT_CHARS, Step, Verdict},
     guard,
     locating::{locate_files, locate_git_commands},
     request::{HookRequest, VERDICT_TIME},
@@ -25,7 +25,7 @@ use crate::{
     },
     project::{
         history::History,
-        work::{Assessment, Doubt, Question, Threats, Work},
+        work::{Assessment, Doubt, Prompt, Question, Threats, Work},
     },
     roots::Roots,
     supervise::{Kind, Supervisor},
@@ -73,7 +73,7 @@ impl Hooks {
         principal: &Principal,
         event: Event,
     ) -> Result<(Verdict, Receipt), NewsError> {
-        let Event { agent, session, subagent, at, has_batches, step } = event;
+        let Event { agent, session, subagent, at, has_batches, step, prompt } = event;
         if !(1..=MAX_AGENT_BYTES).contains(&agent.len()) {
             return Err(NewsError::Invalid(format!(
                 "agent is empty, or over the limit of {MAX_AGENT_BYTES} bytes"
@@ -83,6 +83,9 @@ impl Hooks {
             session: SessionId { agent: agent.into(), id: session.into() },
             subagent: subagent.map(Into::into),
         };
+        // OpenCode reports a session's start along with its first prompt.
+        let is_prompt =
+            matches!(step, Step::Prompt) || (matches!(step, Step::Start { .. }) && prompt.is_some());
         let before_write = match &step {
             Step::BeforeCall { call, is_guarded } if call.kind != CallKind::Reading => {
                 Some((call.clone(), *is_guarded))
@@ -95,6 +98,10 @@ impl Hooks {
                 early = self.assess_at_once(&agent, principal, call).await?;
             }
             let request = news.request(principal, &agent.reader_name()).await?;
+            if is_prompt && agent.subagent.is_none() {
+                let text = prompt.map(|text| format!("{text:.PROMPT_CHARS$}"));
+                self.work.begin_turn(Prompt { session: agent.session.clone(), text });
+            }
             let news = request.news.clone();
             let agents = self.agents.clone();
             let hook = HookRequest {

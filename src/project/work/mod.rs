@@ -49,7 +49,7 @@ mod world;
 
 pub use io::{Reported, Work};
 pub use model::{
-    Clear,
+    Clear, Prompt,
     authors::Ownership,
     call::{
         Call, CallEnd, CallKind, Finding, LossCertainty, LostFile, OwnChange, Provenance, Report, Taker,

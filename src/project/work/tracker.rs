@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use super::{
     keeper::{GitAnswer, GitQuestion, Keeper, Limits},
     model::{
-        Answer, Clear, Effect, Event, Model, RequestId, StateRow,
+        Answer, Clear, Effect, Event, Model, Prompt, RequestId, StateRow,
         call::{Call, CallEnd, Report},
         jobs::{Assessment, Doubt, Job, JobOutcome, ShownLines, Target, Threats},
     },
@@ -15,6 +15,7 @@ use crate::{
     common::report::Timestamp,
     news::authors::{AgentId, SessionId},
     project::history::{
+        IndexRow, Turn,
         retention::{Kept, Needs},
         timeline::Timeline,
     },
@@ -175,6 +176,10 @@ impl Tracker {
 
     pub fn begin_call(&mut self, call: Call, disk: &mut dyn Disk, now: Timestamp) {
         self.apply(Event::CallBegan(call), disk, now);
+    }
+
+    pub fn begin_turn(&mut self, prompt: Prompt, disk: &mut dyn Disk, now: Timestamp) {
+        self.apply(Event::Prompted(prompt), disk, now);
     }
 
     pub fn note_clear(&mut self, clear: Clear, disk: &mut dyn Disk, now: Timestamp) {
@@ -386,6 +391,10 @@ impl Tracker {
                 Effect::Keep(text) => {
                     // If this fails, so does the next save, which reports the cause.
                     disk.keep(text);
+                }
+                Effect::Append(IndexRow::Turn(turn)) => {
+                    let branch = disk.branch();
+                    disk.append_to_index(&IndexRow::Turn(Turn { branch, ..turn }));
                 }
                 Effect::Append(row) => disk.append_to_index(&row),
                 Effect::Run(job) => self.outputs.push(Output::Run(SlowWork::Job(job))),

@@ -13,7 +13,9 @@ use crate::{
         questions::{ReflogRow, Stash},
         tree::{BlobId, Tree},
     },
-    project::history::{IndexRow, ObjectId, ReadError, Version, timeline::TimelineRow},
+    project::history::{
+        Branch, IndexRow, ObjectId, ReadError, RestoreKind, SeenChange, Version, timeline::TimelineRow,
+    },
     roots::{RelPath, reader::Reading},
 };
 
@@ -27,6 +29,10 @@ pub trait Disk {
     /// `None` unless the folder is the top of a work tree.
     fn head(&mut self, top: &RelPath) -> Option<HeadMarker>;
     fn index(&mut self, top: &RelPath) -> Result<Arc<Index>, GitError>;
+    /// What the project's own repository has checked out, if that is known.
+    fn branch(&mut self) -> Option<Branch>;
+    /// The command of Tidings that made a change, if one did.
+    fn restore_behind(&mut self, path: &RelPath, change: &SeenChange) -> Option<RestoreKind>;
 
     /// Makes sure that the history has a sound copy of the bytes. `None` if it cannot.
     fn keep(&mut self, bytes: Bytes) -> Option<ObjectId>;

@@ -68,4 +68,6 @@ pub struct Parsed {
     pub subagent: Option<String>,
     pub cwd: PathBuf,
     pub step: Step,
+    /// The whole prompt, if one comes with the step.
+    pub prompt: Option<String>,
 }

@@ -62,6 +62,7 @@ impl Tool<'_> {
             files,
             git: Vec::new(),
             copies_secret: false,
+            restore: None,
         }
     }
 
@@ -94,8 +95,8 @@ impl Tool<'_> {
         let fingerprint = blake3::hash(format!("{}\0{command}", folder.display()).as_bytes()).to_string();
         call.id = self.id.map_or_else(|| fingerprint.clone(), Into::into);
         call.text = command[..command.floor_char_boundary(COMMAND_BYTES)].into();
-        let shell::CommandEffects { is_background, git, copies_secret, .. } = effects;
-        Call { fingerprint, is_background, git, copies_secret, ..call }
+        let shell::CommandEffects { is_background, git, copies_secret, restore, .. } = effects;
+        Call { fingerprint, is_background, git, copies_secret, restore, ..call }
     }
 }
 

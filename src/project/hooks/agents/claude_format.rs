@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     adapter::Parsed,
-    calls::{RawJson, Tool},
+    calls::{RawJson, Tool, typed},
 };
 use crate::project::hooks::event::{Step, Verdict};
 
@@ -18,6 +18,7 @@ pub struct Input {
     pub cwd: PathBuf,
     source: Option<String>,
     reason: Option<String>,
+    prompt: RawJson,
     #[serde(default)]
     pub tool_name: String,
     tool_use_id: Option<String>,
@@ -67,6 +68,7 @@ impl Input {
             subagent: self.agent_id,
             cwd: self.cwd,
             step: step?,
+            prompt: typed(&self.prompt),
         })
     }
 }

@@ -58,7 +58,7 @@ struct Input {
     parent_agent_id: Option<String>,
     agent_name: Option<IgnoredAny>,
     source: Option<String>,
-    prompt: Option<IgnoredAny>,
+    prompt: RawJson,
     tool_name: Option<String>,
     tool_args: RawJson,
     tool_result: Option<ToolResult>,
@@ -96,6 +96,7 @@ fn parse(text: &str) -> serde_json::Result<Option<Parsed>> {
         subagent,
         cwd: input.cwd,
         step,
+        prompt: super::calls::typed(&input.prompt),
     }))
 }
 

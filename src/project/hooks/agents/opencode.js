@@ -3,7 +3,7 @@
 import { execFile } from "node:child_process";
 
 /** @typedef {{context?: string, forPerson?: string, block?: string}} Answer */
-/** @typedef {{sessionID: string, tool?: string, callID?: string, args?: unknown}} Step */
+/** @typedef {{sessionID: string, tool?: string, callID?: string, args?: unknown, prompt?: string}} Step */
 
 const COMMAND = "tidings hook opencode";
 
@@ -26,18 +26,20 @@ export const Tidings = async ({ directory, client }) => {
   const running = new Set();
 
   /** @param {string} event @param {Step} step */
-  const tell = async (event, { sessionID, tool, callID, args }, /** @type {unknown} */ output = undefined) => {
+  const tell = async (event, { sessionID, tool, callID, args, prompt }, /** @type {unknown} */ output = null) => {
     const root = roots.get(sessionID);
-    const answer = await ask({ event, cwd: directory, sessionID, root, tool, callID, args, output });
+    const answer = await ask({ event, cwd: directory, sessionID, root, tool, callID, args, output, prompt });
     const body = { message: answer.forPerson, variant: "warning" };
     if (answer.forPerson) client?.tui?.showToast?.({ body })?.catch?.(() => {});
     return answer;
   };
 
   return {
-    /** @param {Step} input @param {{message: {id: string}, parts: object[]}} output */
+    /** @param {Step} input @param {{message: {id: string}, parts: Record<string, unknown>[]}} output */
     "chat.message": async (input, { message, parts }) => {
-      const { context: text } = await tell(unbegun.delete(input.sessionID) ? "start" : "prompt", input);
+      const typed = parts.find((part) => part.type === "text" && !part.synthetic);
+      const prompt = typeof typed?.text === "string" ? typed.text : undefined;
+      const { context: text } = await tell(unbegun.delete(input.sessionID) ? "start" : "prompt", { ...input, prompt });
       const id = `prt_tidings${message.id}`;
       if (text)
         parts.push({ id, type: "text", text, synthetic: true, sessionID: input.sessionID, messageID: message.id });

@@ -69,6 +69,7 @@ struct Input {
     args: RawJson,
     /// An MCP tool's result has none, and takes no news.
     output: Option<String>,
+    prompt: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -95,7 +96,8 @@ struct FileArguments {
 }
 
 fn parse(text: &str) -> serde_json::Result<Option<Parsed>> {
-    let Input { event, cwd, session, root, tool, call_id, args, output } = serde_json::from_str(text)?;
+    let Input { event, cwd, session, root, tool, call_id, args, output, prompt } =
+        serde_json::from_str(text)?;
     let tool = Tool { name: &tool, id: call_id.as_deref(), arguments: &args, cwd: &cwd };
     let step = match event {
         EventName::Start => Step::Start { has_context: false },
@@ -109,7 +111,14 @@ fn parse(text: &str) -> serde_json::Result<Option<Parsed>> {
         EventName::End => Step::End,
     };
     let subagent = root.is_some().then(|| session.clone());
-    Ok(Some(Parsed { event_name: String::new(), session: root.unwrap_or(session), subagent, cwd, step }))
+    Ok(Some(Parsed {
+        event_name: String::new(),
+        session: root.unwrap_or(session),
+        subagent,
+        cwd,
+        step,
+        prompt,
+    }))
 }
 
 fn call(tool: &Tool<'_>) -> Call {

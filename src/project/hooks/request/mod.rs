@@ -160,7 +160,7 @@ impl HookRequest {
 
     async fn end(&self) -> Result<(), Unavailable> {
         self.drop_calls(None);
-        Ok(self.request.news.actor.send(EndSession(self.request.reader.clone())).await?)
+        Ok(self.request.news.actor.send(EndSession(self.request.reader.clone(), self.at)).await?)
     }
 
     async fn locate(&self, files: Vec<FileUse>) -> Vec<NamedFile> {
@@ -185,7 +185,12 @@ impl HookRequest {
         {
             noted.text = format!("{} {}", call.text, String::from_utf8_lossy(only));
         }
-        work::Call { is_background: call.is_background, copies_secret: call.copies_secret, ..noted }
+        work::Call {
+            is_background: call.is_background,
+            copies_secret: call.copies_secret,
+            restore: call.restore,
+            ..noted
+        }
     }
 
     /// A ledger that is behind has no true news, so then only the notices are told.

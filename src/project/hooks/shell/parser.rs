@@ -12,6 +12,7 @@ use super::{
 use crate::{
     git::is_named_as_secret,
     project::{
+        history::RestoreKind,
         hooks::event::{Certainty, FileUse, Use},
         work::{GitAction, GitCommand, git_command::Condition},
     },
@@ -38,6 +39,8 @@ pub struct CommandEffects {
     pub git: Vec<GitCommand<PathBuf>>,
     /// A file with a secret's name is given to a program that writes another file.
     pub copies_secret: bool,
+    /// It writes only through this command of Tidings.
+    pub restore: Option<RestoreKind>,
 }
 
 pub fn read_command(command: &str, folder: &Path) -> CommandEffects {
@@ -47,12 +50,17 @@ pub fn read_command(command: &str, folder: &Path) -> CommandEffects {
         earlier_places: Vec::new(),
         expander: Expander::default(),
         has_git_written: false,
+        has_restored: false,
         last_status: None,
         conditions: Vec::new(),
         effects: CommandEffects::default(),
     };
     shell.run(command, Context { is_conditional: false, is_shown: true, depth: 0 });
     shell.effects.may_write |= shell.has_git_written;
+    if shell.effects.may_write {
+        shell.effects.restore = None;
+    }
+    shell.effects.may_write |= shell.has_restored;
     if !shell.effects.files.iter().any(|file| matches!(file.how, Use::Discard(_))) {
         shell.effects.git.clear();
     }
@@ -67,6 +75,8 @@ struct Shell {
     expander: Expander,
     /// A git command that the server can follow may have written. `effects.may_write` is for all other writes.
     has_git_written: bool,
+    /// A command of Tidings may have put files back. That is left out of `effects.may_write` too.
+    has_restored: bool,
     /// The position of the git command whose outcome is the shell's last exit status, if there is one.
     last_status: Option<usize>,
     /// What the part that is being read depends on.
@@ -308,6 +318,10 @@ impl Shell {
                 }
             }
             "git" => self.git(arguments, context),
+            "tidings" if let Some(kind) = programs::restore_kind(arguments) => {
+                self.has_restored = true;
+                self.effects.restore = Some(kind);
+            }
             _ => self.note_all(programs::effects(program, arguments, &self.place.folder), context),
         }
         self.effects.copies_secret |= self.copies_secret(arguments, first_file);
@@ -355,7 +369,7 @@ impl Shell {
         if position == MAX_GIT_COMMANDS || folder.to_str().is_none() {
             return None;
         }
-        let follows_writes = self.effects.may_write;
+        let follows_writes = self.effects.may_write || self.has_restored;
         self.effects.git.push(GitCommand {
             folder,
             actions,
@@ -375,8 +389,8 @@ impl Shell {
                 let folder = here.folder.join(inside);
                 let is_known = here.is_known || Path::new(inside).is_absolute();
                 // An earlier command of this line may have made it.
-                let is_missing =
-                    is_known && !self.effects.may_write && !self.has_git_written && !folder.is_dir();
+                let has_written = self.effects.may_write || self.has_git_written || self.has_restored;
+                let is_missing = is_known && !has_written && !folder.is_dir();
                 self.earlier_places.push(here);
                 Place { folder, is_known, is_missing }
             }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{options::Options, words::Word};
-use crate::project::hooks::event::Use;
+use crate::project::{history::RestoreKind, hooks::event::Use};
 
 /// These write nothing, and print no file's text.
 const SILENT: &[&str] = &[
@@ -94,6 +94,16 @@ pub fn unwrapped(mut words: &[Word]) -> Option<&[Word]> {
 pub fn inner_script(words: &[Word]) -> Option<&str> {
     let options = Options::parse(words, &["o", "O", "rcfile"]);
     options.has(&["c"]).then(|| *options.operands.first()?)?
+}
+
+/// Which of the commands that put files back `tidings` is given, if any.
+pub fn restore_kind(words: &[Word]) -> Option<RestoreKind> {
+    match words.first()?.as_deref()? {
+        "restore" => Some(RestoreKind::Restore),
+        "undo" => Some(RestoreKind::Undo),
+        "redo" => Some(RestoreKind::Redo),
+        _ => None,
+    }
 }
 
 /// For a program that runs in `folder`.

@@ -27,7 +27,7 @@ use crate::{
         history::{History, NotKept},
         work::{
             model::{
-                Answer, Clear, LastChange, RequestId,
+                Answer, Clear, LastChange, Prompt, RequestId,
                 call::{Call, Report},
                 jobs::ShownLines,
             },
@@ -80,6 +80,7 @@ pub enum ToWork {
         deadline: Option<Instant>,
         reply: oneshot::Sender<Answer>,
     },
+    BeginTurn(Prompt),
     BeginCall(Call),
     NoteClear(Clear),
     DropCalls {
@@ -298,6 +299,7 @@ impl Handler<ToWork> for WorkActor {
                 let patience = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
                 self.replies.insert(tracker.ask(question, patience, disk, now), reply);
             }
+            ToWork::BeginTurn(prompt) => tracker.begin_turn(prompt, disk, now),
             ToWork::BeginCall(call) => tracker.begin_call(call, disk, now),
             ToWork::NoteClear(clear) => tracker.note_clear(clear, disk, now),
             ToWork::DropCalls { agent, ids } => tracker.drop_calls(agent, ids, disk, now),

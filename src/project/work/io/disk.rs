@@ -9,12 +9,15 @@ use crate::{
     common::{limits::MIB, report::Timestamp},
     git::{
         ProjectRules,
-        checkout::{Checkout, HeadMarker},
+        checkout::{Checkout, HeadMarker, head_of},
         index::Index,
         program::GitError,
     },
     project::{
-        history::{History, IndexRow, JsonLog, ObjectId, Store, timeline::TimelineRow},
+        history::{
+            Branch, History, IndexRow, JsonLog, ObjectId, RestoreKind, Restores, STATE, SeenChange, Store,
+            timeline::TimelineRow,
+        },
         work::{keeper::Limits, model::StateRow, tracker::Tracker, world::Disk},
     },
     roots::{
@@ -24,7 +27,6 @@ use crate::{
     },
 };
 
-const STATE_FILE: &str = "files.jsonl";
 /// A folder with more names in it waits for the tree's own listing.
 const MAX_LISTED_NAMES: usize = 10_000;
 
@@ -37,6 +39,7 @@ pub struct ProjectDisk {
     state_bytes_when_compact: u64,
     is_scan_saved: bool,
     checkouts: HashMap<RelPath, Checkout>,
+    restores: Restores,
     /// These two hear of no change, so they last for one turn only.
     reader: Option<FileReader>,
     rules: Option<ProjectRules>,
@@ -49,7 +52,7 @@ pub struct ProjectDisk {
 impl ProjectDisk {
     pub fn open(history: History, root: Arc<Root>) -> (Self, Tracker) {
         let (store, timeline) = Store::open(history.clone());
-        let (state, rows) = JsonLog::open(history.folder.join(STATE_FILE));
+        let (state, rows) = JsonLog::open(history.folder.join(STATE));
         let mut disk = Self {
             root_inode: FileStamp::at(&root.path()).map(|stamp| stamp.inode),
             root,
@@ -58,6 +61,7 @@ impl ProjectDisk {
             state,
             is_scan_saved: false,
             checkouts: HashMap::new(),
+            restores: Restores::default(),
             reader: None,
             rules: None,
             failure: None,
@@ -216,6 +220,17 @@ impl Disk for ProjectDisk {
 
     fn index(&mut self, top: &RelPath) -> Result<Arc<Index>, GitError> {
         self.checkouts.get_mut(top).map_or(Ok(Arc::default()), Checkout::index)
+    }
+
+    fn branch(&mut self) -> Option<Branch> {
+        // Without a checkout, git's files may be on a mount that can hang.
+        self.checkouts.get(&RelPath::default())?;
+        Branch::of(head_of(&self.root.path()))
+    }
+
+    fn restore_behind(&mut self, path: &RelPath, change: &SeenChange) -> Option<RestoreKind> {
+        self.restores.refresh(&self.store.history);
+        self.restores.behind(path, change)
     }
 
     fn keep(&mut self, bytes: Bytes) -> Option<ObjectId> {

@@ -17,7 +17,7 @@ use crate::{
         history::History,
         work::{
             model::{
-                Answer, Clear,
+                Answer, Clear, Prompt,
                 call::{Call, CallEnd, OwnChange},
                 jobs::{Assessment, ShownLines},
             },
@@ -73,6 +73,10 @@ impl Work {
             Answer::Changed(changes) => Ok(changes),
             _ => Ok(Vec::new()),
         }
+    }
+
+    pub fn begin_turn(&self, prompt: Prompt) {
+        self.0.do_send(ToWork::BeginTurn(prompt));
     }
 
     pub fn begin_call(&self, call: Call) {

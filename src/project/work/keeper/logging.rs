@@ -7,7 +7,7 @@ use crate::{
     common::report::Timestamp,
     project::{
         history::{
-            NotKept, Source, Version,
+            NotKept, SeenChange, Source, Version,
             timeline::{Change, Period, TimelineRow, WriteSpan},
         },
         work::world::Disk,
@@ -46,6 +46,7 @@ impl Keeper {
             stamp: known.stamp,
             written: None,
             was_ignored: known.was_ignored,
+            restore: None,
         };
         self.log(change, disk);
         self.bytes_when_full = Some(self.room.bytes);
@@ -129,20 +130,23 @@ impl Keeper {
         };
         // The clock may have been set back, and a file's versions must stay in order.
         let from = before.as_ref().map_or(from, |before| from.max(before.until));
-        let number = self.last_number + 1;
-        self.log(
-            Change {
-                number,
-                path: path.clone(),
-                before,
-                after: version,
-                from,
-                stamp: digest,
-                written,
-                was_ignored,
-            },
-            disk,
-        );
+        let restore = written.and_then(|written| {
+            let earlier_since = before.as_ref().map(|before| before.from);
+            let is_unwatched = reasons.is_first_look && reasons.written.is_none();
+            disk.restore_behind(path, &SeenChange { stamp, written, earlier_since, is_unwatched })
+        });
+        let change = Change {
+            number: self.last_number + 1,
+            path: path.clone(),
+            before,
+            after: version,
+            from,
+            stamp: digest,
+            written,
+            was_ignored,
+            restore,
+        };
+        self.log(change, disk);
     }
 
     fn log(&mut self, change: Change, disk: &mut dyn Disk) {

@@ -52,7 +52,7 @@ impl Model {
             Some(running) => {
                 RunningCall::new(Arc::new(Call { written: call.written, ..(*running.call).clone() }))
             }
-            None if call.kind == CallKind::FileTool => RunningCall::new(self.with_cleared_sessions(call)),
+            None if call.kind == CallKind::FileTool => RunningCall::new(self.with_session_facts(call)),
             None => return self.effects.push(Effect::Answer(request, Answer::Done)),
         };
         let RunningCall { call, first_heads, rebased } = running;
@@ -71,7 +71,8 @@ impl Model {
         let files = self.attribute(Some(&ending), &BTreeSet::new(), now);
         let involves_call =
             |(_, attributions): &FileAttributions| attributions.iter().any(|one| one.involves(&call));
-        let (of_call, others) = files.into_iter().partition(involves_call);
+        let (of_call, others): (Vec<_>, Vec<_>) = files.into_iter().partition(involves_call);
+        self.note_head_moves(&call, &first_heads, !of_call.is_empty());
         self.add_judgements_for_nobody(others);
         let checks_stashes = call.kind == CallKind::Command && !self.stashed.is_empty();
         self.add_judgement(
@@ -169,13 +170,16 @@ fn attribute_file(
         let signs =
             Signs { is_removed_or_reverted: step.is_clean || step.after.is_none(), ..Signs::default() };
         let mut claims = Vec::new();
-        for RunningCall { call, .. } in running {
+        // A person may run `tidings undo` while some agent's call runs.
+        let may_have_made = |call: &Call| step.restore.is_none() || call.has_word(b"tidings");
+        for RunningCall { call, .. } in running.iter().filter(|running| may_have_made(&running.call)) {
             let claim = claim_of_running(call, now, &record.path, step.written, signs);
             if claim > Claim::None {
                 claims.push((call.clone(), claim));
             }
         }
         let ending = ending.filter(|ending| match ending.call.kind {
+            _ if !may_have_made(ending.call) => false,
             CallKind::Command => step.written.first <= ending.end.caught_up_at,
             _ => tools_step == Some(position),
         });

@@ -15,7 +15,7 @@ use crate::{
         authors::{AgentId, SessionId},
         content::Content,
     },
-    project::history::NotKept,
+    project::history::{NotKept, RestoreKind},
     roots::{
         RelPath,
         path::{ancestors, split},
@@ -45,6 +45,9 @@ pub struct Call {
     /// The sessions that its own has taken over from by `/clear`. The model fills this in.
     #[serde(default)]
     pub cleared: Vec<SessionId>,
+    /// When its turn began. The model fills this in too.
+    #[serde(default)]
+    pub turn: Option<Timestamp>,
     /// The files and folders that it plainly writes, other than by discarding through git.
     pub written: BTreeSet<RelPath>,
     /// The files and folders within which its git commands may discard.
@@ -62,6 +65,9 @@ pub struct Call {
     /// It gives a file with a secret's name to a program that writes another file, as `cp .env old` does.
     #[serde(default)]
     pub copies_secret: bool,
+    /// It writes only through this command of Tidings.
+    #[serde(default)]
+    pub restore: Option<RestoreKind>,
 }
 
 impl Call {
@@ -73,6 +79,7 @@ impl Call {
             kind,
             started,
             cleared: Vec::new(),
+            turn: None,
             written: BTreeSet::new(),
             discarded: BTreeSet::new(),
             excused: BTreeSet::new(),
@@ -80,6 +87,7 @@ impl Call {
             text,
             is_private: false,
             copies_secret: false,
+            restore: None,
         }
     }
 

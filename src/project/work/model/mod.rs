@@ -17,6 +17,7 @@ mod saved;
 mod stashes;
 mod steps;
 mod tasks;
+mod turns;
 mod words;
 
 use std::{
@@ -29,6 +30,7 @@ use bytes::Bytes;
 pub use clears::Clear;
 use indexmap::IndexSet;
 pub use saved::StateRow;
+pub use turns::Prompt;
 
 #[cfg(test)]
 pub use self::evidence::Rule;
@@ -40,6 +42,7 @@ use self::{
     record::Records,
     saved::Unsaved,
     tasks::{TaskKind, Tasks},
+    turns::Turns,
 };
 use super::repositories::Repositories;
 use crate::{
@@ -68,6 +71,7 @@ pub enum Event {
     },
     /// Each file's present version was there at a hook, so it has to get into an entry.
     Hook,
+    Prompted(Prompt),
     CallBegan(Call),
     /// These calls will not report back. Without ids, none of the agent's will.
     CallsDropped {
@@ -134,6 +138,7 @@ pub struct Model {
     calls: Vec<RunningCall>,
     stashed: Vec<StashedWork>,
     clears: Clears,
+    turns: Turns,
     /// The latest contents of the files that may hold secrets.
     secret_contents: IndexSet<ObjectId>,
     /// The files that commands write which were left running.
@@ -171,6 +176,9 @@ impl Model {
                 self.take_changes(repositories, changes, has_hook_among_them, now);
             }
             Event::Hook => self.mark_steps_at_hook(),
+            Event::Prompted(prompt) => {
+                self.begin_turn(prompt, now);
+            }
             Event::CallBegan(call) => self.begin_call(call),
             Event::CallsDropped { agent, ids, except } => self.drop_calls(&agent, ids.as_deref(), &except),
             Event::CallEnded { request, call, end } => self.end_call(request, call, end, now),
@@ -203,12 +211,15 @@ impl Model {
             self.calls.remove(oldest);
         }
         self.clears.note_call(&call.agent.session);
-        self.calls.push(RunningCall::new(self.with_cleared_sessions(call)));
+        let call = self.with_session_facts(call);
+        self.calls.push(RunningCall::new(call));
         self.unsaved.calls = true;
     }
 
-    fn with_cleared_sessions(&self, call: Call) -> Arc<Call> {
-        Arc::new(Call { cleared: self.clears.before(&call.agent.session), ..call })
+    /// Fills in what only the model knows of the call's session.
+    fn with_session_facts(&mut self, call: Call) -> Arc<Call> {
+        let turn = Some(self.present_turn(&call.agent.session, call.started));
+        Arc::new(Call { cleared: self.clears.before(&call.agent.session), turn, ..call })
     }
 
     fn drop_calls(&mut self, agent: &AgentId, ids: Option<&[String]>, except: &[String]) {

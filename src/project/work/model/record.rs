@@ -16,7 +16,7 @@ use crate::{
     common::report::Timestamp,
     git::{index::Conflict, is_named_as_secret},
     news::{authors::SessionId, content::Content},
-    project::history::{ObjectId, Version, timeline::WriteSpan},
+    project::history::{ObjectId, RestoreKind, Version, timeline::WriteSpan},
     roots::RelPath,
 };
 
@@ -106,6 +106,9 @@ pub struct Step {
     pub stamp: Option<u64>,
     /// `after` was there at a hook, so it must not be folded away.
     pub is_at_hook: bool,
+    /// The command of Tidings that wrote it, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreKind>,
     /// The calls that ran at its time, and have ended without taking it.
     #[serde(skip)]
     pub witnesses: Vec<(Arc<Call>, Claim)>,
@@ -122,6 +125,9 @@ impl Step {
         self.written.last = next.written.last;
         self.stamp = next.stamp;
         self.is_at_hook = next.is_at_hook;
+        if self.restore != next.restore {
+            self.restore = None;
+        }
     }
 
     /// What judging it has to read, not counting what is in git.

@@ -4,10 +4,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Model, RunningCall, call::Call, clears::Clears, jobs::StashedWork, record::FileRecord};
+use super::{
+    Model, RunningCall, call::Call, clears::Clears, jobs::StashedWork, record::FileRecord, turns::OpenTurn,
+};
 use crate::{common::report::Timestamp, project::work::keeper::KnownFile, roots::RelPath};
 
-/// A later row takes the place of an earlier one of its kind, or for its file. Its JSON is a stored format.
+/// A later row takes the place of an earlier one of its kind, or for its file or turn. Its JSON is a stored format.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum StateRow {
@@ -16,6 +18,7 @@ pub enum StateRow {
     Calls(Vec<Arc<Call>>),
     Stashed(Vec<StashedWork>),
     Clears(Clears),
+    Turn(OpenTurn),
     /// Whether every file has been looked at once.
     Scanned(bool),
     /// The rows above have taken in the timeline's changes up to this number.
@@ -28,6 +31,7 @@ pub struct Unsaved {
     pub calls: bool,
     pub stashed: bool,
     pub clears: bool,
+    pub turns: Vec<OpenTurn>,
     pub last_change: bool,
 }
 
@@ -46,6 +50,7 @@ impl Model {
                 StateRow::Calls(calls) => model.calls = calls.into_iter().map(RunningCall::new).collect(),
                 StateRow::Stashed(stashed) => model.stashed = stashed,
                 StateRow::Clears(clears) => model.clears = clears,
+                StateRow::Turn(turn) => model.turns.put(turn),
                 StateRow::LastChange(number) => model.last_change = number,
                 StateRow::Scanned(_) => {}
             }
@@ -76,7 +81,8 @@ impl Model {
 
     pub fn all_rows(&self) -> impl Iterator<Item = StateRow> {
         let files = self.records.keys().cloned().collect();
-        self.rows_for(Unsaved { files, calls: true, stashed: true, clears: true, last_change: true })
+        let turns = self.turns.0.clone();
+        self.rows_for(Unsaved { files, turns, calls: true, stashed: true, clears: true, last_change: true })
     }
 
     fn rows_for(&self, unsaved: Unsaved) -> impl Iterator<Item = StateRow> {
@@ -84,7 +90,7 @@ impl Model {
             Some(record) => StateRow::File(record.clone()),
             None => StateRow::Forgotten(path),
         });
-        let mut others = Vec::new();
+        let mut others = Vec::from_iter(unsaved.turns.into_iter().map(StateRow::Turn));
         if unsaved.calls {
             others.push(StateRow::Calls(self.calls.iter().map(|running| running.call.clone()).collect()));
         }

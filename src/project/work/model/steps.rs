@@ -83,7 +83,7 @@ impl Model {
         if change.calls_for_purge() {
             return self.forget(&change.path);
         }
-        let Change { path, before, after, stamp, written, was_ignored, .. } = change;
+        let Change { path, before, after, stamp, written, was_ignored, restore, .. } = change;
         let in_repository = self.repositories.around(&path).map(|found| found.base());
         let before = before.map(|period| period.version);
         let is_clean_in_git = |version: &Option<Version>| version.as_ref().is_some_and(Version::is_in_git);
@@ -121,6 +121,7 @@ impl Model {
                 written,
                 stamp,
                 is_at_hook,
+                restore,
                 witnesses: Vec::new(),
             };
             add_step(record, step);

@@ -276,11 +276,12 @@ impl Model {
         }
         // The job has numbered its entries from 0.
         let first_id = self.last_entry + 1;
-        for mut entry in entries {
+        for (mut entry, call) in entries {
             entry.id += first_id;
             self.last_entry = entry.id;
             entry.files.retain(|file| !purged.contains(&file.path));
             if !entry.files.is_empty() {
+                entry.turn = call.and_then(|call| self.turn_for_entry(&call, entry.id));
                 self.effects.push(Effect::Append(IndexRow::Entry(entry)));
             }
         }

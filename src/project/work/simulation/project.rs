@@ -22,7 +22,7 @@ use crate::{
     },
     project::{
         history::{
-            IndexRow, ObjectId, ReadError, Source, Version,
+            Branch, IndexRow, ObjectId, ReadError, RestoreKind, SeenChange, Source, Version,
             timeline::{Timeline, TimelineRow},
         },
         work::{
@@ -234,6 +234,14 @@ impl Project {
 }
 
 impl Disk for Project {
+    fn branch(&mut self) -> Option<Branch> {
+        None
+    }
+
+    fn restore_behind(&mut self, _: &RelPath, _: &SeenChange) -> Option<RestoreKind> {
+        None
+    }
+
     fn read(&mut self, path: &RelPath, max_bytes: u64) -> Reading {
         if self.locked_folders.iter().any(|folder| below(path, folder).is_some()) {
             return Reading::Unreachable(Errno::ACCESS);

@@ -11,7 +11,7 @@ use crate::{
     },
     project::{
         history::{
-            Entry, IndexRow, entries_in, on_disk,
+            Entry, Index, IndexRow, on_disk,
             retention::{self, Limits as RetentionLimits},
         },
         work::{
@@ -85,15 +85,11 @@ pub fn threats_of(targets: Vec<Target>) -> Threats {
 
 impl Project {
     pub fn entries(&self) -> Vec<Entry> {
-        entries_in(self.stored.index.clone())
+        Index::new(self.stored.index.clone()).entries
     }
 
     fn last_entry(&self) -> Option<u64> {
-        let id_of = |row: &IndexRow| match row {
-            IndexRow::Entry(Entry { id, .. }) | IndexRow::LastId(id) => Some(*id),
-            IndexRow::Discarded { .. } => None,
-        };
-        self.stored.index.iter().filter_map(id_of).max()
+        self.stored.index.iter().filter_map(IndexRow::id).max()
     }
 }
 
@@ -222,13 +218,12 @@ impl Server {
             if self.fails_to_tidy {
                 return Err(());
             }
-            let (mut entries, mut timeline) = (project.entries(), project.timeline());
+            let mut index = Index::new(project.stored.index.clone());
+            let mut timeline = project.timeline();
             let sizes =
                 project.stored.objects.iter().map(|(id, bytes)| (*id, on_disk(bytes.len() as u64))).collect();
-            let kept = retention::trim(&mut entries, &mut timeline, &sizes, needs, &self.retention, now);
-            let last_id = project.last_entry().map(IndexRow::LastId);
-            project.stored.index =
-                last_id.into_iter().chain(entries.into_iter().map(IndexRow::Entry)).collect();
+            let kept = retention::trim(&mut index, &mut timeline, &sizes, needs, &self.retention, now);
+            project.stored.index = index.into_rows().collect();
             project.stored.timeline = timeline.into_rows().collect();
             project.stored.objects.retain(|id, _| kept.objects.contains(id));
             Ok(kept)

@@ -51,12 +51,12 @@ pub fn decide_file(
         |attribution: &Attribution| command.is_some_and(|call| attribution.involves(call));
     let has_several_writes =
         steps.iter().filter(|(_, attribution)| is_during_command(attribution)).count() > 1;
-    for (step, Attribution { owner, mut rule, mut witnesses }) in steps {
+    for (mut step, Attribution { owner, mut rule, mut witnesses }) in steps {
         // The words name one write, and nothing says which of several that is.
         if rule == Rule::Named && has_several_writes {
             rule = Rule::Mentioned;
         }
-        if rule == Rule::NoCall {
+        if rule == Rule::NoCall && step.restore.is_none() {
             last_save = Some(step.written.last);
         }
         if owner == Owner::EndedCallIfFormatting && may_read && is_only_formatting(&step, sources) {
@@ -66,8 +66,11 @@ pub fn decide_file(
             all.push(of_nobody(step, rule, witnesses));
             continue;
         };
+        // In a sandbox a restore cannot write its log, so the command's words have to tell.
+        step.restore = step.restore.or(call.restore);
         let follows_save = last_save.is_some_and(|saved| step.written.first.since(saved) < TYPING_TIME);
-        let may_be_typing = may_read && follows_save && rule != Rule::Named && !call.mentions(&path);
+        let is_explained = rule == Rule::Named || call.mentions(&path) || step.restore.is_some();
+        let may_be_typing = may_read && follows_save && !is_explained;
         if may_be_typing && looks_like_typing(&step, sources) {
             witnesses.push(call.clone());
             all.push(of_nobody(step, Rule::Typing, witnesses));
@@ -104,7 +107,7 @@ fn may_join(last: &Decided, next: &Step, next_rule: Rule) -> bool {
         && last.step.after.is_some()
         && !last.step.is_clean
         && next.written.first.since(last.step.written.last) >= LASTING_VERSION;
-    last.owner.is_some() && !last.step.is_at_hook && !may_hide_a_save
+    last.owner.is_some() && !last.step.is_at_hook && !may_hide_a_save && last.step.restore == next.restore
 }
 
 fn texts_of(step: &Step, sources: &mut Sources<'_>) -> Option<(Bytes, Bytes)> {

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     common::{json::decode_text, limits::DIFFED_FILE_BYTES},
     project::{
-        history::{ChangedFile, Entry, NotKept, ReadError, Source, Version},
+        history::{ChangedFile, Entry, NotKept, ReadError, RestoreKind, Source, Version, WorkBase},
         work::model::{
             RequestId,
             authors::{Degree, Ownership},
@@ -80,7 +80,8 @@ pub struct Judgement {
     pub records: Records,
     /// The texts that a tool reported, and that the entries name.
     pub texts: Vec<(RelPath, Bytes)>,
-    pub entries: Vec<Entry>,
+    /// Each comes with the call whose turn it belongs to.
+    pub entries: Vec<(Entry, Option<Arc<Call>>)>,
     pub reports: Reports,
     pub stashed: Vec<StashedWork>,
     pub dropped_stashes: Vec<DroppedStash>,
@@ -136,7 +137,7 @@ pub fn judge(input: JudgeInput, mut records: Records, sources: &mut Sources<'_>)
     judgement
 }
 
-/// A file that is deleted while its content turns up under another name has only moved.
+/// A file that is deleted while its content turns up under another name has only moved. A restore is no loss either.
 fn losses_of(
     steps: &[Decided],
     records: &Records,
@@ -152,7 +153,9 @@ fn losses_of(
             identity(decided.step.before.as_ref()).is_some_and(|content| arrived.contains(&content));
         let has_moved = decided.step.after.is_none() && decided.round == 0 && has_arrived;
         all.push(match records.get(&decided.path) {
-            Some(record) if !has_moved => find_losses(decided, record, effect, commits, sources),
+            Some(record) if !has_moved && decided.step.restore.is_none() => {
+                find_losses(decided, record, effect, commits, sources)
+            }
             _ => StepLosses::default(),
         });
         effect.lost = Vec::new();
@@ -175,12 +178,14 @@ fn make_entries(
     effects: &[StepEffect],
     losses: &[StepLosses],
     records: &Records,
-    entries: &mut Vec<Entry>,
+    with_calls: &mut Vec<(Entry, Option<Arc<Call>>)>,
 ) -> Vec<Option<u64>> {
     let is_alike = |one: &Decided, other: &Decided| {
         one.owner.is_some() == other.owner.is_some()
+            && one.step.restore == other.step.restore
             && one.calls().next().map(Arc::as_ptr) == other.calls().next().map(Arc::as_ptr)
     };
+    let mut entries = Vec::<Entry>::new();
     let mut first_steps = Vec::<&Decided>::new();
     // A file is in an entry only once, and its entries are in the order of its steps.
     let mut next_entry_of = HashMap::new();
@@ -195,13 +200,8 @@ fn make_entries(
         let number = number.unwrap_or(entries.len());
         if number == entries.len() {
             let by = decided.owner.as_ref().map(|call| call.agent.session.agent.clone());
-            entries.push(Entry {
-                id: number as u64,
-                at: step.written.last,
-                by,
-                call: None,
-                files: Vec::new(),
-            });
+            let empty = Entry::new(number as u64, step.written.last, Vec::new());
+            entries.push(Entry { by, restore: step.restore, ..empty });
             first_steps.push(decided);
         }
         let (added, removed) = match (&effects[position].before_text, &effects[position].after_text) {
@@ -212,22 +212,28 @@ fn make_entries(
         };
         let entry = &mut entries[number];
         entry.at = entry.at.max(step.written.last);
+        let StepLosses { cost, stashed, .. } = &losses[position];
+        let may_be_lost = *cost > Cost::Nothing || stashed.is_some();
         entry.files.push(ChangedFile {
-            path: path.clone(),
-            before: step.before.clone(),
-            after: step.after.clone(),
             added,
             removed,
-            discarded: losses[position].cost > Cost::Nothing,
-            probably_own: losses[position].cost == Cost::ListedAsProbablyOwn,
+            discarded: *cost > Cost::Nothing,
+            probably_own: *cost == Cost::ListedAsProbablyOwn,
             private: records.get(path).is_none_or(|record| record.is_private()),
+            probable: decided.owner.is_some() && decided.rule.degree() != Some(Degree::Sure),
+            base: may_be_lost.then(|| WorkBase { version: step.base.clone() }),
+            ..ChangedFile::new(path.clone(), step.before.clone(), step.after.clone())
         });
         next_entry_of.insert(path, number + 1);
         numbers[position] = Some(entry.id);
     }
-    for (entry, first_step) in entries.iter_mut().zip(first_steps) {
+    for (mut entry, first_step) in entries.into_iter().zip(first_steps) {
         let has_private_files = entry.files.iter().any(|file| file.private);
-        entry.call = first_step.calls().next().and_then(|call| call.title(has_private_files));
+        let call = first_step.calls().next();
+        entry.call = call.and_then(|call| call.title(has_private_files));
+        // If an undo belonged to a turn, the next undo would take it back instead of going further.
+        let is_undo = matches!(entry.restore, Some(RestoreKind::Undo | RestoreKind::Redo));
+        with_calls.push((entry, if is_undo { None } else { call.cloned() }));
     }
     numbers
 }

@@ -1,0 +1,93 @@
+//! The arguments of the commands that work on a project's history.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use tidings::project::history::Timestamp;
+
+use crate::time::parse_past_time;
+
+#[derive(Args)]
+pub struct History {
+    /// Only these files, and what is in these folders
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Only where someone's work was discarded, also with a worktree that has been removed
+    #[arg(long)]
+    pub lost: bool,
+    /// Only this session's turns: its short name, its id, or an agent's name for all of that agent's
+    #[arg(long)]
+    pub session: Option<String>,
+    /// Only from this time on: a duration ago (10m), a local time (14:05), or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = parse_past_time)]
+    pub since: Option<Timestamp>,
+    /// Only so many of the newest entries
+    #[arg(short = 'n', long)]
+    pub count: Option<usize>,
+    /// Show each change
+    #[arg(long)]
+    pub diff: bool,
+    /// Print one JSON value per entry
+    #[arg(long)]
+    pub json: bool,
+    /// Use the history of the project in this folder, which need not exist any more
+    #[arg(long, value_name = "PATH")]
+    pub project: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(
+    override_usage = "tidings restore [OPTIONS] ID [PATH]...\n       tidings restore [OPTIONS] --at TIME PATH..."
+)]
+pub struct Restore {
+    /// The entry, as `tidings history` numbers it, and then only these files and folders of it. With --at, only paths
+    #[arg(value_name = "ID|PATH", required = true)]
+    pub words: Vec<PathBuf>,
+    /// Give the files the bytes that they had then: a duration ago (10m), a local time (14:05), or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = parse_past_time, conflicts_with = "lost")]
+    pub at: Option<Timestamp>,
+    /// Apply only the changes that were discarded
+    #[arg(long)]
+    pub lost: bool,
+    /// Replace a file whose later changes conflict
+    #[arg(long)]
+    pub force: bool,
+    /// Say what would be done, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Use the history of the project in this folder, which need not exist any more
+    #[arg(long, value_name = "PATH")]
+    pub project: Option<PathBuf>,
+    /// Write the files to this folder instead of the project's
+    #[arg(long, value_name = "DIR")]
+    pub into: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Undo {
+    /// The turn, or any of its entries, as `tidings history` numbers them [default: the newest turn that is not undone]
+    pub id: Option<u64>,
+    /// Take back all turns of that turn's session
+    #[arg(long)]
+    pub session: bool,
+    #[command(flatten)]
+    pub confirmation: Confirmation,
+}
+
+#[derive(Args)]
+pub struct Redo {
+    /// The turn, or any of its entries. Turns that were undone together come back together
+    pub id: u64,
+    #[command(flatten)]
+    pub confirmation: Confirmation,
+}
+
+#[derive(Args)]
+pub struct Confirmation {
+    /// Say what would be done, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask first on a terminal
+    #[arg(short, long)]
+    pub yes: bool,
+}

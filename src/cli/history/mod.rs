@@ -1,0 +1,54 @@
+//! `history`, `restore`, `undo` and `redo`. They work on the history's files, so they need no server and no network.
+
+mod list;
+mod restore;
+mod style;
+mod undo;
+
+use std::path::{Component, Path, PathBuf};
+
+pub use list::history;
+pub use restore::restore;
+pub use undo::{redo, undo};
+
+use crate::{Outcome, project::Project};
+
+/// The path without links and `..`, as far as it exists. A link at its end is itself meant.
+fn resolved(path: &Path) -> Outcome<PathBuf> {
+    let mut absolute = PathBuf::new();
+    for part in std::path::absolute(path)?.components() {
+        absolute = absolute.canonicalize().unwrap_or(absolute);
+        if part == Component::ParentDir {
+            absolute.pop();
+        } else {
+            absolute.push(part);
+        }
+    }
+    Ok(absolute)
+}
+
+/// The project of `--project`, whose folder may be gone, or else that of the current folder.
+fn chosen_project(given: Option<&Path>) -> Outcome<Project> {
+    let Some(given) = given else { return Project::current() };
+    let project = if given.exists() { Project::around(given)? } else { Project::at(&resolved(given)?)? };
+    if !project.history().exists() {
+        return Err(format!("there is no history of {}", project.root.display()).into());
+    }
+    Ok(project)
+}
+
+/// The paths relative to the project. They need not exist. From outside the project, they start at its top.
+fn inside(project: &Project, paths: &[PathBuf]) -> Outcome<Vec<PathBuf>> {
+    let here = std::env::current_dir()?;
+    let start = if here.starts_with(&project.root) { &here } else { &project.root };
+    let mut all = Vec::new();
+    for path in paths {
+        let outside = |_| format!("{} is outside the project {}", path.display(), project.root.display());
+        all.push(resolved(&start.join(path))?.strip_prefix(&project.root).map_err(outside)?.into());
+    }
+    Ok(all)
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -171,6 +171,10 @@ pub struct Told {
 #[serde(rename_all = "camelCase")]
 pub struct BlockedCall {
     pub at: Timestamp,
+    /// Its first line, or only its first word where that may hold a secret.
+    pub call: Option<String>,
+    /// What the agent was told. Only the newest blocked call has it.
+    pub reason: Option<String>,
     pub files: Vec<String>,
     pub omitted: usize,
     /// The agent repeated the call, and it went ahead.

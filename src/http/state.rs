@@ -27,6 +27,14 @@ impl HttpState {
             .as_ref()
             .ok_or_else(|| HttpError::new(actix_web::http::StatusCode::NOT_FOUND, missing))
     }
+
+    pub fn is_of_project(&self) -> bool {
+        #[cfg(feature = "news")]
+        return self.core.hooks.is_some();
+        #[cfg(not(feature = "news"))]
+        false
+    }
+
     pub async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Result<T, HttpError> {
         self.sessions.stopping.run_until_cancelled(work).await.ok_or_else(HttpError::shutting_down)
     }

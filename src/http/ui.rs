@@ -2,6 +2,7 @@
 
 use actix_web::{
     HttpRequest, HttpResponse,
+    body::MessageBody,
     http::{StatusCode, header},
     web::{Data, Path},
 };
@@ -29,12 +30,14 @@ const FILES: &[(&str, &str)] = &files!(
     "resources.js",
     "agents.js",
     "history.js",
+    "diffs.js",
+    "results.js",
     "commands.js",
     "filter.js",
     "status.js"
 );
 
-fn respond(name: &str, content: &'static str) -> HttpResponse {
+fn respond(name: &str, content: impl MessageBody + 'static) -> HttpResponse {
     HttpResponse::Ok()
         .content_type(format!("{}; charset=utf-8", mime_guess::from_path(name).first_or_text_plain()))
         .insert_header((header::CONTENT_SECURITY_POLICY, POLICY))
@@ -43,8 +46,10 @@ fn respond(name: &str, content: &'static str) -> HttpResponse {
         .body(content)
 }
 
-pub async fn page(_: Query<NoParameters>) -> HttpResponse {
-    respond("index.html", include_str!("../inspect/ui/index.html"))
+/// A page that is refused cannot ask what kind of server this is, and needs that to advise a command.
+pub async fn page(state: Data<HttpState>, _: Query<NoParameters>) -> HttpResponse {
+    let body = if state.is_of_project() { "<body data-of-project>" } else { "<body>" };
+    respond("index.html", include_str!("../inspect/ui/index.html").replace("<body>", body))
 }
 
 pub async fn file(name: Path<String>, _: Query<NoParameters>) -> Result<HttpResponse, HttpError> {
@@ -54,7 +59,7 @@ pub async fn file(name: Path<String>, _: Query<NoParameters>) -> Result<HttpResp
     }
     let found = FILES.iter().find(|(known, _)| *known == *name);
     found
-        .map(|(name, content)| respond(name, content))
+        .map(|(name, content)| respond(name, *content))
         .ok_or_else(|| HttpError::new(StatusCode::NOT_FOUND, "no such route"))
 }
 

@@ -36,10 +36,22 @@ impl RecentCalls {
         }
     }
 
-    pub fn note_blocked(&mut self, mut paths: impl ExactSizeIterator<Item = String>) {
+    /// The reason is kept with the call too, since news in the same step takes its place as what was last told.
+    pub fn note_blocked(
+        &mut self,
+        call: Option<String>,
+        reason: &str,
+        mut paths: impl ExactSizeIterator<Item = String>,
+    ) {
+        self.note_told(reason);
+        if let Some(earlier) = self.blocked.front_mut() {
+            earlier.reason = None;
+        }
         let files = paths.by_ref().take(FILES_PER_BLOCK).map(|path| format!("{path:.200}")).collect();
         self.blocked.push_front(BlockedCall {
             at: Timestamp::now(),
+            call,
+            reason: self.last_told.as_ref().map(|told| told.text.clone()),
             files,
             omitted: paths.len(),
             is_repeated: false,

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { after, test } from "node:test";
@@ -42,6 +42,9 @@ async function setUp(context) {
     assert.deepEqual(faults, []);
   });
   const start = (words) => children[children.push(spawn(TIDINGS_BINARY, words, options)) - 1];
+  const hook = (session_id, hook_event_name, fields) =>
+    tidings(["hook", "claude"], JSON.stringify({ hook_event_name, session_id, cwd: root, ...fields }));
+  let calls = 0;
   return {
     page,
     root,
@@ -54,8 +57,30 @@ async function setUp(context) {
         cwd: "/",
         env: { HOME: home, PATH: `${dirname(TIDINGS_BINARY)}:${PATH}` },
       }),
-    hook: (session_id, hook_event_name, fields) =>
-      tidings(["hook", "claude"], JSON.stringify({ hook_event_name, session_id, cwd: root, ...fields })),
+    hook,
+    /** An agent's shell call. */
+    shell(session, command) {
+      const call = { tool_name: "Bash", tool_use_id: `${++calls}`, tool_input: { command } };
+      assert.doesNotMatch(hook(session, "PreToolUse", call), /Tidings stopped/);
+      execFileSync("sh", ["-ec", command], options);
+      hook(session, "PostToolUse", { ...call, tool_response: { stdout: "" } });
+    },
+    /** A hook waits until the server has seen the files, so that the next save is a change. */
+    startWatching() {
+      tidings(["news", "-p"]);
+      hook("first", "SessionStart", { source: "startup" });
+    },
+    home,
+    /** From now on. It gives the longest time for which the page has not answered, in milliseconds. */
+    async watchTasks() {
+      await page.evaluate(() => {
+        window.longest = 0;
+        const note = (tasks) =>
+          tasks.getEntries().forEach((task) => (window.longest = Math.max(window.longest, task.duration)));
+        new PerformanceObserver(note).observe({ type: "longtask" });
+      });
+      return () => page.evaluate(() => window.longest);
+    },
     async serve(address = "127.0.0.1:0") {
       const server = start(["serve", "--listen", address, "--token", "secret", "--publish-token", "publisher"]);
       const [line] = await once(server.stdout, "data");
@@ -158,20 +183,16 @@ test("changes are text, are filtered and paused by keyboard, and go on after a r
 });
 
 test("100,000 changes and a value of 8 MiB leave the page small", async (context) => {
-  const { page, root, serve, sees, save, look } = await setUp(context);
+  const { page, root, serve, sees, save, look, watchTasks } = await setUp(context);
   const { link, call } = await serve();
   await page.goto(link());
   await sees("No changes yet");
-  await page.evaluate(() => {
-    window.longest = 0;
-    const note = (tasks) =>
-      tasks.getEntries().forEach((task) => (window.longest = Math.max(window.longest, task.duration)));
-    new PerformanceObserver(note).observe({ type: "longtask" });
-  });
+  const longestTask = await watchTasks();
   execFileSync("sh", ["-c", "mkdir ../many && cd ../many && seq 100000 | xargs touch && mv ../many '../my shop/'"], {
     cwd: root,
   });
   await sees("100,001 changes");
+  await sees(/The oldest 90,0\d\d have been dropped/);
   save("last");
   await page.getByText("last", { exact: true }).first().waitFor();
   assert.equal(await page.locator("li").count(), 200);
@@ -186,7 +207,7 @@ test("100,000 changes and a value of 8 MiB leave the page small", async (context
   await look("resources");
   await put("large", '"small now"');
   await sees("small now");
-  context.diagnostic(`the longest task took ${await page.evaluate(() => window.longest)} ms`);
+  context.diagnostic(`the longest task took ${await longestTask()} ms`);
 });
 
 test("an agent's stale files, blocked write and last news are shown, and a path is explained", async (context) => {
@@ -210,7 +231,10 @@ test("an agent's stale files, blocked write and last news are shown, and a path 
   await sees("2 changes behind");
   await sees("Stale files");
   hook("PreToolUse", { tool_name: "Write", tool_use_id: "2", tool_input: { file_path, content: "mine\n" } });
-  await sees("Blocked calls");
+  // News in the same step takes the place of the reason as what was last told.
+  hook("PostToolBatch", { tool_calls: [{ tool_use_id: "2" }] });
+  await sees("added README.md");
+  await sees("Write src/cart.js");
   await sees("+export const tax = 0.21;");
   await look("agents");
 
@@ -360,9 +384,8 @@ test("live sessions come first, a loss leads to its restore, and commands work a
   await look("blocked");
   await page.getByRole("link", { name: "The history has" }).click();
   await sees("someone's work was discarded");
-  await page.getByText("Diff", { exact: true }).first().click();
+  await page.getByText("Combined diff").first().click();
   await sees("-what the person wrote since");
-  await look("history");
   paste(await page.locator(".command").first().textContent());
   assert.equal(readFileSync(join(root, "plan.md"), "utf8"), "what the person wrote since\n");
 
@@ -372,11 +395,152 @@ test("live sessions come first, a loss leads to its restore, and commands work a
   save("plan.md", "changed\n");
   await page.getByText("stale", { exact: true }).waitFor();
   await sees(/passed in .* s/);
+  assert.throws(() => tidings(["run", "-p", "tests", "--", "sh", "-c", "seq 2; exit 1"]));
+  await sees("failed with exit code 1");
+  save("cause.md");
+  await sees("Changed since it began: cause.md");
+  assert.equal(await page.locator("#resource-list pre").textContent(), "1\n2\n");
   await look("result");
+  await page.getByRole("link", { name: "Status" }).click();
+  await sees("failed with exit code 1");
 
   tidings(["stop"]);
   await sees("For a new page, run");
   await page.goto(paste(await page.locator("#disconnected code").textContent()).trim());
   await page.getByRole("link", { name: "Agents" }).click();
   await sees("nothing since the server started");
+});
+
+test("one session's edit of one file is found among 1,000 entries, and its command is copied", async (context) => {
+  const { page, root, home, tidings, hook, shell, paste, sees, save, look, startWatching } = await setUp(context);
+  for (const file of ["src/cart.js", "src/tax.js", "busy.js"]) save(file, "one\ntwo\nthree\n");
+  startWatching();
+  save("notes.md", "the person's notes\n");
+  hook("4b7e90-9f3c1a", "UserPromptSubmit", { prompt: `Add retries ${HOSTILE}` });
+  shell("4b7e90-9f3c1a", "sed -i s/one/retries/ src/cart.js src/tax.js");
+  shell("4b7e90-9f3c1a", "sed -i s/retries/backoff/ src/tax.js");
+  hook("c81d22-77aa02", "UserPromptSubmit", { prompt: "Tidy up, and fix the rounding in the cart" });
+  shell("c81d22-77aa02", "sed -i s/three/rounded/ src/cart.js");
+  shell("c81d22-77aa02", "echo notes.md | xargs rm");
+  // The rest of the entries are copies of a real turn's, since a thousand hooks would take minutes.
+  hook("busy", "UserPromptSubmit", { prompt: "Keep going" });
+  shell("busy", "echo more >>busy.js");
+  tidings(["stop"]);
+  const states = join(home, ".local/state/tidings");
+  const state = readdirSync(states).find((folder) => folder.startsWith("my-shop"));
+  const index = join(states, state, "history/index.jsonl");
+  const lines = readFileSync(index, "utf8").trim().split("\n");
+  const [{ turn }, { entry }] = lines.slice(-2).map((line) => JSON.parse(line));
+  for (let id = entry.id + 1; id <= 1000; id++) {
+    lines.push(JSON.stringify({ turn: { ...turn, id } }), JSON.stringify({ entry: { ...entry, id, turn: id } }));
+  }
+  writeFileSync(index, `${lines.join("\n")}\n`);
+
+  await page.goto(tidings(["ui", "-p"]));
+  await page.keyboard.press("5");
+  await sees("1,000 entries.");
+  await page.getByRole("button", { name: "Older" }).click();
+  await sees("turn 970");
+  await page.getByLabel("Only where someone's work was discarded").check();
+  await sees("1 entry found");
+  await sees("Bring the discarded work back");
+  await page.getByLabel("Only where someone's work was discarded").uncheck();
+  await page.getByLabel("Filter by path").fill("notes");
+  await sees("2 entries found");
+  await page.getByLabel("Filter by path").fill("src/");
+  await sees("3 entries found");
+  await page.getByText("Combined diff").last().click();
+  await sees("+backoff");
+  assert.doesNotMatch(await page.locator(".diff").last().textContent(), /retries/);
+  await look("turns");
+
+  await page.getByLabel("Filter by path").fill("cart");
+  await page.getByLabel("Filter by session").selectOption("claude-9f3c1a");
+  await sees("1 entry found");
+  await sees(`Add retries ${HOSTILE.slice(0, 20)}`);
+  await page.locator(".action", { hasText: "in this file only" }).getByRole("button", { name: "Copy" }).click();
+  await sees("Copied.");
+  paste(await page.evaluate(() => navigator.clipboard.readText()));
+  assert.equal(readFileSync(join(root, "src/cart.js"), "utf8"), "one\ntwo\nrounded\n");
+  assert.equal(readFileSync(join(root, "src/tax.js"), "utf8"), "backoff\ntwo\nthree\n");
+});
+
+test("a save's command says what it does, and a turn is shown as undone", async (context) => {
+  const { page, tidings, hook, shell, paste, sees, save, look, startWatching } = await setUp(context);
+  save("src/cart.js", "export const total = (items) => sum(items);\n");
+  save("plan.md", "# Plan\n");
+  startWatching();
+  save("plan.md", "# Plan\nRound each line, not the total.\n");
+  hook("4b7e90-9f3c1a", "UserPromptSubmit", { prompt: "Round the cart's total" });
+  shell("4b7e90-9f3c1a", "sed -i 's/sum(items)/round(&)/' src/cart.js");
+  await page.goto(tidings(["ui", "-p"]));
+  await page.keyboard.press("5");
+  await sees("Take back this save:");
+  await page.getByText("Combined diff").click();
+  await sees("round(sum(items))");
+  await look("history");
+  paste(await page.locator(".action", { hasText: "whole turn" }).locator("pre").textContent());
+  await sees("Apply the turn again");
+});
+
+test("the lost file's diff comes first, even among thousands", async (context) => {
+  const { page, root, tidings, hook, sees, save, watchTasks, startWatching } = await setUp(context);
+  const count = Number(process.env.DIFFED_FILES ?? 2000);
+  const formatted = (number) => `line ${number} of a file that the formatter has changed\n`.repeat(20);
+  save("zebra.md", "as it was\n");
+  startWatching();
+  save("zebra.md", "as it was\nthe person's own edit\n");
+  hook("s", "UserPromptSubmit", { prompt: "Format" });
+  mkdirSync(join(root, "../src"));
+  for (let number = 0; number < count; number++) writeFileSync(join(root, `../src/${number}`), formatted(number));
+  const call = { tool_name: "Bash", tool_use_id: "1", tool_input: { command: "make format" } };
+  hook("s", "PreToolUse", call);
+  execFileSync("sh", ["-c", "mv ../src .; echo as it was >zebra.md"], { cwd: root });
+  hook("s", "PostToolUse", { ...call, tool_response: { stdout: "" } });
+  await page.goto(tidings(["ui", "-p"]));
+  await page.keyboard.press("5");
+  await sees("someone's work was discarded");
+  const longestTask = await watchTasks();
+  for (const label of ["Combined diff", "Diff"]) {
+    const box = page.locator("article.loss details.diffs", { has: page.getByText(label, { exact: true }) });
+    await box.locator("summary").click();
+    assert.match(await box.locator(".diff").first().textContent(), /^zebra\.md.*-the person's own edit/s);
+    assert((await box.locator("*").count()) < 5000);
+    await box.getByText("more files, which this shows").waitFor();
+  }
+  context.diagnostic(`the longest task took ${await longestTask()} ms`);
+});
+
+test("a used link advises -p, and a view that is opened while disconnected says so", async (context) => {
+  const { page, tidings, paste, sees } = await setUp(context);
+  const link = tidings(["ui", "-p"]);
+  await page.goto(link);
+  await sees("No changes yet");
+  const second = await page.context().newPage();
+  await second.goto(link);
+  await second.getByText("this link has been used").waitFor();
+  assert.equal(await second.locator("#refused code").textContent(), "tidings ui -p");
+  await second.close();
+
+  tidings(["stop"]);
+  await sees("For a new page, run");
+  for (const view of ["resources", "agents", "status", "history"]) {
+    await page.locator(`a[href="#${view}"]`).click();
+    await page.locator(`#${view}-view`).getByText("Disconnected.").waitFor();
+  }
+  assert.match(paste(await page.locator("#disconnected code").textContent()), /#ticket=/);
+});
+
+test("the values of 303 resources load without a pause between them", async (context) => {
+  const { page, serve, sees } = await setUp(context);
+  const { link, call } = await serve();
+  for (let number = 0; number < 303; number++) await call(`/resources/r${number}`, { method: "PUT", body: "true" });
+  await page.goto(link());
+  await page.keyboard.press("2");
+  await sees("303 resources");
+  const began = Date.now();
+  const more = page.getByRole("button", { name: "Show more" });
+  while (await more.isVisible()) await more.click();
+  await until("all values", async () => (await page.locator("#resource-list pre").count()) === 303);
+  context.diagnostic(`all values were there after ${Date.now() - began} ms`);
 });

@@ -13,8 +13,8 @@ function owner(subject) {
   return subject === null ? undefined : name(subject);
 }
 
-/** @param {import("./server.js").BlockedCall} call @param {string} now */
-function blockRow({ at, files, omitted, isRepeated }, now) {
+/** @param {import("./server.js").BlockedCall} blockedCall @param {string | undefined} told @param {string} now */
+function blockRow({ at, call, reason, files, omitted, isRepeated }, told, now) {
   const link = element("a", "The history has what it changed.");
   link.setAttribute("href", "#history");
   const outcome = isRepeated ? ["The agent repeated the call, and it went through. ", link] : ["Stopped."];
@@ -24,6 +24,8 @@ function blockRow({ at, files, omitted, isRepeated }, now) {
     blocked,
     element("span.muted", ` ${ago(at, now)}. `),
     element(isRepeated ? "span.bad" : "span.good", ...outcome),
+    element("div", call ? name(call) : ""),
+    reason && reason !== told ? element("pre", reason) : "",
   );
   return keyed(at, row);
 }
@@ -45,13 +47,14 @@ function readerCard(reader, status) {
     ? element("span.warning", `${count(behind, "change")} behind`)
     : element("span.good", behind === 0 ? "up to date" : "");
   const times = `began ${ago(started, now)}, ${ended ? `ended ${ago(ended, now)}` : `last call ${ago(lastHeard, now)}`}`;
+  const blocks = blocked.map((call) => blockRow(call, reader.lastTold?.text, now));
   const shown = card(
     [name(reader.name, "h3"), ended ? "" : lag, element("span.muted", times)],
     [
       ["Token of", owner(subject)],
       ["Follows", names(follows)],
       ["Stale files", ended ? undefined : names(stale, "span.warning")],
-      ["Blocked calls", blocked.length ? element("div", ...blocked.map((call) => blockRow(call, now))) : undefined],
+      ["Blocked calls", blocks.length ? element("div", ...blocks) : undefined],
       ["Last told", ended && !reader.lastTold ? undefined : lastTold(reader, status)],
     ],
   );

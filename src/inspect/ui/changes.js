@@ -62,9 +62,11 @@ function draw() {
   const found = matching(paused?.changes ?? changes);
   const rows = found.slice(-SHOWN).reverse();
   update(list, rows.map(row));
+  const dropped = paused ? paused.total - paused.changes.length : total - changes.length;
   const sentences = [
     total ? `${count(total, "change")}.` : "No changes yet. Save a file in a served folder, or publish a value.",
     total && filter.value ? `${found.length.toLocaleString("en")} of those that are kept match.` : "",
+    dropped > 0 ? `The oldest ${dropped.toLocaleString("en")} have been dropped.` : "",
     found.length > SHOWN ? `The newest ${SHOWN} are shown.` : "",
     paused ? `Paused, with ${(total - paused.total).toLocaleString("en")} new.` : "",
   ];

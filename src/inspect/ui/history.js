@@ -1,125 +1,238 @@
-// The history of uncommitted work: each entry, its diff, and the command that restores it.
+// The history as a timeline of turns, each with its combined diff and the commands that take it back.
 
-import { inProject } from "./commands.js";
-import { ago, byId, count, element, keyed, name, update } from "./dom.js";
+import { inProject, quote } from "./commands.js";
+import { diffList, fileRow } from "./diffs.js";
+import { byId, count, element, keyed, name, update } from "./dom.js";
 import { causeOf, request } from "./server.js";
 
 /**
- * @typedef {{path: string, type: string, added: number, removed: number, discarded?: boolean,
- *   probablyOwn?: boolean, notKept?: string, diff?: string, noDiff?: string}} ChangedFile
- * @typedef {{id: number, at: string, by?: string, call?: string, files: ChangedFile[], omitted?: number}} Entry
+ * @typedef {{id: number, at: string, by?: string, call?: string, restore?: string, undone?: boolean,
+ *   files: import("./diffs.js").ChangedFile[], omitted: number}} Entry
+ * @typedef {{id: number, at: string, session: string, prompt?: string, hasMovedHead: boolean}} Turn
+ * @typedef {{turn?: Turn, entries: Entry[], omitted: number}} Group
+ * @typedef {{total: number, groups: Group[], older: number | null, sessions: string[]}} Page
  */
-
-const SHOWN_LINES = 2000;
 
 const list = byId("history-list", HTMLElement);
 const summary = byId("history-summary", HTMLElement);
+const pathFilter = byId("history-path", HTMLInputElement);
+const sessionFilter = byId("history-session", HTMLSelectElement);
 const onlyLost = byId("only-lost", HTMLInputElement);
+const newer = byId("newer-turns", HTMLButtonElement);
+const older = byId("older-turns", HTMLButtonElement);
 
-/** @type {{total: number, items: Entry[]} | undefined} */
-let listing;
-/** What the status said of the history when it was listed. */
-let listedAs = "";
-let now = "";
-/** The diffs of the entries that have been opened, or why there are none. @type {Map<number, Entry | string>} */
+/** @type {Page | undefined} */
+let page;
+/** Where each page after the first begins, up to the one that is shown. @type {number[]} */
+let starts = [];
+/** What the status last said of the history. */
+let historyState = "";
+/** The query and that state, as of the page that is shown. */
+let shownAs = "";
+let isLoading = false;
+/** The diffs that have been opened, or why there are none, by route. @type {Map<string, import("./diffs.js").Diffs | string>} */
 const opened = new Map();
+let copied = { command: "", note: "" };
 
-/** @param {ChangedFile} file */
-function fileRow({ path, type, added, removed, discarded, probablyOwn, notKept }) {
-  return element(
-    "div.title",
-    element(`span.${type}`, type),
-    name(path),
-    element("span.muted", `+${added} −${removed}`),
-    probablyOwn ? element("span.muted", "work was discarded, probably the agent's own") : "",
-    discarded && !probablyOwn ? element("span.bad", "someone's work was discarded") : "",
-    notKept ? element("span.warning", `not kept, because ${notKept}`) : "",
-  );
+/** The local time, with its date unless that is today's. @param {string} time */
+function localTime(time) {
+  const date = new Date(time);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return element("span.muted", isToday ? date.toLocaleTimeString("en-GB") : date.toLocaleString("sv-SE"));
 }
 
-/** @param {ChangedFile} file */
-function diffOf({ path, diff, noDiff }) {
-  if (diff === undefined) return element("p", name(path), element("span.muted", ` has no diff: ${noDiff}.`));
-  const lines = diff.split(/(?<=\n)/);
-  const kinds = { "+": "span.added", "-": "span.deleted", "@": "span.muted" };
-  const shown = lines.slice(0, SHOWN_LINES).map((line) => {
-    const kind = Object.entries(kinds).find(([mark]) => line.startsWith(mark));
-    return element(kind?.[1] ?? "span", line);
-  });
-  const rest = lines.length > SHOWN_LINES ? `and ${count(lines.length - SHOWN_LINES, "more line")}` : "";
-  return element("div", name(path), element("pre", ...shown, rest));
+/** @param {string} label What the command does. @param {string} words */
+function commandRow(label, words) {
+  const command = inProject(words);
+  const note = element("span.good", copied.command === command ? copied.note : "");
+  const title = element("div.title", element("span", `${label}:`), note, element("button.copy", "Copy"));
+  return keyed(command, element("div.action", title, element("pre.command", command)));
+}
+
+/** @param {string} label @param {string} route @param {string} words The command that shows all of it. */
+function diffBox(label, route, words) {
+  const diffs = opened.get(route) ?? "Loading…";
+  const content = typeof diffs === "string" ? [element("p.muted", diffs)] : diffList(diffs, `tidings ${words}`);
+  return keyed(route, element("details.diffs", element("summary", label), ...content));
 }
 
 /** @param {Entry} entry */
-function entryCard({ id, at, by, call, files, omitted }) {
-  const isLoss = files.some((file) => file.discarded);
-  const canRestore = omitted || files.some((file) => file.type !== "added" && !file.notKept);
-  const whole = opened.get(id) ?? "Loading…";
-  const diffs = typeof whole === "string" ? [element("p.muted", whole)] : whole.files.map(diffOf);
-  const card = element(
-    isLoss ? "article.loss" : "article",
-    element(
-      "div.title",
-      element("h3", `${id}`),
-      element("span", by ? `by ${by}` : "by no known agent"),
-      element("span.muted", ago(at, now)),
-      call ? name(call) : "",
-    ),
-    element("div", ...files.map(fileRow), omitted ? `and ${count(omitted, "more file")}` : ""),
-    canRestore ? element("pre.command", inProject(`restore ${id}${isLoss ? " --lost" : ""}`)) : "",
-    element("details", element("summary", "Diff"), ...diffs),
-  );
-  return keyed(`${id}`, card);
+function isLoss(entry) {
+  return entry.files.some((file) => file.discarded);
+}
+
+/** @param {Entry} entry */
+function causeOfEntry({ by, call, restore }, isInTurn = false) {
+  if (by) return isInTurn ? name(call ?? by) : name(call ? `${by}: ${call}` : by);
+  if (restore) return name(`tidings ${restore}`);
+  return call ? element("span", "unknown author, during ", name(call)) : element("span", "outside any agent's call");
+}
+
+/** @param {Entry} entry */
+function restoreRow(entry) {
+  const { id, by, call, restore, files, omitted } = entry;
+  const restorable = files.filter((file) => file.type !== "added" && !file.notKept);
+  if (entry.undone || (!restorable.length && !omitted)) return "";
+  // With a filter the entry may have more files than are shown, and those must stay as they are.
+  const paths = pathFilter.value.trim() ? ` -- ${restorable.map((file) => quote(file.path)).join(" ")}` : "";
+  if (paths && !restorable.length) return "";
+  if (isLoss(entry)) return commandRow("Bring the discarded work back", `restore ${id} --lost${paths}`);
+  const what = by || call || restore ? "change" : "save";
+  const where = paths ? ` in ${restorable.length === 1 ? "this file" : "these files"} only` : "";
+  return commandRow(`Take back this ${what}${where}`, `restore ${id}${paths}`);
+}
+
+/** A turn's ordinary entries keep their commands folded away, until a filter looks for a file. @param {Entry} entry */
+function entryRow(entry, isInTurn = false) {
+  const { id, at, files, omitted } = entry;
+  const tools = [diffBox("Diff", `history/${id}`, "history --diff"), restoreRow(entry)];
+  const isFolded = isInTurn && !isLoss(entry) && !pathFilter.value.trim();
+  const heading = element("div.title", element("strong", `${id}`), localTime(at), causeOfEntry(entry, isInTurn));
+  const rows = element("div", ...files.map(fileRow), omitted ? `and ${count(omitted, "more file")}` : "");
+  const rest = isFolded ? [element("details", element("summary", "Only this call"), ...tools)] : tools;
+  return keyed(`${id}`, element("div.entry", heading, rows, ...rest));
+}
+
+/** @param {Group} group */
+function entryRows({ turn, entries, omitted }) {
+  const rest = omitted ? `and ${count(omitted, "earlier entry", "earlier entries")}; a filter by path finds them` : "";
+  return element("div", ...entries.map((entry) => entryRow(entry, Boolean(turn))), element("div.muted", rest));
+}
+
+/** @param {Turn} turn @param {Group} group */
+function turnContent({ id, at, session, prompt, hasMovedHead }, group) {
+  const own = group.entries.filter((entry) => entry.by);
+  const isUndone = own.length > 0 && own.every((entry) => entry.undone);
+  const path = pathFilter.value.trim();
+  const route = `history/turns/${id}${path ? `?${new URLSearchParams({ path })}` : ""}`;
+  const title = [element("h3", `turn ${id}`), localTime(at), name(session, "code.updated")];
+  return [
+    element("div.title", ...title, element("strong", prompt ?? ""), element("span.warning", isUndone ? "undone" : "")),
+    entryRows(group),
+    diffBox("Combined diff", route, `history --diff --session ${quote(session)}`),
+    element("div.muted", hasMovedHead ? "HEAD moved during this turn, and git has to take that back first." : ""),
+    isUndone ? commandRow("Apply the turn again", `redo ${id}`) : commandRow("Take back the whole turn", `undo ${id}`),
+  ];
+}
+
+/** @param {Group} group */
+function savesContent(group) {
+  const { entries, omitted } = group;
+  const paths = [...new Set(entries.flatMap((entry) => entry.files.map((file) => file.path)))];
+  const named = paths.slice(0, 4).join(", ") + (paths.length > 4 || omitted ? " and more" : "");
+  const saves = ` ${count(entries.length + omitted, "save")} outside any agent's call: `;
+  const heading = element("summary", localTime(entries[0]?.at ?? ""), saves, name(named));
+  return [element("details", heading, entryRows(group))];
+}
+
+/** @param {Group} group */
+function groupCard(group) {
+  const { turn, entries } = group;
+  let content = [entryRows(group)];
+  if (turn) content = turnContent(turn, group);
+  else if (entries.length > 1) content = savesContent(group);
+  const key = turn ? `turn ${turn.id}` : `entry ${entries.at(-1)?.id}`;
+  return keyed(key, element(entries.some(isLoss) ? "article.loss" : "article", ...content));
 }
 
 function draw() {
-  if (!listing) return;
-  const shown = listing.items.filter((entry) => !onlyLost.checked || entry.files.some((file) => file.discarded));
-  update(list, shown.map(entryCard));
-  const rest = listing.total > listing.items.length ? ` The newest ${listing.items.length} are here.` : "";
-  const advice = rest && element("code", ` ${inProject(onlyLost.checked ? "history --lost" : "history")}`);
-  const sentence = listing.total
-    ? `${count(listing.total, "entry", "entries")}.`
-    : "No uncommitted work has changed yet.";
-  update(summary, [element("span", sentence, rest, advice, advice && " lists them all.")]);
+  if (!page) return;
+  update(list, page.groups.map(groupCard));
+  const known = [...sessionFilter.options].map((option) => option.value);
+  for (const session of page.sessions.toReversed().filter((one) => !known.includes(one))) {
+    const option = element("option", session);
+    option.setAttribute("value", session);
+    sessionFilter.options[0]?.after(option);
+  }
+  newer.hidden = !starts.length;
+  older.hidden = page.older === null;
+  const entries = count(page.total, "entry", "entries");
+  if (pathFilter.value.trim() || sessionFilter.value || onlyLost.checked) summary.textContent = `${entries} found.`;
+  else summary.textContent = page.total ? `${entries}.` : "No uncommitted work has changed yet.";
+}
+
+function query() {
+  const parameters = new URLSearchParams();
+  if (pathFilter.value.trim()) parameters.set("path", pathFilter.value.trim());
+  if (sessionFilter.value) parameters.set("session", sessionFilter.value);
+  if (onlyLost.checked) parameters.set("lost", "true");
+  if (starts.length) parameters.set("before", `${starts.at(-1)}`);
+  return `${parameters}`;
+}
+
+/** Asks until the page is that of the filters as they are now, one request at a time. */
+async function load() {
+  if (isLoading) return;
+  isLoading = true;
+  try {
+    for (let wanted; (wanted = query() + historyState) !== shownAs; shownAs = wanted) {
+      page = await (await request(`history/turns?${query()}`)).json();
+    }
+    draw();
+    // A turn that goes on has a new combined diff.
+    for (const route of opened.keys()) if (route.startsWith("history/turns/")) open(route);
+  } catch (error) {
+    summary.textContent = `The history cannot be read: ${causeOf(error)}.`;
+    shownAs = "";
+  } finally {
+    isLoading = false;
+  }
 }
 
 /** @param {import("./server.js").Status} status */
 export async function showHistory(status) {
-  now = status.now;
   if (!status.isOfProject) {
     summary.textContent = 'Only a project\'s own server keeps a history. In the project, run "tidings ui -p".';
     return;
   }
-  try {
-    const state = JSON.stringify(status.history);
-    if (state !== listedAs) listing = await (await request("history")).json();
-    listedAs = state;
-    draw();
-  } catch (error) {
-    summary.textContent = `The history cannot be read: ${causeOf(error)}.`;
-  }
+  historyState = JSON.stringify(status.history);
+  if (query() + historyState !== shownAs) await load();
 }
 
-/** @param {number} id */
-async function open(id) {
+/** @param {string} route */
+async function open(route) {
   try {
-    opened.set(id, await (await request(`history/${id}`)).json());
+    opened.set(route, await (await request(route)).json());
   } catch (error) {
-    opened.set(id, `It cannot be read: ${causeOf(error)}.`);
+    opened.set(route, `It cannot be read: ${causeOf(error)}.`);
   }
   draw();
+}
+
+/** @param {string} command */
+async function copy(command) {
+  try {
+    await navigator.clipboard.writeText(command);
+    copied = { command, note: "Copied." };
+  } catch {
+    copied = { command, note: "The browser does not allow copying. Click the command to select it." };
+  }
+  draw();
+}
+
+/** @param {number[]} newStarts */
+function turnTo(newStarts) {
+  starts = newStarts;
+  opened.clear();
+  for (const box of list.querySelectorAll("details")) box.open = false;
+  scrollTo(0, 0);
+  if (historyState) load();
 }
 
 // This event does not bubble, so it is taken on its way down.
 list.addEventListener(
   "toggle",
   ({ target }) => {
-    if (!(target instanceof HTMLDetailsElement)) return;
-    const id = Number(target.closest("article")?.dataset.key);
-    if (target.open) open(id);
-    else opened.delete(id);
+    if (!(target instanceof HTMLDetailsElement) || !target.dataset.key) return;
+    if (target.open) open(target.dataset.key);
+    else opened.delete(target.dataset.key);
   },
   { capture: true },
 );
-onlyLost.addEventListener("change", draw);
+list.addEventListener("click", ({ target }) => {
+  const row = target instanceof HTMLButtonElement ? target.closest(".action") : null;
+  if (row instanceof HTMLElement && row.dataset.key) copy(row.dataset.key);
+});
+for (const filter of [pathFilter, sessionFilter, onlyLost]) filter.addEventListener("input", () => turnTo([]));
+newer.addEventListener("click", () => turnTo(starts.slice(0, -1)));
+older.addEventListener("click", () => page?.older && turnTo([...starts, page.older]));

@@ -2,7 +2,7 @@
 
 import { showAgents } from "./agents.js";
 import { addChanges, setRoots, showChangesTrouble } from "./changes.js";
-import { command, notePlace, project } from "./commands.js";
+import { command, isOfProject, notePlace } from "./commands.js";
 import { byId } from "./dom.js";
 import { showHistory } from "./history.js";
 import { showResources, touchResources } from "./resources.js";
@@ -33,7 +33,7 @@ function setState(now) {
   byId("refused", HTMLElement).hidden = now !== "refused";
   for (const advice of document.querySelectorAll("code.ui")) advice.textContent = command("ui");
   // A project's server comes back on another port, with another token.
-  byId("may-return", HTMLElement).hidden = project() !== null;
+  byId("may-return", HTMLElement).hidden = isOfProject();
   showView();
 }
 
@@ -64,6 +64,9 @@ async function refresh() {
     const refusal = byId("refusal", HTMLElement);
     if (refusal.textContent !== sentence) refusal.textContent = sentence;
     setState(isRefused ? "refused" : "disconnected");
+    for (const line of document.querySelectorAll("section p.muted")) {
+      if (line.textContent === "Loading…") line.textContent = `${LABELS[isRefused ? "refused" : "disconnected"]}.`;
+    }
   }
 }
 

@@ -1,18 +1,24 @@
 // Each resource, with the start of its value.
 
 import { command, quote } from "./commands.js";
-import { ago, byId, count, element, keyed, name, update } from "./dom.js";
+import { byId, count, element, keyed, name, update } from "./dom.js";
 import { indent } from "./json.js";
+import { resultLabels, runDetails } from "./results.js";
 import { causeOf, Refusal, request, requestValue, startOf } from "./server.js";
 
 /** @typedef {{name: string, description: string}} Resource */
 
 const PAGE = 50;
+const DRAW_DELAY_MS = 100;
 const SHOWN_CHARACTERS = 8192;
 /** A value that an app or a reader supplies changes without a word, unless someone subscribes. */
 const REREAD_MS = 5000;
 /** A value that takes longer is read apart from the others, so that only it is late. */
 const QUICK_MS = 500;
+/** Of a browser's six connections, the stream takes one, the status one, and the slow values one. */
+const READERS = 3;
+/** A result is read whole. Its output and its list of files have limits. */
+const RESULT_CHARACTERS = 2 ** 20;
 
 const filter = byId("resource-filter", HTMLInputElement);
 const list = byId("resource-list", HTMLElement);
@@ -23,14 +29,17 @@ const more = byId("more-resources", HTMLButtonElement);
 let resources = [];
 /** @type {Pick<import("./server.js").Status, "results" | "now">} */
 let status = { results: [], now: "" };
-/** @type {Map<string, {text: string, note: string, readAt: number}>} */
+/** @type {Map<string, {text: string, run?: import("./results.js").Run, note: string, readAt: number}>} */
 const values = new Map();
 /** Their values have changed since they were read. @type {Set<string>} */
 const touched = new Set();
 /** @type {Set<string>} */
 const slow = new Set();
+/** @type {Set<string>} */
+const reading = new Set();
 let limit = PAGE;
 let listedAt = 0;
+let isDrawDue = false;
 let isBusy = false;
 let isBusyWithSlow = false;
 let copied = { resource: "", note: "" };
@@ -45,31 +54,24 @@ function matching() {
   return found.toSorted((one, other) => rank(one) - rank(other));
 }
 
-/** @param {import("./server.js").Result} result */
-function resultLabels({ outcome, startedAt, hasPassed, isRunning, isStale, isWatched }) {
-  const verdict = hasPassed ? "span.good" : "span.bad";
-  return [
-    element(isRunning || isStale ? "span.muted" : verdict, outcome),
-    element(isStale ? "strong.warning" : "span.muted", isStale ? "stale" : "up to date"),
-    element("span.muted", `began ${ago(startedAt, status.now)}${isWatched ? ", runs again on a change" : ""}`),
-  ];
-}
-
 /** @param {Resource} resource */
 function resourceCard(resource) {
-  const { text, note } = values.get(resource.name) ?? { text: "", note: "Loading…" };
+  const { text, run, note } = values.get(resource.name) ?? { text: "", note: "Loading…" };
   const result = status.results.find((known) => known.name === resource.name);
-  const labels = result ? resultLabels(result) : [element("span.muted", resource.description.slice(0, 500))];
+  const labels = result
+    ? resultLabels(result, status.now)
+    : [element("span.muted", resource.description.slice(0, 500))];
   const card = element(
     "article",
     element("div.title", name(resource.name, "h3"), ...labels, keyed("copy", element("button.copy", "Copy"))),
-    text ? element("pre", text) : "",
+    run ? runDetails(run) : text && element("pre", text),
     element("div.muted", copied.resource === resource.name ? copied.note : note),
   );
   return keyed(resource.name, card);
 }
 
 function draw() {
+  isDrawDue = false;
   const found = matching();
   update(list, found.slice(0, limit).map(resourceCard));
   more.hidden = found.length <= limit;
@@ -82,16 +84,32 @@ function draw() {
   update(summary, [element("span", ...(resources.length ? [sentences.filter(Boolean).join(" ")] : advice))]);
 }
 
+/** Drawing after each value would take longer than reading it. */
+function drawSoon() {
+  if (!isDrawDue) setTimeout(draw, DRAW_DELAY_MS);
+  isDrawDue = true;
+}
+
 /** @param {string} resource */
 async function read(resource) {
   const isQuick = !slow.has(resource);
   const began = Date.now();
+  const isResult = status.results.some((result) => result.name === resource);
   touched.delete(resource);
+  reading.add(resource);
   try {
     const response = await requestValue(resource, isQuick ? QUICK_MS : undefined);
-    const { text, isCut, bytes } = await startOf(response, SHOWN_CHARACTERS);
+    const { text, isCut, bytes } = await startOf(response, isResult ? RESULT_CHARACTERS : SHOWN_CHARACTERS);
     const note = isCut ? `The start of ${count(bytes, "byte")}. Copy takes it all.` : "";
-    values.set(resource, { text: indent(text), note, readAt: Date.now() });
+    // A publisher can have put any value under a result's name since the status was read.
+    const run = isResult && !isCut ? JSON.parse(text) : undefined;
+    const isRun = Array.isArray(run?.command) && Array.isArray(run?.changed) && typeof run?.output === "string";
+    values.set(resource, {
+      text: indent(text.slice(0, SHOWN_CHARACTERS)),
+      run: isRun ? run : undefined,
+      note,
+      readAt: Date.now(),
+    });
     if (Date.now() - began < QUICK_MS) slow.delete(resource);
   } catch (error) {
     const isLate = !(error instanceof Refusal);
@@ -100,7 +118,8 @@ async function read(resource) {
     const text = isLate ? (values.get(resource)?.text ?? "") : "";
     values.set(resource, { text, note, readAt: isLate && isQuick ? 0 : Date.now() });
   }
-  draw();
+  reading.delete(resource);
+  drawSoon();
 }
 
 /** The shown resource that most needs reading, of the slow ones or of the others. @param {boolean} isSlow */
@@ -110,7 +129,8 @@ function nextToRead(isSlow, since = Date.now()) {
     .map((resource) => resource.name);
   /** @param {string} resource */
   const readAt = (resource) => values.get(resource)?.readAt ?? 0;
-  const eligible = shown.filter((resource) => slow.has(resource) === isSlow && readAt(resource) < since);
+  const waiting = shown.filter((resource) => slow.has(resource) === isSlow && !reading.has(resource));
+  const eligible = waiting.filter((resource) => readAt(resource) < since);
   const oldest = eligible.toSorted((one, other) => readAt(one) - readAt(other))[0];
   const isOld = oldest !== undefined && since - readAt(oldest) > REREAD_MS;
   return eligible.find((resource) => touched.has(resource)) ?? (isOld ? oldest : undefined);
@@ -124,7 +144,12 @@ async function readSlow() {
   isBusyWithSlow = false;
 }
 
-/** Reads what has changed. One value at a time, so that the browser's few connections stay free. */
+/** Reads each quick value that needs it, once. @param {number} began */
+async function readQuick(began) {
+  for (let next; (next = nextToRead(false, began)) !== undefined;) await read(next);
+}
+
+/** Reads what has changed. A few values at a time, so that the browser's other connections stay free. */
 async function refresh() {
   readSlow();
   if (isBusy) return;
@@ -141,9 +166,8 @@ async function refresh() {
     );
     for (const known of values.keys()) if (!shown.has(known)) values.delete(known);
     draw();
-    // A round is short, so that a value which changes during it does not wait behind slow ones.
     const began = Date.now();
-    for (let next; Date.now() - began < QUICK_MS && (next = nextToRead(false, began)) !== undefined;) await read(next);
+    await Promise.all(Array.from({ length: READERS }, () => readQuick(began)));
   } catch (error) {
     summary.textContent = `The resources cannot be listed: ${causeOf(error)}.`;
   } finally {

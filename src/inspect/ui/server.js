@@ -10,7 +10,8 @@
  *   unreadable: Sample<string>}} Root
  * @typedef {{clientId: string | null, protocol: string, subject: string | null, lastHeard: string,
  *   resources: Sample<string>, watches: Sample<string>, behindBytes: number}} Session
- * @typedef {{at: string, files: string[], omitted: number, isRepeated: boolean}} BlockedCall
+ * @typedef {{at: string, call: string | null, reason: string | null, files: string[], omitted: number,
+ *   isRepeated: boolean}} BlockedCall
  * @typedef {{name: string, subject: string | null, lastHeard: string, started: string, ended: string | null,
  *   follows: Sample<string>, behind: number | null, stale: Sample<string>,
  *   lastTold: {at: string, text: string} | null, blocked: BlockedCall[]}} Reader

@@ -1,6 +1,7 @@
-// The roots, the store, apps and limits, and explanations of a path.
+// The roots, results, the store, apps and limits, and explanations of a path.
 
 import { ago, byId, card, count, element, keyed, name, names, update, visible } from "./dom.js";
+import { resultLabels } from "./results.js";
 import { causeOf, request } from "./server.js";
 
 const STATES = {
@@ -56,8 +57,16 @@ function appCard(app, now) {
   return keyed(app.name, card([name(app.name, "h3"), state]));
 }
 
+/** @param {import("./server.js").Result} result @param {string} now */
+function resultCard(result, now) {
+  const link = element("a", result.isStale ? "Its output, and what has changed" : "Its output");
+  link.setAttribute("href", "#resources");
+  return keyed(result.name, card([name(result.name, "h3"), ...resultLabels(result, now), link]));
+}
+
 /** @param {import("./server.js").Status} status */
-export function showStatus({ version, now, roots, isHashing, troubles, history, store, apps, limits }) {
+export function showStatus({ version, now, roots, isHashing, troubles, history, results, store, apps, limits }) {
+  const resultCards = results.map((result) => resultCard(result, now));
   const appCards = apps.map((app) => appCard(app, now));
   const limitRows = limits.flatMap(({ name: limited, used, limit, isNear }) => [
     element("dt", limited),
@@ -75,6 +84,7 @@ export function showStatus({ version, now, roots, isHashing, troubles, history, 
     element("div", ...roots.map(rootCard), roots.length ? "" : "This server serves no folder."),
     element("div.muted", isHashing ? "News is reading the files for its first baseline." : ""),
     element("div", ...(history ? [element("h2.later", "History"), historyCard(history)] : [])),
+    element("div", ...(results.length ? [element("h2.later", "Results"), ...resultCards] : [])),
     element("h2", "Store"),
     card([store.place, health]),
     element("h2", "Apps"),

@@ -124,14 +124,13 @@ impl Block {
     }
 
     /// What the reason has said of a file is not told again as news.
-    pub fn note_delivered(self, state: &mut NewsState, id: &ReaderId) {
+    pub fn note_delivered(self, call: Option<String>, state: &mut NewsState, id: &ReaderId) {
         if let Some(reader) = state.readers.get_mut(id) {
             let paths = self
                 .files
                 .iter()
                 .map(|file| file.key.path().map(|path| String::from_utf8_lossy(path).into_owned()));
-            reader.recent.note_blocked(paths.map(Option::unwrap_or_default));
-            reader.recent.note_told(&self.reason);
+            reader.recent.note_blocked(call, &self.reason, paths.map(Option::unwrap_or_default));
         }
         for file in self.files.iter().take(MAX_NAMED) {
             if let Some(now) = self.snapshots.get(&file.key).filter(|now| file.is_seen || now.is_covered) {

@@ -58,13 +58,18 @@ impl Handler<Guard> for NewsActor {
 /// The agent has been given the reason why its call was stopped.
 #[derive(Message)]
 #[rtype("()")]
-pub struct BlockDelivered(pub ReaderId, pub Block);
+pub struct BlockDelivered {
+    pub reader: ReaderId,
+    pub block: Block,
+    /// The call, as people may be shown it.
+    pub title: Option<String>,
+}
 
 impl Handler<BlockDelivered> for NewsActor {
     type Result = ();
 
-    fn handle(&mut self, BlockDelivered(reader, block): BlockDelivered, _: &mut Context<Self>) {
-        block.note_delivered(&mut self.state, &reader);
+    fn handle(&mut self, BlockDelivered { reader, block, title }: BlockDelivered, _: &mut Context<Self>) {
+        block.note_delivered(title, &mut self.state, &reader);
         self.write_log();
     }
 }

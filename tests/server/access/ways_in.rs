@@ -39,6 +39,8 @@ const WAYS: &[(&str, &str, &str, For)] = &[
     ("GET /explain", "/explain?path=$F/secret", "secret", For::Unscoped),
     ("GET /history", "/history", "404", For::Unscoped),
     ("GET /history/{id}", "/history/1", "404", For::Unscoped),
+    ("GET /history/turns", "/history/turns", "404", For::Unscoped),
+    ("GET /history/turns/{id}", "/history/turns/1", "404", For::Unscoped),
     ("GET /ui", "/ui", "200", For::Anyone),
     ("GET /ui/{file:.*}", "/ui/main.js", "200", For::Anyone),
     ("POST /ui/tickets", "/ui/tickets", "200", For::Unscoped),

@@ -78,6 +78,10 @@ impl HookRequest {
         let before =
             self.request.snapshot_with_texts(files.iter().map(|file| file.key.clone()).collect()).await?;
         let mut unfinished = UnfinishedCall { files, before, began };
+        let is_private = |file: &NamedFile| {
+            file.how.writes() && unfinished.before.get(&file.key).is_some_and(|now| !now.is_quotable)
+        };
+        opening.is_private = unfinished.files.iter().any(is_private);
         if is_guarded && may_write {
             let secrets =
                 self.secrets_at_risk(&unfinished.files, std::mem::take(&mut assessment.deleted_whole)).await;
@@ -96,7 +100,7 @@ impl HookRequest {
                 self.guard(&call, &unfinished, assessment, secrets.unwrap_or_default(), &repeated).await?;
             opening.excused = excused.into_iter().chain(repeated).collect();
             let is_stopped = match (block, doubt) {
-                (Some(block), _) => self.deliver_block(block, &call, caller).await,
+                (Some(block), _) => self.deliver_block(block, &call, opening.title(false), caller).await,
                 (None, Some(doubt)) => match caller.take() {
                     Some(caller) => hand_over(caller, Err(doubt)).await,
                     None => false,
@@ -111,10 +115,6 @@ impl HookRequest {
             }
         }
         if may_write {
-            let is_private = |file: &NamedFile| {
-                file.how.writes() && unfinished.before.get(&file.key).is_some_and(|now| !now.is_quotable)
-            };
-            opening.is_private = unfinished.files.iter().any(is_private);
             // A call whose hook was answered without this request has been running since then.
             opening.started = Timestamp(SystemTime::now().min(self.at + VERDICT_TIME));
             self.work.begin_call(opening);
@@ -157,7 +157,13 @@ impl HookRequest {
     }
 
     /// True if the hook has stopped the call.
-    async fn deliver_block(&self, block: Block, call: &Call, caller: &mut Option<Caller<Checked>>) -> bool {
+    async fn deliver_block(
+        &self,
+        block: Block,
+        call: &Call,
+        title: Option<String>,
+        caller: &mut Option<Caller<Checked>>,
+    ) -> bool {
         let Some(caller) = caller.take() else { return false };
         if !hand_over(caller, Ok(Verdict::Block(block.reason.clone()))).await {
             return false;
@@ -167,7 +173,7 @@ impl HookRequest {
             fingerprint: call.fingerprint.clone(),
             files: block.contents(),
         }));
-        self.request.news.actor.do_send(BlockDelivered(self.request.reader.clone(), block));
+        self.request.news.actor.do_send(BlockDelivered { reader: self.request.reader.clone(), block, title });
         true
     }
 

@@ -22,6 +22,7 @@ mod news;
 mod report;
 mod revisions;
 mod stores;
+mod undo;
 mod watchers;
 mod watching;
 
@@ -69,6 +70,7 @@ async fn main() {
         history::rewrites,
         history::deletions,
         history::cold_start,
+        undo::undo,
         download::download,
         stores::stores,
         revisions::socket_writes,

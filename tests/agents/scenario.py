@@ -154,6 +154,40 @@ def resumed_session(name):
         assert f"added by-{later}.txt (by {later})" in request, request[-3000:]
 
 
+def turn_to_undo(name, tools):
+    yield
+    yield tools["read"](f"by-{name}.txt")
+    yield tools["edit"](f"by-{name}.txt", "final", "changed")
+    yield tools["shell"](f"echo made > made-{name}.txt; rm {name}.py")
+
+
+def turn_that_undoes(tools):
+    yield
+    request = yield tools["shell"]("tidings undo --yes")
+    assert "To apply it again: tidings redo" in request, request[-3000:]
+
+
+def files_now():
+    return {file.name: file.read_bytes() for file in project.iterdir() if file.is_file()}
+
+
+def check_undo(name, tools):
+    """The person undoes a turn and redoes it. Then the agent undoes it, in its sandbox if it has one."""
+    before = files_now()
+    play(tools["resume"], turn_to_undo(name, tools))
+    after = files_now()
+    assert after[f"by-{name}.txt"] == b"changed\nmore\n" and f"made-{name}.txt" in after and f"{name}.py" not in after
+    printed = run("tidings", "undo")
+    assert files_now() == before and f"{name}-" in printed and "Go on." in printed, printed
+    redo = printed.split()[-3:]
+    run(*redo)
+    assert files_now() == after
+    play(tools["resume"], turn_that_undoes(tools))
+    assert files_now() == before
+    assert f"turn {redo[-1]} " in next(line for line in run("tidings", "history").splitlines() if line.endswith("undone"))
+    assert "made-" not in run("tidings", "history", "--lost")
+
+
 def breaking_the_tests(tools):
     wait = tools["shell"]("tidings wait -p tests --timeout 1min; echo exit $?")
     yield
@@ -232,6 +266,8 @@ for agent, agents_tools in AGENTS.items():
     play(agents_tools["resume"], resumed_session(agent))
 readers = json.loads(run("tidings", "status", "-p", "--json"))["readers"]["items"]
 assert sorted(reader["name"].split(":")[0] for reader in readers) == sorted(AGENTS), "each is one reader, under its own name"
+for agent, agents_tools in AGENTS.items():
+    check_undo(agent, agents_tools)
 if "claude" in AGENTS:
     check_results()
 run("tidings", "stop")

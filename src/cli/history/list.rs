@@ -95,6 +95,9 @@ impl<'a> Shown<'a> {
         let mut indent = "";
         if let Some(turn) = turn {
             let mut line = turn_line(&turn.summary());
+            if turn.summary().has_moved_head {
+                line.add(FAINT, "  moved HEAD");
+            }
             if entries.iter().all(|entry| self.listing.is_undone(entry)) {
                 line.add(ALARM, "  undone");
             }

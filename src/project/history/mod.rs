@@ -18,6 +18,7 @@ mod index;
 mod json_log;
 mod listing;
 mod merge;
+mod moves;
 mod objects;
 mod project_files;
 mod removal;

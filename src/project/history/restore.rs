@@ -14,6 +14,7 @@ use super::{
     entry::{ChangedFile, Entry, ObjectId, Version},
     index::Index,
     merge::{Loss, merge},
+    moves::Moves,
     project_files::{Content, ProjectFiles, Staged, as_path},
     restore_log::{RestoreKind, RestoreRow},
     timeline::{NearestTimes, Timeline},
@@ -99,14 +100,17 @@ impl History {
             restorer.note_recorded(&self.timeline()?);
         }
         let mut outcomes = BTreeMap::new();
-        let mut moves = Moves::since(entry.id, index);
+        let moves = Moves::within(index.entries.iter().filter(|later| later.id >= entry.id));
         for file in &entry.files {
             let mut outcome = match &file.before {
                 Some(before) => restorer.put_back(&file.path, before, Method::Revert(file)),
                 None => Restored::Added,
             };
             if let Restored::Recreated { moved_to } = &mut outcome {
-                *moved_to = moves.new_path_of(&file.path, &mut restorer);
+                let new_path = moves.new_path_of(&file.path, &mut restorer.contents);
+                *moved_to = new_path
+                    .filter(|path| restorer.files.stamp_of(path).is_some())
+                    .map(|path| as_path(path).into());
             }
             outcomes.insert(file.path.clone(), outcome);
         }
@@ -272,38 +276,5 @@ impl<'a> Restorer<'a> {
             self.files.commit(self.files.stage(&name, Some(content), None)?)?;
         }
         Ok(as_path(&name).into())
-    }
-}
-
-/// The files that were deleted in an entry that also added files, and so may have been moved.
-struct Moves<'a> {
-    /// Each with its last version and that entry's id.
-    deleted: HashMap<&'a RelPath, (&'a Version, u64)>,
-    /// By the entry's id and the content.
-    added: HashMap<(u64, ObjectId), &'a RelPath>,
-}
-
-impl<'a> Moves<'a> {
-    fn since(first_entry: u64, index: &'a Index) -> Self {
-        let mut moves = Self { deleted: HashMap::new(), added: HashMap::new() };
-        for entry in index.entries.iter().filter(|entry| entry.id >= first_entry) {
-            let count = moves.added.len();
-            for file in entry.files.iter().filter(|file| file.before.is_none()) {
-                let content =
-                    file.after.as_ref().filter(|after| after.size() > Some(0)).and_then(Version::object);
-                moves.added.extend(content.map(|content| ((entry.id, content), &file.path)));
-            }
-            for file in entry.files.iter().filter(|file| file.after.is_none() && moves.added.len() > count) {
-                moves.deleted.extend(file.before.as_ref().map(|before| (&file.path, (before, entry.id))));
-            }
-        }
-        moves
-    }
-
-    fn new_path_of(&mut self, path: &RelPath, restorer: &mut Restorer<'_>) -> Option<PathBuf> {
-        let (version, entry) = self.deleted.remove(path)?;
-        let content = ObjectId::of(&restorer.contents.read_as_file(path, version).ok()?.bytes);
-        let new_path = self.added.get(&(entry, content))?;
-        restorer.files.stamp_of(new_path).map(|_| as_path(new_path).into())
     }
 }

@@ -31,6 +31,10 @@ fn a_history_of_format_1_opens_with_its_entries_its_authors_and_its_stashes() {
     let listed = as_of_yesterday("listed.jsonl");
     assert_eq!(project.tidings(&["history", "--json", "--diff"]), listed);
 
+    assert!(project.tidings(&["history"]).contains("claude: "), "an entry without a turn names its agent");
+    let undo = project.command(&["undo", "1"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&undo.stderr).contains("`tidings restore 1`"), "{undo:?}");
+
     // The first server of this release finds a file gone that only the old one had seen.
     project.sh("rm found");
     let agent = project.session("claude", "s");

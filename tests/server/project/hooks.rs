@@ -267,6 +267,18 @@ fn the_end_of_a_session_shows_in_the_status() {
     assert!(project.tidings(&["status", "-p"]).contains("claude:s: ended"));
 }
 
+#[tokio::test]
+async fn a_session_that_ends_while_no_server_runs_starts_none_and_is_shown_as_ended() {
+    let project = Project::new("");
+    let agent = project.session("claude", "s");
+    project.session("codex", "live");
+    project.tidings(&["stop"]);
+    agent.event("SessionEnd", json!({"reason": "other"}));
+    assert!(project.servers().is_empty());
+    until("the end", async || project.tidings(&["status", "-p"]).contains("claude:s: ended")).await;
+    assert!(!project.tidings(&["status", "-p"]).contains("codex:live: ended"));
+}
+
 #[test]
 fn a_project_may_be_reached_through_a_link_and_a_write_may_be_large() {
     let project = Project::new("echo a >a; ln -s 'my project' ../link");

@@ -28,7 +28,7 @@ fn a_folder_gets_the_bytes_that_it_had_and_nothing_is_deleted() {
         left src/new: it did not exist then, and a restore deletes nothing\n";
     assert_eq!(
         restore(&project, &[&when, "src", "--dry-run"]),
-        (expected.replace("restored", "would restore"), 0)
+        (expected.replace("restored", "would restore").replace("held is", "held would be"), 0)
     );
     assert_eq!(project.sh("ls src"), "edited\nnew\nuntouched\n");
     assert_eq!(restore(&project, &[&when, "src"]), (expected.into(), 0));

@@ -1,8 +1,10 @@
 //! A project with a home of its own, in which `tidings hook` runs as an agent would run it.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::Write,
+    os::unix::fs::MetadataExt,
     path::PathBuf,
     process::{Command, Output, Stdio},
     time::{Duration, SystemTime},
@@ -204,6 +206,20 @@ impl Project {
 
     pub fn text_of(&self, name: &str) -> String {
         fs::read_to_string(self.root.join(name)).unwrap_or_default()
+    }
+
+    /// Each file and link outside `.git`, with its mode and its bytes or target.
+    pub fn tree(&self) -> BTreeMap<String, (u32, Vec<u8>)> {
+        let mut tree = BTreeMap::new();
+        for name in self.sh("find . -name .git -prune -o ! -type d -print").lines() {
+            let path = self.root.join(name);
+            let bytes = match path.read_link() {
+                Ok(target) => target.into_os_string().into_encoded_bytes(),
+                Err(_) => fs::read(&path).unwrap(),
+            };
+            tree.insert(name[2..].to_owned(), (path.symlink_metadata().unwrap().mode(), bytes));
+        }
+        tree
     }
 
     /// The entries of `tidings history --json`, newest first.

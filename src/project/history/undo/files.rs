@@ -13,6 +13,7 @@ use crate::{
         contents::{Contents, ReadError},
         entry::{ChangedFile, Entry, Version, joined_changes},
         merge::merge,
+        moves::Moves,
         project_files::{Content, ProjectFiles, as_path},
     },
     roots::RelPath,
@@ -79,6 +80,7 @@ pub fn plan_files(
     entries: &[&Entry],
     direction: Direction,
     finished: &HashSet<(RelPath, u64)>,
+    others_moves: &Moves<'_>,
 ) -> Result<Vec<PlannedFile>, GitError> {
     let project = ProjectFiles::new(&history.root);
     let mut contents = history.contents();
@@ -103,6 +105,14 @@ pub fn plan_files(
             replaces: None,
         };
         plan_file(&mut file, &changes, finished, &project, &mut contents)?;
+        // A file that is to go may seem to be gone already, and live on under another name.
+        if matches!(file.action, Action::Already)
+            && project.stamp_of(&file.rel_path).is_none()
+            && let Some(new_path) = others_moves.new_path_of(&file.rel_path, &mut contents)
+        {
+            file.action =
+                Action::Conflict(format!("it has been moved to {} since", as_path(new_path).display()));
+        }
         files.push(file);
     }
     let deletions = files.iter().filter(|file| matches!(file.action, Action::Delete));

@@ -21,6 +21,7 @@ use super::{
     archive::{History, HistoryError},
     entry::Entry,
     listing::Listing,
+    moves::Moves,
     project_files::{ProjectFiles, as_path},
     restore_log::{RestoreKind, RestoreRow},
     view::{EntrySummary, TurnSummary},
@@ -123,11 +124,15 @@ impl History {
                 finished.extend(row.files.into_iter().filter_map(|(path, identity)| Some((path, identity?))));
             }
         }
+        let is_later = |entry: &&Entry| own.first().is_some_and(|first| first.id < entry.id);
+        let is_by_others =
+            |entry: &&Entry| entry.restore.is_none() && !entry.turn.is_some_and(|turn| ids.contains(&turn));
+        let moves = Moves::within(listing.index.entries.iter().filter(is_later).filter(is_by_others));
         Ok(UndoPlan {
             history: self.clone(),
             direction: selection.direction,
             last_entry: listing.index.last_id,
-            files: plan_files(self, &own, selection.direction, &finished)?,
+            files: plan_files(self, &own, selection.direction, &finished, &moves)?,
             of_unknown_author: others.into_iter().map(|entry| listing.summary(entry)).collect(),
             dropped: turns.iter().map(|turn| turn.dropped).sum(),
             turns: turns.into_iter().map(|turn| turn.summary()).collect(),

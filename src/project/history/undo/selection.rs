@@ -180,8 +180,12 @@ impl History {
         let calls = self.rows_of(STATE)?.pop().map_or(Vec::new(), |StateRow::Calls(calls)| calls);
         let branch_now = Branch::of(head_of(&self.root));
         let mut has_unfinished_call = false;
+        let mut has_moved_head = false;
         for turn in &selected.turns {
-            let mut refusal = self.refusal_by_git(turn, branch_now.as_ref());
+            // Going back to before a session's first move of HEAD takes back its later moves too.
+            let mut refusal =
+                if has_moved_head { None } else { self.refusal_by_git(turn, branch_now.as_ref()) };
+            has_moved_head |= turn.moved_head.is_some();
             for call in
                 calls.iter().filter(|call| call.agent.session == turn.session && call.turn == Some(turn.at))
             {

@@ -139,7 +139,8 @@ pub fn after(mut call: Call, cwd: &Path, mut output: String, is_heard: bool) -> 
     for path in new.filter(|path| path.is_file()).take(MAX_MENTIONS) {
         call.files.push(FileUse { path, how: Use::Mention, certainty: Certainty::Sure, original: None });
     }
-    if call.files.iter().all(|file| file.how.writes()) {
+    // The output matters only for what was read, and for what an undo in a sandbox has done.
+    if call.files.iter().all(|file| file.how.writes()) && call.restore.is_none() {
         output.clear();
     }
     Step::AfterCall { call: within_limits(call), output, is_heard }

@@ -83,6 +83,9 @@ fn print_plan(plan: &UndoPlan, tense: Tense) {
             Line::new(FAINT, &text).print();
         }
     }
+    if !plan.of_unknown_author.is_empty() {
+        Line::new(FAINT, "  (`tidings restore ID PATH` takes back a change that is left)").print();
+    }
     if plan.dropped > 0 {
         let text = format!("  {left} {} that the history no longer has", count(plan.dropped, "change"));
         Line::new(REMOVED, &text).print();
@@ -183,7 +186,7 @@ fn explain(refusal: Refusal, direction: Direction) -> String {
         Refusal::CallRunning(turn) => {
             turn_line(&turn).print();
             "a call of this turn is still running. Wait for it, or stop the agent and send a new prompt. \
-            If the agent was killed, run `tidings stop` first"
+            If you have denied or interrupted that call, `tidings stop` ends the wait"
                 .into()
         }
         Refusal::MovedHead { turn, repository, from } => {

@@ -280,7 +280,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::project::history::Source;
+    use crate::project::history::{Source, Turn};
 
     const LARGE: u64 = SMALL_BYTES + 1;
 
@@ -309,6 +309,32 @@ mod tests {
     fn the_oldest_goes_first_and_discarded_work_last() {
         let changes = [("old", 1, true, 15), ("a", 1, true, 3), ("b", 1, false, 2), ("c", 1, false, 1)];
         assert_eq!([3, 2, 1].map(|room| left_of(&changes, room)), [vec![2, 3, 4], vec![2, 4], vec![2]]);
+    }
+
+    #[test]
+    fn a_turn_counts_the_changes_that_it_loses_and_goes_with_its_last() {
+        let now = Timestamp::now();
+        let long_ago = Timestamp(now.0 - HISTORY_LIFETIME);
+        let mut index = Index::default();
+        for (id, turn, at) in [(1, 1, long_ago), (2, 2, long_ago), (3, 2, now)] {
+            let file = ChangedFile::new("a".into(), None, None);
+            index.entries.push(Entry { turn: Some(turn), ..Entry::new(id, at, vec![file]) });
+            let session = crate::news::authors::AgentId::main("claude", "s").session;
+            let row = Turn {
+                id: turn,
+                session,
+                at: long_ago,
+                prompt: None,
+                branch: None,
+                moved_head: None,
+                dropped: 0,
+            };
+            index.turns.insert(turn, row);
+        }
+        let needs = Needs { in_use: HashSet::new(), purged: &HashSet::new(), is_tracked: &|_| true };
+        let limits = Limits { object_bytes: 0, rows: 1000 };
+        trim(&mut index, &mut Timeline::default(), &HashMap::new(), &needs, &limits, now);
+        assert_eq!(Vec::from_iter(index.turns.values().map(|turn| (turn.id, turn.dropped))), [(2, 1)]);
     }
 
     #[test]

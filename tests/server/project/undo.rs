@@ -6,7 +6,7 @@ use crate::support::{coding_agent::AGENTS, project::Project, *};
 
 const FILES: &str = "seq -f 'line %g' 30 | tee a b c";
 
-/// The last line of a command that must fail, and what it printed before that.
+/// All that a command prints, which must fail and change nothing.
 fn refusal(project: &Project, arguments: &[&str]) -> String {
     let before = project.tree();
     let output = project.command(arguments).output().unwrap();
@@ -128,6 +128,7 @@ fn what_is_only_probable_is_marked_and_what_is_left_is_named() {
             "restored b  (probably the agent's change)",
             "left large: it was not kept, because it is over the limit of 16 MiB",
             "left the change to notes in entry 2: its author is unknown, and it came during: make",
+            "(`tidings restore ID PATH` takes back a change that is left)",
         ]
     );
     assert_eq!(project.sh("git status -s"), " M a\n?? large\n?? notes\n");
@@ -161,6 +162,30 @@ fn a_running_call_refuses_the_undo_of_its_own_turn_only() {
     project.tidings(&["stop"]);
     assert!(project.tidings(&["undo"]).contains("never reported its end"));
     assert_eq!(project.sh("git status -s"), "");
+}
+
+#[test]
+fn a_failed_patch_holds_up_no_undo_and_an_interrupted_commands_changes_are_named() {
+    let Some(project) = Project::committed(FILES) else { return };
+    let agent = project.session("codex", "s");
+    let patch = json!({"command": "*** Begin Patch\n*** Update File: a\n@@\n-missing\n+new\n*** End Patch"});
+    agent.event(
+        "PreToolUse",
+        json!({"tool_name": "apply_patch", "tool_input": patch, "tool_use_id": "failed"}),
+    );
+    project::moment();
+    agent.shell("echo first >>a");
+    project.tidings(&["undo"]);
+
+    agent.shell("echo second >>a");
+    assert!(!agent.is_stopped("./migrate"));
+    project.sh("echo halfway >>b");
+    // This hook makes sure that the server has seen the write, as a moment's wait would.
+    project.session("claude", "other").prompt();
+    agent.prompt();
+    let printed = project.tidings(&["undo"]);
+    assert!(printed.contains("left the change to b") && printed.contains("./migrate"), "{printed}");
+    assert_eq!(project.sh("git status -s"), " M b\n");
 }
 
 #[test]

@@ -21,6 +21,8 @@ use crate::{
 
 /// A session that has not been heard from for this long is no longer taken to be live.
 const LIVE_TIME: Duration = Duration::from_secs(3600);
+/// Codex does not report a patch that has failed, so a file tool counts as running only for this long.
+const FILE_TOOL_TIME: Duration = Duration::from_secs(10);
 
 /// What the user has asked for.
 #[derive(Clone, Copy)]
@@ -172,12 +174,30 @@ struct RunningCall {
     started: Timestamp,
     /// When its turn began.
     turn: Option<Timestamp>,
+    kind: CallKind,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+enum CallKind {
+    FileTool,
+    #[serde(other)]
+    Command,
+}
+
+impl RunningCall {
+    fn has_failed(&self, entries: &[&Entry]) -> bool {
+        let is_overtaken = entries.last().is_some_and(|last| last.at > self.started);
+        self.kind == CallKind::FileTool
+            && (is_overtaken || Timestamp::now().since(self.started) > FILE_TOOL_TIME)
+    }
 }
 
 impl History {
     /// Fails if the session or the repository is in no state for an undo. True if a call never reported back.
     pub(super) fn check_state(&self, selected: &Selected<'_>, is_watched: bool) -> Result<bool, UndoError> {
-        let calls = self.rows_of(STATE)?.pop().map_or(Vec::new(), |StateRow::Calls(calls)| calls);
+        let mut calls = self.rows_of(STATE)?.pop().map_or(Vec::new(), |StateRow::Calls(calls)| calls);
+        calls.retain(|call| !call.has_failed(&selected.entries));
         let branch_now = Branch::of(head_of(&self.root));
         let mut has_unfinished_call = false;
         let mut has_moved_head = false;

@@ -36,7 +36,7 @@ pub use turns::Prompt;
 pub use self::evidence::Rule;
 use self::{
     authors::Degree,
-    call::{Call, CallEnd, OwnChange, Report},
+    call::{Call, CallEnd, CallKind, OwnChange, Report},
     clears::Clears,
     jobs::{Assessment, Job, JobOutcome, ShownLines, StashedWork, Threats},
     record::Records,
@@ -223,13 +223,16 @@ impl Model {
     }
 
     fn drop_calls(&mut self, agent: &AgentId, ids: Option<&[String]>, except: &[String]) {
-        let count = self.calls.len();
-        self.calls.retain(|RunningCall { call, .. }| {
-            call.agent != *agent
-                || except.contains(&call.id)
-                || ids.is_some_and(|ids| !ids.contains(&call.id))
-        });
-        self.unsaved.calls |= self.calls.len() != count;
+        let is_dropped = |RunningCall { call, .. }: &mut RunningCall| {
+            call.agent == *agent && !except.contains(&call.id) && ids.is_none_or(|ids| ids.contains(&call.id))
+        };
+        for RunningCall { call, .. } in Vec::from_iter(self.calls.extract_if(.., is_dropped)) {
+            self.unsaved.calls = true;
+            // The calls that a batch names have not run.
+            if ids.is_none() && call.kind == CallKind::Command {
+                self.note_unfinished(&call);
+            }
+        }
     }
 
     fn assess(&mut self, request: RequestId, agent: AgentId, threats: Threats, now: Timestamp) {
@@ -266,6 +269,7 @@ impl Model {
     fn tidy(&mut self, now: Timestamp) {
         self.calls.retain(|running| now.since(running.call.started) < CALL_LIFETIME);
         self.stashed.retain(|work| now.since(work.at) < HISTORY_LIFETIME);
+        self.turns.forget_old(now);
         self.maybe_idle.extend(self.records.keys().cloned());
     }
 

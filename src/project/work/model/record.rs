@@ -112,6 +112,9 @@ pub struct Step {
     /// The calls that ran at its time, and have ended without taking it.
     #[serde(skip)]
     pub witnesses: Vec<(Arc<Call>, Claim)>,
+    /// A command that had begun by then, and never reported back. It may have been interrupted, or denied.
+    #[serde(skip)]
+    pub unfinished_call: Option<Arc<Call>>,
 }
 
 impl Step {

@@ -123,6 +123,7 @@ impl Model {
                 is_at_hook,
                 restore,
                 witnesses: Vec::new(),
+                unfinished_call: None,
             };
             add_step(record, step);
         } else if is_clean_in_git(&after) {

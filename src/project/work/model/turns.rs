@@ -1,12 +1,12 @@
 //! Which turn each session is in, and giving each entry its turn.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Model, call::Call};
 use crate::{
-    common::report::Timestamp,
+    common::{limits::HISTORY_LIFETIME, report::Timestamp},
     news::authors::SessionId,
     project::history::{HeadMove, IndexRow, Turn},
     roots::RelPath,
@@ -58,6 +58,11 @@ impl Turns {
         self.0.push(turn);
     }
 
+    /// A prompt is kept no longer than the history.
+    pub fn forget_old(&mut self, now: Timestamp) {
+        self.0.retain(|turn| now.since(turn.at) < HISTORY_LIFETIME);
+    }
+
     fn find(&mut self, session: &SessionId, at: Timestamp) -> Option<&mut OpenTurn> {
         self.0.iter_mut().rfind(|turn| turn.at == at && turn.session == *session)
     }
@@ -95,6 +100,18 @@ impl Model {
             self.store_turn(OpenTurn { id: Some(entry), ..turn.clone() });
         }
         turn.id.or(Some(entry))
+    }
+
+    /// Puts the changes since the call began in its turn, though not down to it, so that `undo` names them.
+    pub(super) fn note_unfinished(&mut self, call: &Arc<Call>) {
+        for path in &self.undecided {
+            let steps = self.records.get_mut(path).map(|record| record.open_steps()).unwrap_or_default();
+            for step in
+                steps.iter_mut().filter(|step| step.written.last >= call.started && step.restore.is_none())
+            {
+                step.unfinished_call = Some(call.clone());
+            }
+        }
     }
 
     /// `first_heads` has the commits that HEADs were at before they moved during the call.

@@ -60,6 +60,11 @@ impl Decided {
         }
     }
 
+    /// The call that the step's entry names.
+    pub fn entry_call(&self) -> Option<&Arc<Call>> {
+        self.calls().next().or(self.step.unfinished_call.as_ref())
+    }
+
     pub fn calls(&self) -> impl Iterator<Item = &Arc<Call>> {
         self.owner.iter().chain(&self.witnesses)
     }

@@ -183,7 +183,7 @@ fn make_entries(
     let is_alike = |one: &Decided, other: &Decided| {
         one.owner.is_some() == other.owner.is_some()
             && one.step.restore == other.step.restore
-            && one.calls().next().map(Arc::as_ptr) == other.calls().next().map(Arc::as_ptr)
+            && one.entry_call().map(Arc::as_ptr) == other.entry_call().map(Arc::as_ptr)
     };
     let mut entries = Vec::<Entry>::new();
     let mut first_steps = Vec::<&Decided>::new();
@@ -229,7 +229,7 @@ fn make_entries(
     }
     for (mut entry, first_step) in entries.into_iter().zip(first_steps) {
         let has_private_files = entry.files.iter().any(|file| file.private);
-        let call = first_step.calls().next();
+        let call = first_step.entry_call();
         entry.call = call.and_then(|call| call.title(has_private_files));
         // If an undo belonged to a turn, the next undo would take it back instead of going further.
         let is_undo = matches!(entry.restore, Some(RestoreKind::Undo | RestoreKind::Redo));

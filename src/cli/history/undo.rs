@@ -163,6 +163,20 @@ fn report_conflicts(plan: &UndoPlan) -> String {
     )
 }
 
+/// A reset is advised only on the turn's own branch. On any other, it would take that branch's commits off.
+fn way_to_commit(commit: &str, branch: Option<Branch>, is_same_branch: bool) -> String {
+    match branch {
+        Some(_) if is_same_branch => {
+            format!("`git reset --keep {commit:.12}` takes all commits since then off this branch")
+        }
+        Some(Branch::Named(name)) => {
+            format!("Go back with `git switch {}`", output::for_shell(name.as_ref()))
+        }
+        Some(Branch::Detached) => format!("Go back with `git switch --detach {commit:.12}`"),
+        None => format!("Go back to the commit {commit:.12} with git"),
+    }
+}
+
 /// Prints the turns that a refusal is about, and returns the error, which says what to do instead.
 fn explain(refusal: Refusal, direction: Direction) -> String {
     match refusal {
@@ -189,21 +203,22 @@ fn explain(refusal: Refusal, direction: Direction) -> String {
             If you have denied or interrupted that call, `tidings stop` ends the wait"
                 .into()
         }
-        Refusal::MovedHead { turn, repository, from } => {
+        Refusal::MovedHead { turn, repository, from, branch, is_same_branch } => {
             turn_line(&turn).print();
             let place = if repository.as_os_str().is_empty() {
                 String::new()
             } else {
-                format!(" -C {}", output::for_shell(&repository))
+                format!(" in {}", repository.display())
             };
             let advice = match from {
                 Some(from) => format!(
-                    "Go back to {from:.12} with git, as `git{place} reset --keep {from:.12}` does, and then `tidings undo {}` takes back the rest",
+                    "{}. Then `tidings undo {}` takes back the rest",
+                    way_to_commit(&from, branch, is_same_branch),
                     turn.id
                 ),
                 None => "Put back single files with `tidings restore ID PATH`".into(),
             };
-            format!("HEAD moved during this turn, and Tidings never touches git. {advice}")
+            format!("HEAD moved during this turn{place}, and Tidings never touches git. {advice}")
         }
         Refusal::BranchChanged { turn, branch } => {
             turn_line(&turn).print();

@@ -46,6 +46,8 @@ pub struct HeadMove {
     pub repository: crate::roots::RelPath,
     /// The commit that HEAD was at before. `None` if there was none yet.
     pub from: Option<String>,
+    /// What was checked out there when the turn began, if that is known.
+    pub branch: Option<Branch>,
 }
 
 fn is_zero(count: &usize) -> bool {

@@ -179,7 +179,7 @@ impl Tracker {
     }
 
     pub fn begin_turn(&mut self, prompt: Prompt, disk: &mut dyn Disk, now: Timestamp) {
-        self.apply(Event::Prompted(prompt), disk, now);
+        self.apply(Event::Prompted(prompt, disk.branch()), disk, now);
     }
 
     pub fn note_clear(&mut self, clear: Clear, disk: &mut dyn Disk, now: Timestamp) {

@@ -190,8 +190,14 @@ fn a_failed_patch_holds_up_no_undo_and_an_interrupted_commands_changes_are_named
 
 #[test]
 fn a_turn_that_moved_head_is_refused_until_git_has_taken_that_back() {
-    for calls in [&["echo mine >>a", "git commit -qam mine"][..], &["echo mine >>a; git commit -qam mine"]] {
+    for (calls, advice) in [
+        (&["echo mine >>a", "git commit -qam mine"][..], "git reset"),
+        (&["echo mine >>a; git commit -qam mine"], "git reset"),
+        // A reset here would take the other branch's own commit off.
+        (&["git switch -q other", "echo mine >>a"], "git switch main"),
+    ] {
         let Some(project) = Project::committed(FILES) else { return };
+        project.sh("git switch -qc other; echo theirs >>b; git commit -qam theirs; git switch -q main");
         let agent = project.session("codex", "s");
         agent.shell("echo earlier >earlier");
         let before = project.tree();
@@ -202,6 +208,7 @@ fn a_turn_that_moved_head_is_refused_until_git_has_taken_that_back() {
         let printed = refusal(&project, &["undo"]);
         assert!(printed.contains("HEAD moved during this turn"), "{printed}");
         let [_, git, _, undo, _] = printed.split('`').collect::<Vec<_>>()[..] else { panic!("{printed}") };
+        assert!(git.starts_with(advice), "{printed}");
         project.sh(git);
         project.tidings(&Vec::from_iter(undo.split(' ').skip(1)));
         assert_eq!(project.tree(), before);

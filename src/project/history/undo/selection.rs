@@ -63,6 +63,10 @@ pub enum Refusal {
         repository: PathBuf,
         /// `None` if there was no commit before.
         from: Option<String>,
+        /// What was checked out before the turn, if that is known.
+        branch: Option<Branch>,
+        /// The same is checked out now.
+        is_same_branch: bool,
     },
     /// Something else is checked out now.
     BranchChanged {
@@ -222,14 +226,19 @@ impl History {
     }
 
     fn refusal_by_git(&self, turn: &Turn, branch_now: Option<&Branch>) -> Option<Refusal> {
-        if let Some(HeadMove { repository, from }) = &turn.moved_head {
-            let now = head_of(&self.absolute(repository)).map(|head| head.commit);
-            let is_back = now.is_some() && now == *from;
-            let repository = as_path(repository).into();
-            return (!is_back).then(|| Refusal::MovedHead {
+        if let Some(HeadMove { repository, from, branch }) = turn.moved_head.clone() {
+            let now = head_of(&self.absolute(&repository)).map(|head| head.commit);
+            if now.is_some() && now == from {
+                return None;
+            }
+            let is_same_branch = branch.is_some() && branch.as_ref() == branch_now;
+            let repository = as_path(&repository).into();
+            return Some(Refusal::MovedHead {
                 turn: turn.summary(),
                 repository,
-                from: from.clone(),
+                from,
+                branch,
+                is_same_branch,
             });
         }
         let branch = turn.branch.clone().filter(|then| Some(then) != branch_now)?;

@@ -51,7 +51,7 @@ use crate::{
         report::Timestamp,
     },
     news::authors::{AgentId, SessionId},
-    project::history::{IndexRow, ObjectId, Version, timeline::Change},
+    project::history::{Branch, IndexRow, ObjectId, Version, timeline::Change},
     roots::RelPath,
 };
 
@@ -71,7 +71,8 @@ pub enum Event {
     },
     /// Each file's present version was there at a hook, so it has to get into an entry.
     Hook,
-    Prompted(Prompt),
+    /// A prompt has come while this branch was checked out.
+    Prompted(Prompt, Option<Branch>),
     CallBegan(Call),
     /// These calls will not report back. Without ids, none of the agent's will.
     CallsDropped {
@@ -176,8 +177,8 @@ impl Model {
                 self.take_changes(repositories, changes, has_hook_among_them, now);
             }
             Event::Hook => self.mark_steps_at_hook(),
-            Event::Prompted(prompt) => {
-                self.begin_turn(prompt, now);
+            Event::Prompted(prompt, branch) => {
+                self.begin_turn(prompt, branch, now);
             }
             Event::CallBegan(call) => self.begin_call(call),
             Event::CallsDropped { agent, ids, except } => self.drop_calls(&agent, ids.as_deref(), &except),

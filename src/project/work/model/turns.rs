@@ -8,7 +8,7 @@ use super::{Effect, Model, call::Call};
 use crate::{
     common::{limits::HISTORY_LIFETIME, report::Timestamp},
     news::authors::SessionId,
-    project::history::{HeadMove, IndexRow, Turn},
+    project::history::{Branch, HeadMove, IndexRow, Turn},
     roots::RelPath,
 };
 
@@ -30,6 +30,8 @@ pub struct OpenTurn {
     session: SessionId,
     at: Timestamp,
     prompt: Option<String>,
+    /// What was checked out at its prompt, if that is known.
+    branch: Option<Branch>,
     /// `None` until the turn has changed a file, and so is in the index.
     id: Option<u64>,
     moved_head: Option<HeadMove>,
@@ -69,10 +71,15 @@ impl Turns {
 }
 
 impl Model {
-    pub(super) fn begin_turn(&mut self, Prompt { session, text }: Prompt, now: Timestamp) -> Timestamp {
+    pub(super) fn begin_turn(
+        &mut self,
+        Prompt { session, text }: Prompt,
+        branch: Option<Branch>,
+        now: Timestamp,
+    ) -> Timestamp {
         // The time tells a session's turns apart, so it has to be the same after a restart.
         let at = now.as_stored();
-        self.save_turn(OpenTurn { session, at, prompt: text, id: None, moved_head: None });
+        self.save_turn(OpenTurn { session, at, prompt: text, branch, id: None, moved_head: None });
         at
     }
 
@@ -80,7 +87,7 @@ impl Model {
     pub(super) fn present_turn(&mut self, session: &SessionId, now: Timestamp) -> Timestamp {
         match self.turns.0.iter().rfind(|turn| turn.session == *session) {
             Some(turn) => turn.at,
-            None => self.begin_turn(Prompt { session: session.clone(), text: None }, now),
+            None => self.begin_turn(Prompt { session: session.clone(), text: None }, None, now),
         }
     }
 
@@ -129,7 +136,8 @@ impl Model {
         };
         let Some((top, from)) = first_heads.iter().find(has_moved) else { return };
         let Some(mut turn) = self.turn_of(call) else { return };
-        turn.moved_head.get_or_insert(HeadMove { repository: top.clone(), from: from.clone() });
+        let branch = if top.is_empty() { turn.branch.clone() } else { None };
+        turn.moved_head.get_or_insert(HeadMove { repository: top.clone(), from: from.clone(), branch });
         // A change from one commit to another makes no entry, but `undo` must not pass over its turn.
         if turn.id.is_none() && has_changed_files {
             self.last_entry += 1;
@@ -139,7 +147,7 @@ impl Model {
     }
 
     fn store_turn(&mut self, turn: OpenTurn) {
-        if let OpenTurn { id: Some(id), session, at, prompt, moved_head } = turn.clone() {
+        if let OpenTurn { id: Some(id), session, at, prompt, moved_head, .. } = turn.clone() {
             let row = Turn { id, session, at, prompt, branch: None, moved_head, dropped: 0 };
             self.effects.push(Effect::Append(IndexRow::Turn(row)));
         }

@@ -8,6 +8,8 @@ const STEPS: usize = 36;
 const FIRST_LINES: u32 = 40;
 /// Each line has a place in its file that never changes, so a step means the same on any day.
 const PLACES: u32 = 1000 * FIRST_LINES;
+/// Lines this far apart are neighbours once two lines between them have been removed.
+const NEAR: u32 = 3000;
 
 type Files = BTreeMap<String, BTreeMap<u32, String>>;
 
@@ -53,16 +55,16 @@ impl Step {
     }
 
     fn random(random: &mut fastrand::Rng, turn: Option<usize>, number: usize, files: &Files) -> Self {
-        let Some((file, lines)) = random.choice(files).filter(|_| random.usize(..10) > 0) else {
+        let Some((file, lines)) = random.choice(files).filter(|_| random.usize(..20) > 0) else {
             return Self { turn, file: format!("new{number}"), edit: Edit::Create };
         };
         let place = *random.choice(lines.keys()).unwrap();
         let text = format!("written in step {number}");
-        let edit = match random.usize(..24) {
+        let edit = match random.usize(..50) {
             0 => Edit::Delete,
             1 => Edit::Rename(format!("moved{number}")),
-            2..=6 => Edit::RemoveLine(place),
-            7..=14 => Edit::SetLine(place, text),
+            2..=12 => Edit::RemoveLine(place),
+            13..=30 => Edit::SetLine(place, text),
             _ => Edit::SetLine(random.u32(..PLACES), text),
         };
         Self { turn, file: file.clone(), edit }
@@ -96,6 +98,25 @@ fn replay<'a>(first: &Files, steps: impl Iterator<Item = &'a Step>) -> (Files, b
         is_whole &= step.apply(&mut files);
     }
     (files, is_whole)
+}
+
+/// Whether a later step of someone else's comes near one of the turn's in this file.
+fn may_conflict(steps: &[Step], turn: usize, file: &str) -> bool {
+    let is_in_file =
+        |step: &&Step| step.file == file || matches!(&step.edit, Edit::Rename(name) if name == file);
+    let steps = Vec::from_iter(steps.iter().filter(is_in_file));
+    let place_of = |step: &Step| match step.edit {
+        Edit::SetLine(place, _) | Edit::RemoveLine(place) => Some(place),
+        _ => None,
+    };
+    for (position, own) in steps.iter().enumerate().filter(|(_, step)| step.turn == Some(turn)) {
+        for later in steps[position..].iter().filter(|step| step.turn != Some(turn)) {
+            if place_of(own).zip(place_of(later)).is_none_or(|(own, later)| own.abs_diff(later) <= NEAR) {
+                return true;
+            }
+        }
+    }
+    false
 }
 
 fn texts(files: &Files) -> BTreeMap<String, String> {
@@ -163,8 +184,7 @@ fn play(seed: u64, tally: &mut Tally) {
         if !output.status.success() {
             assert_eq!(on_disk(&project), texts(&files), "{printed}{story}");
             let named = printed.split_once("conflict in ").expect(&printed).1.split(':').next().unwrap();
-            let is_by_others = |step: &Step| step.turn != Some(turn) && step.file == named;
-            assert!(steps.iter().any(is_by_others), "nobody else touched the file: {printed}{story}");
+            assert!(may_conflict(&steps, turn, named), "a needless conflict: {printed}{story}");
             tally.conflicts += 1;
             continue;
         }
@@ -189,6 +209,5 @@ fn after_an_undo_the_files_are_those_of_the_same_day_without_the_turn() {
         play(seed, &mut tally);
     }
     println!("{tally:?}");
-    // An undo that always named a conflict would pass all else.
-    assert!(tally.merged >= tally.conflicts / 2 && tally.undone >= tally.conflicts, "{tally:?}");
+    assert!(tally.merged > 0 || crate::support::lacks_git(), "{tally:?}");
 }

@@ -365,30 +365,32 @@ turn 5  TIME  codex-two  "Go."
 fn an_undo_that_is_killed_halfway_loses_nothing_and_can_be_run_again() {
     const COUNT: usize = 600;
     let project = Project::new("");
-    let write_all = |lines: [&str; 3]| {
-        // With lines that repeat, taking a change back twice would take out one line too many.
-        let [first, middle, last] = lines;
+    let write_all = |top: &str, end: &str| {
         for number in 0..COUNT {
-            let text = format!("{first}file {number}\nsame\n{middle}apart\nsame\n{last}");
-            fs::write(project.root.join(format!("{number:03}")), text).unwrap();
+            fs::write(project.root.join(format!("{number:03}")), format!("{top}\nfile {number}\n{end}\n"))
+                .unwrap();
         }
     };
-    write_all(["", "", ""]);
+    write_all("top", "one");
     let agent = project.session("codex", "s");
     // A call that names its files is known to have written them, however busy the machine is.
-    for number in (0..COUNT).step_by(100) {
-        agent.shell(&format!("sed -i 's/^same$/&\\nsame/' {}??", number / 100));
-    }
+    let edit_all = |script: &str| {
+        for hundred in 0..COUNT / 100 {
+            agent.shell(&format!("sed -i {script} {hundred}??"));
+        }
+    };
+    // With a save between the turn's changes, a file that is done would conflict with the later change.
+    edit_all("s/one/two/");
+    write_all("theirs", "two");
+    edit_all("s/two/three/");
     project.tidings(&["stop"]);
-    write_all(["theirs\n", "same\n", "same\n"]);
-    let [with_turn, without_turn] = [["theirs\n", "same\n", "same\n"], ["theirs\n", "", ""]].map(|lines| {
-        write_all(lines);
-        project.tree()
-    });
+    let with_turn = project.tree();
+    write_all("theirs", "one");
+    let without_turn = project.tree();
 
     for attempt in 0.. {
         assert!(attempt < 50, "the undo was never caught halfway");
-        write_all(["theirs\n", "same\n", "same\n"]);
+        write_all("theirs", "three");
         let first = project.text_of("000");
         let mut undo = project.command(&["undo"]).stdout(std::process::Stdio::null()).spawn().unwrap();
         while project.text_of("000") == first {

@@ -135,6 +135,18 @@ fn what_is_only_probable_is_marked_and_what_is_left_is_named() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
+fn if_one_file_cannot_be_written_no_other_changes() {
+    let Some(project) = Project::committed("mkdir z; seq 3 | tee a z/b") else { return };
+    project.session("codex", "s").shell("sed -i 1d a z/b; echo made >new");
+    let before = project.tree();
+    let read_only = "mount --bind z z; mount -o remount,bind,ro z";
+    let printed = project.sh(&format!("unshare -Urm sh -ec '{read_only}; ! {} undo 2>&1'", process::BINARY));
+    assert!(printed.contains("no file was changed, because of z/b: Read-only"), "{printed}");
+    assert_eq!(project.tree(), before);
+}
+
+#[test]
 fn a_new_file_whose_copy_is_damaged_is_not_deleted() {
     let Some(project) = Project::committed(FILES) else { return };
     project.session("codex", "s").shell("echo made >new");

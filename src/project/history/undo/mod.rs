@@ -67,7 +67,7 @@ pub enum UndoError {
     #[error("no file was changed, because a committed version cannot be read: {0}")]
     Git(#[from] GitError),
     /// This came before the first change.
-    #[error("no file was changed, because {} cannot be: {cause}", path.display())]
+    #[error("no file was changed, because of {}: {cause}", path.display())]
     NotBegun {
         /// Relative to the project.
         path: PathBuf,
@@ -75,7 +75,7 @@ pub enum UndoError {
         cause: io::Error,
     },
     /// This came after the first change.
-    #[error("only some files were changed, because {} cannot be: {cause}; run the command again for the rest", path.display())]
+    #[error("only some files were changed, because of {}: {cause}; run the command again for the rest", path.display())]
     Halfway {
         /// Relative to the project.
         path: PathBuf,

@@ -17,7 +17,7 @@ const MAX_TURNS: usize = 1000;
 /// A session's last call may still be judged after its next prompt, so its turn before is remembered too.
 const TURNS_PER_SESSION: usize = 2;
 
-/// A prompt, or the start of a session.
+/// What begins a turn.
 pub struct Prompt {
     pub session: SessionId,
     pub text: Option<String>,

@@ -99,13 +99,21 @@ fn looks_like_key(word: &str) -> bool {
     let mut names =
         word.split(|character: char| !character.is_ascii_alphanumeric() && !"_-".contains(character));
     let has_prefix = |name: &str| KEY_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-    if names.any(|name| name.len() >= PREFIXED_KEY_CHARS && has_prefix(name)) {
+    if names.any(|name| name.len() >= PREFIXED_KEY_CHARS && has_prefix(name)) || looks_like_base64(word) {
         return true;
     }
     word.split(|character: char| !character.is_ascii_alphanumeric()).any(|run| {
         let is_mixed = run.bytes().any(|byte| byte.is_ascii_digit());
         run.len() >= if is_mixed { MIXED_KEY_CHARS } else { 2 * MIXED_KEY_CHARS }
     })
+}
+
+/// Such a key may be cut into short runs by `/` or `-`. Unlike a path, it has many letters of both cases.
+fn looks_like_base64(word: &str) -> bool {
+    let is_common = |is_of_case: fn(&u8) -> bool| 5 * word.bytes().filter(is_of_case).count() >= word.len();
+    word.len() >= 2 * MIXED_KEY_CHARS
+        && is_common(u8::is_ascii_uppercase)
+        && is_common(u8::is_ascii_lowercase)
 }
 
 #[cfg(test)]
@@ -115,6 +123,7 @@ mod tests {
     #[test]
     fn keys_are_masked_and_ordinary_words_are_not() {
         for (prompt, kept) in [
+            ("see src/components/UserCard/Avatar.tsx", "see src/components/UserCard/Avatar.tsx"),
             ("fix\n  the cart", "fix the cart"),
             ("use sk-ant-api03-abcdefghij for it", "use *** for it"),
             ("try (ghp_abcdefghijklmnop)", "try ***"),

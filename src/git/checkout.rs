@@ -36,8 +36,13 @@ impl Checkout {
         Location::at(&self.location.work_tree).as_ref() == Some(&self.location)
     }
 
+    /// `None` where only the `git` program can read HEAD.
+    pub fn branch_and_commit(&self) -> Option<GitHead> {
+        self.location.head(self.hash)
+    }
+
     pub fn head(&self) -> HeadMarker {
-        match self.location.head(self.hash) {
+        match self.branch_and_commit() {
             Some(head) if head.commit.trim_matches('0').is_empty() => HeadMarker::Unborn,
             Some(head) => HeadMarker::Commit(head.commit),
             None => HeadMarker::Opaque(self.location.reftable_lists()),
@@ -63,8 +68,7 @@ pub fn worktrees_of(top: &Path) -> Vec<PathBuf> {
 
 /// `None` unless the folder is the top of a work tree whose HEAD can be read without the `git` program.
 pub fn head_of(top: &Path) -> Option<GitHead> {
-    let location = Location::at(top)?;
-    location.head(location.hash_kind())
+    Checkout::at(top)?.branch_and_commit()
 }
 
 pub fn has_unfinished_merge(top: &Path) -> bool {

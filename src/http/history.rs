@@ -108,7 +108,7 @@ async fn answer<T: Serialize + Send + 'static>(
 fn listed(entry: &Entry, listing: &Listing) -> ListedEntry {
     let mut entry = listing.summary(entry);
     let omitted = entry.files.len().saturating_sub(MAX_FILES_PER_ENTRY);
-    entry.files.sort_by_key(|file| (!file.discarded, file.probably_own));
+    entry.files.sort_by_key(FileSummary::rank);
     entry.files.truncate(MAX_FILES_PER_ENTRY);
     ListedEntry { entry, omitted }
 }

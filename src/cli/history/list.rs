@@ -94,8 +94,9 @@ impl<'a> Shown<'a> {
     fn print_group(&self, Group { turn, entries }: &Group<'_>) {
         let mut indent = "";
         if let Some(turn) = turn {
-            let mut line = turn_line(&turn.summary());
-            if turn.summary().has_moved_head {
+            let turn = turn.summary();
+            let mut line = turn_line(&turn);
+            if turn.has_moved_head {
                 line.add(FAINT, "  moved HEAD");
             }
             if entries.iter().all(|entry| self.listing.is_undone(entry)) {
@@ -159,7 +160,7 @@ fn print_saves(entries: &[EntrySummary]) {
 
 fn print_files(files: &[FileSummary], indent: &str, max_files: usize) {
     let mut files = Vec::from_iter(files);
-    files.sort_by_key(|file| (!file.discarded, file.probably_own));
+    files.sort_by_key(|file| file.rank());
     for file in files.iter().take(max_files) {
         print_file(file, indent);
     }

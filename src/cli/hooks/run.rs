@@ -11,11 +11,13 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tidings::project::history::RestoreKind;
-use tidings::project::hooks::{
-    agents::{Adapter, Parsed},
-    event::{Call, CallKind, Event, FileUse, HOOK_TIME, Step, Use, Verdict},
-    summarize_prompt, unguarded_line,
+use tidings::project::{
+    history::RestoreKind,
+    hooks::{
+        agents::{Adapter, Parsed},
+        event::{Call, CallKind, Event, FileUse, HOOK_TIME, Step, Use, Verdict},
+        summarize_prompt, unguarded_line,
+    },
 };
 use ureq::http::Method;
 

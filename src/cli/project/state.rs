@@ -76,9 +76,15 @@ fn is_older_than(link: &Path, age: Duration) -> bool {
 
 /// Notes that the project is in use.
 pub fn mark_as_used(state: &Path, root: &Path) {
-    let link = state.join(PROJECT_LINK);
-    let _ = fs::remove_file(&link);
-    let _ = std::os::unix::fs::symlink(root, link);
+    replace_link(&state.join(PROJECT_LINK), Some(root));
+}
+
+/// Without a target, the link is only removed. A full disk must not keep a server from starting, so this cannot fail.
+pub fn replace_link(link: &Path, target: Option<&Path>) {
+    let _ = fs::remove_file(link);
+    if let Some(target) = target {
+        let _ = std::os::unix::fs::symlink(target, link);
+    }
 }
 
 /// Removes the state of projects that have long been gone, since it holds their files' text.

@@ -4,7 +4,11 @@ use std::{fs, path::PathBuf};
 
 use tidings::project::{history::History, worktrees_of};
 
-use super::{FolderId, Project, folder::git_folder, state::PROJECT_LINK};
+use super::{
+    FolderId, Project,
+    folder::git_folder,
+    state::{PROJECT_LINK, replace_link},
+};
 
 /// In a project's state, the link to the folder of git's own files, which all worktrees of a repository share.
 const REPOSITORY_LINK: &str = "repository";
@@ -12,11 +16,7 @@ const REPOSITORY_LINK: &str = "repository";
 impl Project {
     /// Notes which repository the project is of, for when its folder is gone.
     pub fn note_repository(&self) {
-        let link = self.state.join(REPOSITORY_LINK);
-        let _ = fs::remove_file(&link);
-        if let Some(git_folder) = git_folder(&self.root) {
-            let _ = std::os::unix::fs::symlink(git_folder, link);
-        }
+        replace_link(&self.state.join(REPOSITORY_LINK), git_folder(&self.root).as_deref());
     }
 
     fn noted_repository(&self) -> Option<PathBuf> {

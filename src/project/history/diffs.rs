@@ -26,7 +26,7 @@ impl History {
         let mut contents = self.contents();
         let mut summaries = Vec::from_iter(changes.iter().map(ChangedFile::summary));
         let mut files = Vec::from_iter(changes.iter().zip(&mut summaries));
-        files.sort_by_key(|(file, _)| file.rank());
+        files.sort_by_key(|(_, shown)| shown.rank());
         let mut bytes = 0;
         for (file, shown) in files {
             let hunks = if bytes < max_bytes { hunks_of(file, &mut contents) } else { Err(NoDiff::TooMany) };
@@ -46,7 +46,7 @@ impl History {
         max_bytes: usize,
     ) -> (Vec<FileSummary>, usize) {
         let mut files = joined_changes(entries.iter().copied());
-        files.sort_by_key(ChangedFile::rank);
+        files.sort_by_cached_key(|file| file.summary().rank());
         let omitted = files.len().saturating_sub(max_files);
         files.truncate(max_files);
         (self.diffs_of(&files, max_bytes), omitted)

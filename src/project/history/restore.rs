@@ -133,7 +133,11 @@ impl<'a> Restorer<'a> {
 
     /// Until this is called, all that is replaced is saved as `FILE.orig`.
     pub fn note_recorded(&mut self, timeline: &Timeline) {
-        for change in timeline.changes.iter().filter(|_| self.options.into.is_none()) {
+        // The history knows nothing of what another folder's files hold.
+        if self.options.into.is_some() {
+            return;
+        }
+        for change in &timeline.changes {
             self.recorded.entry(change.path.clone()).or_default().extend(change.after.clone());
         }
     }

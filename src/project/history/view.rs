@@ -126,6 +126,13 @@ impl Entry {
     }
 }
 
+impl FileSummary {
+    /// Sorts others' lost work first, and then the agent's own.
+    pub fn rank(&self) -> (bool, bool) {
+        (!self.discarded, self.probably_own)
+    }
+}
+
 impl Turn {
     /// The turn as people are shown it.
     pub fn summary(&self) -> TurnSummary {
@@ -143,11 +150,6 @@ impl ChangedFile {
     /// Such a file has no lines to lose, but `__init__.py` is missed all the same.
     fn is_empty_and_deleted(&self) -> bool {
         self.after.is_none() && self.before.as_ref().is_some_and(|before| before.size() == Some(0))
-    }
-
-    /// Sorts others' lost work first, and then the agent's own.
-    pub(crate) fn rank(&self) -> (bool, bool) {
-        (!self.discarded, self.probably_own)
     }
 
     pub(super) fn summary(&self) -> FileSummary {

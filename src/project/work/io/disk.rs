@@ -9,7 +9,7 @@ use crate::{
     common::{limits::MIB, report::Timestamp},
     git::{
         ProjectRules,
-        checkout::{Checkout, HeadMarker, head_of},
+        checkout::{Checkout, HeadMarker},
         index::Index,
         program::GitError,
     },
@@ -223,9 +223,7 @@ impl Disk for ProjectDisk {
     }
 
     fn branch(&mut self) -> Option<Branch> {
-        // Without a checkout, git's files may be on a mount that can hang.
-        self.checkouts.get(&RelPath::default())?;
-        Branch::of(head_of(&self.root.path()))
+        Branch::of(self.checkouts.get(&RelPath::default())?.branch_and_commit())
     }
 
     fn restore_behind(&mut self, path: &RelPath, change: &SeenChange) -> Option<RestoreKind> {

@@ -12,7 +12,7 @@ use crate::{Outcome, args, output, project::Project};
 
 /// A running server records every second up to when it has seen all changes.
 const TIME_TO_CATCH_UP: Duration = Duration::from_millis(1500);
-/// The command that takes a restore back names so many files, and beyond that the whole project.
+/// The command that takes a restore back names so many files, and beyond that leaves them to the user.
 const MAX_NAMED_FILES: usize = 20;
 
 type Outcomes = Vec<(PathBuf, Restored)>;
@@ -80,7 +80,8 @@ fn note_way_back(project: &Project, outcomes: &Outcomes, began: Timestamp) -> Ou
         }
     }
     if names.len() > MAX_NAMED_FILES {
-        names = vec![output::for_shell(&project.root)];
+        // Naming their folder would also take back what has changed in other files since.
+        names = vec!["FILE...".into()];
     }
     if !names.is_empty() {
         output::note(&format!("To take this back: tidings restore --at {began} -- {}", names.join(" ")));

@@ -59,7 +59,8 @@ impl History {
     /// All entries and turns. If the project's folder is gone, the last entry is the work that went with it.
     pub fn index(&self) -> Result<Index, HistoryError> {
         let mut index = Index::new(self.rows_of(INDEX)?);
-        index.entries.extend(self.entry_of_removal(index.last_id + 1)?);
+        let removal = self.entry_of_removal(&index)?;
+        index.entries.extend(removal);
         Ok(index)
     }
 

@@ -1,11 +1,15 @@
 //! The uncommitted work that went with a removed worktree. Its server ends with it, so no entry is stored for that.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use super::{
     archive::{History, HistoryError},
     contents::Contents,
     entry::{ChangedFile, Entry, Version, WorkBase},
+    index::Index,
     timeline::{Change, Timeline},
 };
 use crate::{
@@ -22,7 +26,7 @@ const LONGEST_REMOVAL: Duration = Duration::from_secs(120);
 
 impl History {
     /// `None` unless this is a removed worktree's history, and the worktree had uncommitted work.
-    pub(super) fn entry_of_removal(&self, id: u64) -> Result<Option<Entry>, HistoryError> {
+    pub(super) fn entry_of_removal(&self, index: &Index) -> Result<Option<Entry>, HistoryError> {
         let Some(git_folder) = &self.git_folder else { return Ok(None) };
         let timeline = self.timeline()?;
         let Some(at) = timeline.watched_until.filter(|at| Timestamp::now().since(*at) < HISTORY_LIFETIME)
@@ -30,6 +34,13 @@ impl History {
             return Ok(None);
         };
         let mut files = last_work(&timeline);
+        // Only the entries know which files are copies of a secret.
+        let changed = index.entries.iter().flat_map(|entry| &entry.files);
+        let private =
+            HashSet::<&RelPath>::from_iter(changed.filter(|file| file.private).map(|file| &file.path));
+        for file in &mut files {
+            file.private |= private.contains(&file.path);
+        }
         // A commit may have come so shortly before the removal that the server did not see it.
         // If git fails, more is listed and nothing is hidden.
         let branches =
@@ -41,7 +52,7 @@ impl History {
             file.removed = memchr::memchr_iter(b'\n', &bytes).count();
             !branches.iter().any(|commit| is_in_commit(commit, &file.path, &bytes, &mut contents))
         });
-        Ok((!files.is_empty()).then(|| Entry::new(id, at, files)))
+        Ok((!files.is_empty()).then(|| Entry::new(index.last_id + 1, at, files)))
     }
 }
 

@@ -149,3 +149,29 @@ fn a_removed_worktrees_work_is_listed_in_another_checkout_and_comes_back() {
     assert_eq!(project.sh("sed -n '1p;31,$p' a"), "main\nwork\nlast\n");
     assert_eq!(project.history(&["--project", "../removed one", "scratch"]).len(), 2);
 }
+
+#[test]
+fn a_removed_worktrees_copy_of_a_secret_is_not_quoted() {
+    let Some(project) = Project::committed(FILES) else { return };
+    project.sh("git worktree add -q ../other; echo KEY=hidden >../other/.env");
+    let mut agent = project.unbegun("codex", "s");
+    agent.cwd = project.home.join("other");
+    assert!(project.command(&["news", "-p"]).current_dir(&agent.cwd).output().unwrap().status.success());
+    agent.shell("cp .env settings");
+    agent.shell("echo shown >notes");
+    project.kill_servers();
+    project.sh("git worktree remove --force ../other");
+    let listed = project.tidings(&["history", "--lost", "--diff"]);
+    assert!(
+        listed.contains("settings") && listed.contains("-shown") && !listed.contains("hidden"),
+        "{listed}"
+    );
+}
+
+#[test]
+fn the_way_back_from_a_large_restore_does_not_name_the_whole_project() {
+    let Some(project) = Project::committed("for n in $(seq 30); do echo committed >$n; done") else { return };
+    project.session("codex", "s").shell("sed -i s/committed/mine/ *");
+    let note = String::from_utf8(project.command(&["restore", "1"]).output().unwrap().stderr).unwrap();
+    assert!(note.ends_with(" -- FILE...\n"), "{note}");
+}

@@ -90,7 +90,7 @@ impl ProjectFiles {
     }
 
     pub fn absolute(&self, path: &[u8]) -> PathBuf {
-        if path.is_empty() { self.folder.clone() } else { self.folder.join(as_path(path)) }
+        self.root.absolute(path)
     }
 
     /// `None` if there is no file, or it cannot be reached.

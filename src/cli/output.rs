@@ -83,9 +83,3 @@ pub fn note(text: &str) {
 pub fn readable(encoded: &str) -> std::borrow::Cow<'_, str> {
     percent_encoding::percent_decode_str(encoded).decode_utf8().unwrap_or(encoded.into())
 }
-
-/// A path as one word of a shell command.
-pub fn for_shell(path: &std::path::Path) -> String {
-    let quoter = shlex::Quoter::new().allow_nul(true);
-    quoter.quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
-}

@@ -1,12 +1,14 @@
 //! The project's server itself, which no user runs by hand.
 
-use std::{os::unix::fs::MetadataExt, time::Duration};
+use std::{os::unix::fs::MetadataExt, sync::Arc, time::Duration};
+
+use tidings::project::hooks::ProjectSetup;
 
 use crate::{
     Outcome,
     args::ProjectServer,
     project::{
-        FolderId, Project,
+        FolderId, Project, Servers,
         record::{Build, ServerRecord, own_pid_namespace},
         state::{mark_as_used, remove_orphans, shorten_log},
     },
@@ -34,7 +36,8 @@ pub fn serve(ProjectServer { idle_limit, serve: mut options }: ProjectServer) ->
     serve::run(options, async |app, stop| {
         mark_as_used(&project.state, &project.root);
         project.note_repository();
-        let host = app.project_history(history).listen("127.0.0.1:0").await?;
+        let host =
+            app.project(ProjectSetup { history, servers: Arc::new(Servers) }).listen("127.0.0.1:0").await?;
         std::thread::spawn(remove_orphans);
         let address = host.local_addr();
         let pid = std::process::id();

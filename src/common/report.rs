@@ -210,6 +210,64 @@ pub struct NotKeptFile {
     pub why: String,
 }
 
+/// One checkout of a project's repository.
+#[derive(Clone, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorktreeReport {
+    /// Its folder's name, or its path if another checkout's folder has that name too.
+    pub name: String,
+    pub path: String,
+    pub is_main: bool,
+    /// It is the main checkout, or has a live session. Only live checkouts are compared.
+    pub is_live: bool,
+    /// Null while HEAD is detached, or cannot be read.
+    pub branch: Option<String>,
+    /// The program of each live session.
+    pub agents: Vec<Arc<str>>,
+    /// Null unless its server runs, and has looked at every file.
+    pub uncommitted_files: Option<usize>,
+    pub conflicts: Vec<ConflictReport>,
+    /// What may conflict without being listed, each with the reason.
+    pub not_compared: Vec<String>,
+}
+
+/// A file at which merging two checkouts would stop.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConflictReport {
+    /// The other checkout's name.
+    pub with: String,
+    pub path: String,
+    /// In this checkout's version of the file. There are none if the conflict is not about lines.
+    pub lines: Vec<LineRange>,
+    /// There would be no conflict without the other checkout's uncommitted changes.
+    pub is_uncommitted: bool,
+}
+
+/// Lines are counted from 1, and `last` is one of them.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LineRange {
+    pub first: usize,
+    pub last: usize,
+}
+
+impl LineRange {
+    /// What follows a file's name, such as `, lines 5, 30-32`. It is empty if there are no lines.
+    pub fn after_name(ranges: &[Self]) -> String {
+        const MAX_NAMED: usize = 3;
+        let word = |Self { first, last }: &Self| {
+            if first == last { first.to_string() } else { format!("{first}-{last}") }
+        };
+        let named = Vec::from_iter(ranges.iter().take(MAX_NAMED).map(word)).join(", ");
+        match ranges {
+            [] => String::new(),
+            [only] if only.first == only.last => format!(", line {named}"),
+            _ if ranges.len() > MAX_NAMED => format!(", lines {named} and others"),
+            _ => format!(", lines {named}"),
+        }
+    }
+}
+
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResultReport {

@@ -1,9 +1,6 @@
 //! Following a work tree's HEAD and index by reading git's files, so that nothing waits for the `git` program.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::Path, sync::Arc};
 
 use super::{GitHead, dependencies::Dependencies, index::Index, program::GitError, repository::Location};
 
@@ -59,11 +56,6 @@ impl Checkout {
         }
         self.index.clone()
     }
-}
-
-/// The tops of all work trees of the repository that has one at `top`.
-pub fn worktrees_of(top: &Path) -> Vec<PathBuf> {
-    Location::at(top).map(|location| location.all_work_trees()).unwrap_or_default()
 }
 
 /// `None` unless the folder is the top of a work tree whose HEAD can be read without the `git` program.

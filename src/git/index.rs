@@ -9,7 +9,7 @@ use super::{
     program::GitError,
     tree::{Blob, BlobId},
 };
-use crate::roots::FileStamp;
+use crate::roots::{FileStamp, path::ancestors};
 
 /// Paths are relative to the top of the work tree.
 pub struct Index(pub gix_index::State);
@@ -90,6 +90,12 @@ impl Index {
     /// Whether git has been told to leave the file on the disk alone, by `--skip-worktree`.
     pub fn is_skipped(&self, path: &[u8]) -> bool {
         self.0.entry_by_path(path.into()).is_some_and(|entry| entry.flags.contains(Flags::SKIP_WORKTREE))
+    }
+
+    /// Whether git leaves the file alone, or a sparse index leaves out one of its folders.
+    pub fn is_skipped_or_sparse(&self, path: &[u8]) -> bool {
+        self.is_skipped(path)
+            || ancestors(path).skip(1).any(|folder| self.is_skipped(&[folder, b"/"].concat()))
     }
 
     /// The size that the file had when git last looked at it, before any filter.

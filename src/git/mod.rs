@@ -3,22 +3,25 @@
 //! Nothing here writes to a repository. The rules, the index and HEAD's id are read from git's files. Only what is in
 //! git's objects needs the `git` program, and every such question returns a `Result`.
 
+pub mod changes;
 pub mod checkout;
-#[cfg(feature = "cli")]
 pub mod config;
-mod dependencies;
+pub mod dependencies;
 pub mod dry_run;
 mod folder;
 mod head;
 mod ignore_file;
 pub mod index;
+pub mod merge;
 pub mod program;
 pub mod questions;
 mod repository;
 mod rules;
+pub mod scratch;
 mod secrets;
 mod tracked;
 pub mod tree;
+pub mod worktrees;
 
 pub use head::GitHead;
 pub use rules::ProjectRules;

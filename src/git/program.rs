@@ -1,7 +1,7 @@
 //! Running the `git` program, only ever to ask it something. Every process has a timeout.
 
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     io::{self, BufRead, BufReader, Read, Write},
     os::{fd::AsFd, unix::process::CommandExt},
     path::{Path, PathBuf},
@@ -55,6 +55,9 @@ impl<P: Read + AsFd> Read for TimedPipe<P> {
     }
 }
 
+/// Environment variables for git.
+pub type Variables = [(&'static str, OsString)];
+
 /// A git process. Dropping it ends the process, and whatever that has started.
 struct Git {
     process: Child,
@@ -62,13 +65,13 @@ struct Git {
 }
 
 impl Git {
-    fn start(work_tree: &Path, index: Option<&Path>, arguments: &[impl AsRef<OsStr>]) -> io::Result<Self> {
+    fn start(work_tree: &Path, variables: &Variables, arguments: &[impl AsRef<OsStr>]) -> io::Result<Self> {
         let mut git = Command::new("git");
         // An agent that was started from one of git's hooks passes these on, and they name another repository.
         for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
             git.env_remove(name);
         }
-        git.envs(index.map(|index| ("GIT_INDEX_FILE", index)));
+        git.envs(variables.iter().cloned());
         git.env("GIT_NO_LAZY_FETCH", "1").env("GIT_OPTIONAL_LOCKS", "0");
         // What `git clean` prints is read, so it must not be translated.
         git.env("LC_ALL", "C");
@@ -112,11 +115,31 @@ impl Drop for Git {
 
 /// What a git command prints.
 pub fn output_of(work_tree: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>, GitError> {
-    let mut git = Git::start(work_tree, None, arguments)?;
+    let mut git = Git::start(work_tree, &[], arguments)?;
     let mut output = Vec::new();
     git.output.read_to_end(&mut output)?;
     git.finish()?;
     Ok(output)
+}
+
+/// What a git command prints for this input. Exit code 1 with an output is an answer too, as for a merge that conflicts.
+pub fn answer_to(
+    work_tree: &Path,
+    variables: &Variables,
+    arguments: &[impl AsRef<OsStr>],
+    input: Vec<u8>,
+) -> Result<Vec<u8>, GitError> {
+    let mut git = Git::start(work_tree, variables, arguments)?;
+    if let Some(mut pipe) = git.process.stdin.take().filter(|_| !input.is_empty()) {
+        // Git may print before it has read everything, so another thread writes.
+        std::thread::spawn(move || pipe.write_all(&input));
+    }
+    let mut output = Vec::new();
+    git.output.read_to_end(&mut output)?;
+    match git.finish() {
+        Err(GitError::Failed(_)) if !output.is_empty() && git.process.wait()?.code() == Some(1) => Ok(output),
+        outcome => outcome.map(|()| output),
+    }
 }
 
 pub struct Finished {
@@ -127,7 +150,7 @@ pub struct Finished {
 
 /// Runs a git command with another index than the repository's. Here an exit with an error is an answer too.
 pub fn run_with_index(folder: &Path, index: &Path, arguments: &[String]) -> Result<Finished, GitError> {
-    let mut git = Git::start(folder, Some(index), arguments)?;
+    let mut git = Git::start(folder, &[("GIT_INDEX_FILE", index.into())], arguments)?;
     // Git complains of each pathspec that matches nothing, which must not fill the pipe.
     let mut complaints = git.process.stderr.take().ok_or(io::Error::from(io::ErrorKind::BrokenPipe))?;
     std::thread::spawn(move || io::copy(&mut complaints, &mut io::sink()));
@@ -150,12 +173,17 @@ pub enum BlobBytes {
 /// One `git cat-file`, for reading many blobs. It starts with the first, and ends when this is dropped.
 pub struct BlobReader {
     pub work_tree: PathBuf,
+    variables: Vec<(&'static str, OsString)>,
     running: Option<Git>,
 }
 
 impl BlobReader {
     pub fn new(work_tree: PathBuf) -> Self {
-        Self { work_tree, running: None }
+        Self::with_variables(work_tree, &[])
+    }
+
+    pub fn with_variables(work_tree: PathBuf, variables: &Variables) -> Self {
+        Self { work_tree, variables: variables.into(), running: None }
     }
 
     /// `name` is a blob's id, or `COMMIT:PATH`.
@@ -166,7 +194,11 @@ impl BlobReader {
         // The process is kept only if its output has been read to the end.
         let mut git = match self.running.take() {
             Some(git) => git,
-            None => Git::start(&self.work_tree, None, &["cat-file", "--batch=%(objecttype) %(objectsize)"])?,
+            None => Git::start(
+                &self.work_tree,
+                &self.variables,
+                &["cat-file", "--batch=%(objecttype) %(objectsize)"],
+            )?,
         };
         git.output.get_mut().deadline = Instant::now() + TIMEOUT;
         if let Some(input) = &mut git.process.stdin {

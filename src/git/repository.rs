@@ -56,14 +56,11 @@ impl Location {
         self.git_dir.join("index")
     }
 
-    /// The tops of all work trees of the repository, this one included.
-    pub fn all_work_trees(&self) -> Vec<PathBuf> {
-        let main = self.common("").canonicalize().ok().filter(|folder| folder.ends_with(".git"));
-        let linked = self.common("worktrees").read_dir().into_iter().flatten().flatten();
-        let dot_gits = linked.filter_map(|entry| {
-            gix_discover::path::from_plain_file_relative_to_file(&entry.path().join("gitdir"))?.ok()
-        });
-        main.into_iter().chain(dot_gits).filter_map(|dot_git| dot_git.parent()?.canonicalize().ok()).collect()
+    /// The commits that an unfinished merge is taking in.
+    pub fn merge_heads(&self) -> Vec<String> {
+        let text = fs::read_to_string(self.git_dir.join("MERGE_HEAD")).unwrap_or_default();
+        let ids = text.lines().filter_map(|line| line.parse::<gix_hash::ObjectId>().ok());
+        ids.map(|id| id.to_string()).collect()
     }
 
     pub fn has_unfinished_merge(&self) -> bool {
@@ -103,7 +100,8 @@ impl Location {
         head.strip_prefix("ref:")?.trim().try_into().ok()
     }
 
-    fn common(&self, name: &str) -> PathBuf {
+    /// One of the files that all work trees of the repository share.
+    pub fn common(&self, name: &str) -> PathBuf {
         self.common_dir.as_ref().unwrap_or(&self.git_dir).join(name)
     }
 }

@@ -186,11 +186,11 @@ impl App {
         self.with(|options| options.nats_credentials = Some(file.into()))
     }
 
-    /// Makes this a project's own server, which answers hooks and keeps a history in the folder.
+    /// Makes this a project's own server, which answers hooks and keeps a history.
     #[cfg(feature = "news")]
     #[doc(hidden)]
-    pub fn project_history(self, folder: impl Into<PathBuf>) -> Self {
-        self.with(|options| options.history = Some(folder.into()))
+    pub fn project(self, setup: crate::project::hooks::ProjectSetup) -> Self {
+        self.with(|options| options.project = Some(setup))
     }
 
     /// Starts serving, on threads of the host's own. Port 0 picks a free one.

@@ -46,9 +46,9 @@ pub struct Options {
     pub stores: Vec<Location>,
     #[cfg(feature = "nats")]
     pub nats_credentials: Option<PathBuf>,
-    /// Where a project's own server keeps its history.
+    /// Only a project's own server has this.
     #[cfg(feature = "news")]
-    pub history: Option<PathBuf>,
+    pub project: Option<crate::project::hooks::ProjectSetup>,
     pub max_stored: usize,
     pub max_unsent: usize,
 }
@@ -85,7 +85,7 @@ impl Options {
             #[cfg(feature = "nats")]
             nats_credentials: None,
             #[cfg(feature = "news")]
-            history: None,
+            project: None,
             max_stored: STORED_BYTES,
             max_unsent: ALL_UNSENT_BYTES,
         }

@@ -207,7 +207,7 @@ impl Plan {
             actions.upsert(action);
         }
         #[cfg(feature = "news")]
-        if let Some(folder) = self.store.location.folder().filter(|_| self.options.history.is_some()) {
+        if let Some(folder) = self.store.location.folder().filter(|_| self.options.project.is_some()) {
             crate::resources::store::put_aside_if_damaged(&folder);
         }
         let publisher = Publisher::open(self.store.clone(), resources.clone(), shares.clone(), &supervisor)
@@ -216,19 +216,15 @@ impl Plan {
         let watches = Watches::start(self.roots.clone(), self.options.polling, &supervisor).await;
         let watches = Arc::new(watches.ok_or_else(Error::stopped)?);
         #[cfg(feature = "news")]
-        let hooks = match (self.options.history.take(), self.roots.outermost()) {
-            (Some(folder), [root]) => {
-                let history = crate::project::history::History::new(folder, root.absolute(b""));
-                Some(
-                    crate::project::hooks::Hooks::start(
-                        history,
-                        self.roots.clone(),
-                        self.stopping.clone(),
-                        &supervisor,
-                    )
-                    .await
-                    .ok_or_else(Error::stopped)?,
-                )
+        let hooks = match (self.options.project.take(), self.roots.outermost()) {
+            (Some(setup), [_]) => {
+                let starting = crate::project::hooks::Hooks::start(
+                    setup,
+                    self.roots.clone(),
+                    self.stopping.clone(),
+                    &supervisor,
+                );
+                Some(starting.await.ok_or_else(Error::stopped)?)
             }
             _ => None,
         };

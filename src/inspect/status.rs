@@ -11,7 +11,7 @@ use crate::{
         limits::{APPS, RESOURCE_LIST_BYTES, RESOURCES},
         report::{
             AppReport, Broadcast, HistoryReport, ReaderReport, ResultReport, RootReport, Sample,
-            SessionReport, Timestamp,
+            SessionReport, Timestamp, WorktreeReport,
         },
     },
     core::Core,
@@ -38,6 +38,8 @@ pub struct Status {
     pub troubles: Vec<String>,
     /// `None` unless this is a project's own server, and its history has answered in time.
     pub history: Option<HistoryReport>,
+    /// The checkouts of the project's repository, if it has several. `None` if they were not listed in time.
+    pub worktrees: Option<Vec<WorktreeReport>>,
     pub limits: Vec<Limit>,
     pub store: StoreReport,
     pub apps: Vec<AppReport>,
@@ -115,9 +117,21 @@ async fn of_news(_: &Core) -> OfNews {
     OfNews { readers: Some(Sample::EMPTY), ..OfNews::default() }
 }
 
+#[cfg(feature = "news")]
+async fn worktrees(core: &Core) -> Option<Vec<WorktreeReport>> {
+    let Some(hooks) = &core.hooks else { return Some(Vec::new()) };
+    tokio::time::timeout(TIMEOUT, hooks.worktrees.report()).await.ok()?
+}
+
+#[cfg(not(feature = "news"))]
+async fn worktrees(_: &Core) -> Option<Vec<WorktreeReport>> {
+    Some(Vec::new())
+}
+
 /// `limits` are those that only the HTTP server knows.
 pub async fn status(core: &Core, apps: &Apps, mut limits: Vec<Limit>) -> Status {
-    let (roots, sessions, news) = tokio::join!(core.watches.report(TIMEOUT), sessions(core), of_news(core));
+    let (roots, sessions, news, worktrees) =
+        tokio::join!(core.watches.report(TIMEOUT), sessions(core), of_news(core), worktrees(core));
     let OfNews { readers, is_hashing, history, troubles, results, is_of_project } = news;
     let store = core.publisher.report();
     let apps = apps.report();
@@ -147,6 +161,7 @@ pub async fn status(core: &Core, apps: &Apps, mut limits: Vec<Limit>) -> Status 
         is_hashing,
         troubles,
         history,
+        worktrees,
         limits,
         store,
         apps,

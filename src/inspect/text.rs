@@ -5,7 +5,9 @@ use std::fmt::{Display, Formatter, Result};
 use bytesize::ByteSize;
 
 use super::{explain::Explanation, status::Status};
-use crate::common::report::{ReaderReport, RootReport, RootState, Sample, SessionReport, Timestamp};
+use crate::common::report::{
+    LineRange, ReaderReport, RootReport, RootState, Sample, SessionReport, Timestamp, WorktreeReport,
+};
 
 /// Someone else's text, which can neither begin a line nor steer a terminal.
 fn plain(text: &str) -> String {
@@ -118,6 +120,38 @@ impl Display for ReaderReport {
     }
 }
 
+impl Display for WorktreeReport {
+    fn fmt(&self, out: &mut Formatter<'_>) -> Result {
+        const SHOWN: usize = 10;
+        let kind = if self.is_main { " (the main checkout)" } else { "" };
+        let branch =
+            self.branch.as_deref().map_or("on no branch".into(), |branch| format!("on {}", plain(branch)));
+        let agents =
+            if self.agents.is_empty() { "no live agent".into() } else { plain(&self.agents.join(" and ")) };
+        let files = self
+            .uncommitted_files
+            .map_or("uncommitted files unknown".into(), |files| count(files, "uncommitted file"));
+        write!(out, "{}{kind}: {branch}, {agents}, {files}", plain(&self.name))?;
+        if self.conflicts.is_empty() && !self.not_compared.is_empty() {
+            writeln!(out)?;
+        } else {
+            writeln!(out, ", {}", count(self.conflicts.len(), "conflict"))?;
+        }
+        for conflict in self.conflicts.iter().take(SHOWN) {
+            let state = if conflict.is_uncommitted { " (uncommitted)" } else { "" };
+            let lines = LineRange::after_name(&conflict.lines);
+            writeln!(out, "    with {}{state}: {}{lines}", plain(&conflict.with), plain(&conflict.path))?;
+        }
+        if self.conflicts.len() > SHOWN {
+            writeln!(out, "    and {} more", self.conflicts.len() - SHOWN)?;
+        }
+        for what in &self.not_compared {
+            writeln!(out, "    not compared: {}", plain(what))?;
+        }
+        Ok(())
+    }
+}
+
 impl Display for Status {
     fn fmt(&self, out: &mut Formatter<'_>) -> Result {
         writeln!(out, "Tidings {}\nroots: {}", self.version, self.roots.len())?;
@@ -148,6 +182,13 @@ impl Display for Status {
                 let cause = plain(&calls.last_cause);
                 writeln!(out, "unguarded calls: {}, the last {}: {cause}", calls.count, ago(calls.last_at))?;
             }
+        }
+        match &self.worktrees {
+            Some(rows) if rows.is_empty() => {}
+            Some(rows) => {
+                section(out, "worktrees", &Sample { total: rows.len(), items: rows.iter().collect() })?
+            }
+            None => writeln!(out, "worktrees: unknown, because they are still being compared")?,
         }
         let store = &self.store;
         let trouble = if store.is_available { "" } else { ", UNAVAILABLE: see the log" };

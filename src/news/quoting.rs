@@ -49,6 +49,12 @@ pub fn name(bytes: &[u8]) -> String {
     quoted + "\""
 }
 
+/// A path as one word of a shell command.
+pub fn for_shell(path: &std::path::Path) -> String {
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    quoter.quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
+}
+
 /// Line ends are shown only where they differ between lines, since that may be the change.
 pub fn quote_hunks(hunks: &str) -> String {
     let lines = || hunks.split_terminator('\n');

@@ -1,7 +1,12 @@
-//! What only a project's own server has: coding agents' hooks, and the history of uncommitted work.
+//! What only a project's own server has: coding agents' hooks, the history of uncommitted work, and the comparison of
+//! worktrees.
 
 pub mod history;
 pub mod hooks;
 pub(crate) mod work;
+pub mod worktrees;
 
-pub use crate::git::{checkout::worktrees_of, questions::is_tracked};
+pub use crate::{
+    git::{questions::is_tracked, worktrees::worktrees_of},
+    news::quoting::for_shell,
+};

@@ -28,6 +28,8 @@ pub enum Kind {
     Hooks,
     /// Keeps a project's uncommitted work, and knows whose it is.
     Work,
+    /// Compares a project with the repository's other checkouts.
+    Worktrees,
     /// Keeps one result true.
     Result,
     /// The connection to an attached app.
@@ -56,6 +58,7 @@ impl Kind {
             Self::News => "news",
             Self::Hooks => "hooks",
             Self::Work => "work",
+            Self::Worktrees => "worktrees",
             Self::Reader => "reader",
             Self::Archive => "archive",
             Self::Result => "result",

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use tidings::project::for_shell;
 use tidings::project::history::{
     Entry, EntrySummary, FileSummary, Filter, Group, History, Listing, RestoreKind,
 };
@@ -119,7 +120,7 @@ impl<'a> Shown<'a> {
             line.add(FAINT, &format!("  {}", local_time(entry.at))).add(PLAIN, &format!("  {what}")).print();
             print_files(&entry.files, indent, if self.options.diff { usize::MAX } else { MAX_LISTED_FILES });
             if is_removal {
-                let folder = output::for_shell(&self.project.root);
+                let folder = for_shell(&self.project.root);
                 let command = format!("tidings restore {} --lost --project {folder} --into DIR", entry.id);
                 Line::new(PLAIN, "    To bring it back into a folder: ").add(NAME, &command).print();
             }

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use tidings::project::for_shell;
 use tidings::project::history::{Entry, RestoreOptions, Restored, Timestamp};
 
 use super::{chosen_project, inside, resolved};
@@ -76,7 +77,7 @@ fn note_way_back(project: &Project, outcomes: &Outcomes, began: Timestamp) -> Ou
     for (path, outcome) in outcomes {
         if matches!(outcome, Restored::Whole | Restored::Merged | Restored::Replaced(_)) {
             let absolute = project.root.join(path);
-            names.push(output::for_shell(absolute.strip_prefix(&here).unwrap_or(&absolute)));
+            names.push(for_shell(absolute.strip_prefix(&here).unwrap_or(&absolute)));
         }
     }
     if names.len() > MAX_NAMED_FILES {

@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 
+use tidings::project::for_shell;
 use tidings::project::history::{
     Action, Applied, Branch, Direction, PlannedFile, Refusal, Selection, UndoError, UndoPlan,
 };
@@ -170,7 +171,7 @@ fn way_to_commit(commit: &str, branch: Option<Branch>, is_same_branch: bool) -> 
             format!("`git reset --keep {commit:.12}` takes all commits since then off this branch")
         }
         Some(Branch::Named(name)) => {
-            format!("Go back with `git switch {}`", output::for_shell(name.as_ref()))
+            format!("Go back with `git switch {}`", for_shell(name.as_ref()))
         }
         Some(Branch::Detached) => format!("Go back with `git switch --detach {commit:.12}`"),
         None => format!("Go back to the commit {commit:.12} with git"),
@@ -225,7 +226,7 @@ fn explain(refusal: Refusal, direction: Direction) -> String {
             match branch {
                 Branch::Named(name) => format!(
                     "this turn was on the branch {name}, which is no longer checked out; run `git switch {}` first",
-                    output::for_shell(name.as_ref())
+                    for_shell(name.as_ref())
                 ),
                 Branch::Detached => "this turn was on a detached HEAD, and a branch is checked out now; \
                     go back there, or put back single files with `tidings restore ID PATH`"

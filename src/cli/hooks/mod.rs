@@ -2,8 +2,10 @@
 
 mod init;
 mod input;
+mod reach;
 mod run;
 mod settings;
+mod visits;
 
 pub use init::init;
 pub use run::hook;

@@ -15,13 +15,16 @@ use tidings::project::{
     history::RestoreKind,
     hooks::{
         agents::{Adapter, Parsed},
-        event::{Call, CallKind, Event, FileUse, HOOK_TIME, Step, Use, Verdict},
+        event::{CallKind, Event, HOOK_TIME, Step, Verdict},
         summarize_prompt, unguarded_line,
     },
 };
 use ureq::http::Method;
 
-use super::input;
+use super::{
+    input,
+    visits::{self, Answer},
+};
 use crate::{
     Outcome,
     args::Hook,
@@ -129,12 +132,16 @@ fn answer(run: &Run, has_guard: bool) -> Outcome {
         has_batches: adapter.has_batches,
         step,
         prompt,
+        is_visit: false,
     };
     let asked = run.event.get_or_init(|| Asked { event_name, session: session_name(&event), needs_guard });
     let project = project_of(adapter, &event, &cwd);
     // The end of a session is not worth starting a server for.
     if matches!(event.step, Step::End) && !project.as_ref().is_ok_and(|project| project.running().is_some()) {
-        return project.map_or(Ok(()), |project| project.note_end(&event));
+        let Ok(project) = project else { return Ok(()) };
+        project.note_end(&event)?;
+        visits::begin(&project.root, &asked.session, &event).1.answers();
+        return Ok(());
     }
     if let (Step::AfterCall { call, output, .. }, Ok(project)) = (&event.step, &project)
         && matches!(call.restore, Some(RestoreKind::Undo | RestoreKind::Redo))
@@ -142,8 +149,9 @@ fn answer(run: &Run, has_guard: bool) -> Outcome {
         // The session's news must not depend on this.
         let _ = project.open_history().note_printed_undo(&call.text, output);
     }
-    let server = match project.and_then(|project| run.project.get_or_init(|| project).address()) {
-        Ok(address) => Server::at(address),
+    let own = project.map(|project| run.project.get_or_init(|| project));
+    let (own, server) = match own.and_then(|own| Ok((own, own.address()?))) {
+        Ok((own, address)) => (own, Server::at(address)),
         Err(cause) => {
             // If not even the failure can be noted, the start is the one step that comes only once.
             if state::is_first_failure(&asked.session).unwrap_or(is_start(&event)) {
@@ -152,34 +160,26 @@ fn answer(run: &Run, has_guard: bool) -> Outcome {
             return Err(cause);
         }
     };
-    for (worktree, removal) in worktree_removals(&event) {
-        let server = Server::at(Project::at(&worktree)?.address()?);
-        if let Verdict::Block(reason) = ask(&server, &removal)? {
-            let note = format!("\nThose files are in the worktree {:?}.", worktree.display().to_string());
-            run.has_verdict.store(true, Ordering::Relaxed);
-            run.print(Verdict::Block(reason + &note))?;
-            return confirm(&server);
-        }
-    }
-    let verdict = ask(&server, &event)?;
+    let (own_event, visits) = visits::begin(&own.root, &asked.session, &event);
+    let own_verdict = ask(&server, &own_event)?;
     run.has_verdict.store(true, Ordering::Relaxed);
     if needs_guard {
         state::forget_failure(&asked.session);
     }
+    let mut answers = vec![Answer { server: Some(server), verdict: own_verdict }];
+    answers.extend(visits.answers());
+    let (verdict, to_confirm) = visits::combine(answers);
     if verdict != Verdict::Silence {
         run.print(verdict)?;
-        confirm(&server)?;
+    }
+    for server in to_confirm {
+        server.send(Method::POST, "/hooks/confirm", "")?;
     }
     Ok(())
 }
 
-fn ask(server: &Server, event: &Event) -> Outcome<Verdict> {
+pub(super) fn ask(server: &Server, event: &Event) -> Outcome<Verdict> {
     Ok(serde_json::from_str(&server.send(Method::POST, "/hooks", &serde_json::to_string(event)?)?)?)
-}
-
-fn confirm(server: &Server) -> Outcome {
-    server.send(Method::POST, "/hooks/confirm", "")?;
-    Ok(())
 }
 
 fn is_start(event: &Event) -> bool {
@@ -188,39 +188,6 @@ fn is_start(event: &Event) -> bool {
 
 fn session_name(event: &Event) -> String {
     format!("{}:{}", event.agent, event.session)
-}
-
-/// A linked worktree is a project of its own, so its own server is asked before it is removed.
-fn worktree_removals(event: &Event) -> Vec<(PathBuf, Event)> {
-    let Step::BeforeCall { call, is_guarded: true } = &event.step else { return Vec::new() };
-    let mut removals = Vec::new();
-    for file in call.files.iter().filter(|file| file.how == Use::Delete && !file.path.is_symlink()) {
-        let inside = file.path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        for top in
-            [file.path.clone()].into_iter().chain(inside).filter(|top| project::is_linked_worktree(top))
-        {
-            let Ok(top) = top.canonicalize() else { continue };
-            let files = vec![FileUse { path: top.clone(), ..file.clone() }];
-            let step =
-                Step::BeforeCall { call: Call { files, git: Vec::new(), ..call.clone() }, is_guarded: true };
-            // That server hears of no batch, so repeating the call is what spends its block.
-            let agent = event.agent.clone();
-            let session = event.session.clone();
-            removals.push((
-                top,
-                Event {
-                    agent,
-                    session,
-                    subagent: event.subagent.clone(),
-                    at: event.at,
-                    has_batches: false,
-                    step,
-                    prompt: None,
-                },
-            ));
-        }
-    }
-    removals
 }
 
 /// A session stays with its project when its shell moves, unless that is to a linked worktree or to

@@ -8,9 +8,11 @@ mod ends;
 mod folder;
 mod moves;
 pub mod record;
+mod servers;
 pub mod state;
 mod worktrees;
 
 pub use client::stop;
 pub use folder::{Project, is_linked_worktree, main_checkout, work_tree};
 pub use moves::FolderId;
+pub use servers::Servers;

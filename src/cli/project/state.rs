@@ -1,6 +1,7 @@
 //! The folder `$XDG_STATE_HOME/tidings`, which only the user can read.
 
 use std::{
+    ffi::OsStr,
     fs::{self, File},
     io::{self, Write},
     os::unix::{
@@ -124,14 +125,46 @@ pub fn session_start(session: &str, folder_now: &Path, is_starting: bool) -> Out
     if let Some(start) = fs::read_link(&file).ok().filter(|start| !is_starting && start.is_dir()) {
         return Ok(start);
     }
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(&sessions)?;
-    for old in
-        fs::read_dir(&sessions)?.flatten().filter(|entry| is_older_than(&entry.path(), SESSION_LIFETIME))
-    {
-        let _ = fs::remove_file(old.path());
-    }
+    tidy_sessions(&sessions)?;
     let _ = fs::remove_file(&file);
     // A link is written whole or not at all. Of racing hooks, one makes it.
     let _ = std::os::unix::fs::symlink(folder_now, file);
     Ok(folder_now.into())
+}
+
+/// Makes the folder of the sessions' files, and removes those that are too old.
+fn tidy_sessions(sessions: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(sessions)?;
+    for old in
+        fs::read_dir(sessions)?.flatten().filter(|entry| is_older_than(&entry.path(), SESSION_LIFETIME))
+    {
+        let _ = fs::remove_file(old.path());
+    }
+    Ok(())
+}
+
+/// It has the top of each checkout, with a zero byte after it.
+fn visits_file(session: &str) -> Outcome<PathBuf> {
+    Ok(folder()?.join("sessions").join(digest(session.as_bytes())).with_extension("visits"))
+}
+
+/// The checkouts between which the session's calls have reached, in the order of the first such call.
+pub fn visits(session: &str) -> Vec<PathBuf> {
+    let Some(bytes) = visits_file(session).ok().and_then(|file| fs::read(file).ok()) else {
+        return Vec::new();
+    };
+    let tops = bytes.split(|byte| *byte == 0).filter(|top| !top.is_empty());
+    tops.map(|top| PathBuf::from(OsStr::from_bytes(top))).collect()
+}
+
+pub fn note_visit(session: &str, top: &Path) -> Outcome {
+    let file = visits_file(session)?;
+    tidy_sessions(file.parent().unwrap_or(&file))?;
+    Ok(open_to_append(&file)?.write_all(&[top.as_os_str().as_bytes(), b"\0"].concat())?)
+}
+
+pub fn forget_visits(session: &str) {
+    if let Ok(file) = visits_file(session) {
+        let _ = fs::remove_file(file);
+    }
 }

@@ -18,7 +18,7 @@ pub const HOOK_TIME: Duration = Duration::from_millis(1900);
 /// The history keeps so much of a prompt.
 pub const PROMPT_CHARS: usize = 60;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Event {
     /// What others are told that its changes are `by`.
@@ -33,9 +33,12 @@ pub struct Event {
     /// The start of the prompt that comes with the step, with keys masked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prompt: Option<String>,
+    /// The session works in another checkout, and a call of its has reached into this one. It gets no news from here.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_visit: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
 pub enum Step {
     /// `has_context` is true if the model remembers earlier steps, as when it is resumed or forked.
@@ -82,6 +85,12 @@ pub struct Call {
     /// It writes only through this command of Tidings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<RestoreKind>,
+    /// The folders in which it runs programs that may write. Only the hook's process has this, and the next.
+    #[serde(skip)]
+    pub folders: Vec<PathBuf>,
+    /// The words of a call that may write, as paths. Most of them name no file.
+    #[serde(skip)]
+    pub mentions: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -106,6 +106,22 @@ impl Handler<TakeInCall> for NewsActor {
     }
 }
 
+/// Asks which of these files the reader has been shown any of.
+#[derive(Message)]
+#[rtype("HashSet<RelPath>")]
+pub struct ChooseRead(pub ReaderId, pub Vec<RelPath>);
+
+impl Handler<ChooseRead> for NewsActor {
+    type Result = MessageResult<ChooseRead>;
+
+    fn handle(&mut self, ChooseRead(id, paths): ChooseRead, _: &mut Context<Self>) -> Self::Result {
+        let reader = self.state.readers.get(&id);
+        let is_read =
+            |path: &RelPath| reader.is_some_and(|reader| reader.seen.contains(&Key::File(0, path.clone())));
+        MessageResult(paths.into_iter().filter(is_read).collect())
+    }
+}
+
 /// The session ended at this time. That can be long ago, if no server ran then.
 #[derive(Message)]
 #[rtype("()")]

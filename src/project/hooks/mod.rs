@@ -28,8 +28,10 @@ mod shell;
 #[cfg(test)]
 mod testing;
 mod unchecked;
+mod worktree_notices;
 
 #[cfg(feature = "cli")]
 pub use prompt::summarize_prompt;
 pub(crate) use service::Hooks;
+pub use service::ProjectSetup;
 pub use unchecked::unguarded_line;

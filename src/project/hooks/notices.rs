@@ -1,11 +1,11 @@
 //! What an agent is told beside its news, in words. It does no I/O.
 
-use std::{collections::BTreeSet, fmt::Write};
+use std::{collections::BTreeSet, fmt::Write, path::Path};
 
 use crate::{
     news::{
         authors::{AgentId, Attribution},
-        quoting::name,
+        quoting::{for_shell, name},
     },
     project::work::{Finding, LossCertainty, LostFile, Ownership, Taker},
     roots::RelPath,
@@ -44,7 +44,9 @@ pub struct Wording {
     pub for_person: String,
 }
 
-pub fn word(agent: &AgentId, notices: &[Notice]) -> Wording {
+/// `visited` is this project's folder, if the agent works in another checkout and so has to name it in commands.
+pub fn word(agent: &AgentId, notices: &[Notice], visited: Option<&Path>) -> Wording {
+    let project = visited.map(|folder| format!(" --project {}", for_shell(folder))).unwrap_or_default();
     let mut wording = Wording::default();
     let mut own = indexmap::IndexSet::new();
     let mut lost = Vec::new();
@@ -52,9 +54,9 @@ pub fn word(agent: &AgentId, notices: &[Notice]) -> Wording {
     for notice in notices {
         match notice {
             Notice::Found { finding: Finding::Loss { certainty, files }, storage_failure } => {
-                let for_model = loss_for_model(*certainty, files);
+                let for_model = loss_for_model(*certainty, files, &project);
                 wording.before += &for_model;
-                person.push(loss_for_person(&agent.session.agent, *certainty, files));
+                person.push(loss_for_person(&agent.session.agent, *certainty, files, &project));
                 if let Some(cause) =
                     storage_failure.as_ref().filter(|_| files.iter().any(|file| file.entry.is_ok()))
                 {
@@ -69,7 +71,7 @@ pub fn word(agent: &AgentId, notices: &[Notice]) -> Wording {
             }
             Notice::Found { finding: Finding::Committed(files), .. } => wording.after += &committed(files),
             Notice::Found { finding: Finding::Taken { taker, files }, .. } if !files.is_empty() => {
-                wording.before += &taken(agent, taker, files);
+                wording.before += &taken(agent, taker, files, &project);
             }
             Notice::OwnDoing(paths) => own.extend(paths),
             Notice::Found { .. } | Notice::NoRecord => {}
@@ -138,7 +140,12 @@ fn committed(files: &[(RelPath, Ownership)]) -> String {
     text
 }
 
-fn taken(agent: &AgentId, Taker { agent: taker, stash }: &Taker, files: &[LostFile]) -> String {
+fn taken(
+    agent: &AgentId,
+    Taker { agent: taker, stash }: &Taker,
+    files: &[LostFile],
+    project: &str,
+) -> String {
     let taker = Attribution::of_other_agent(taker, Some(agent));
     let names = list(files.iter().map(|file| short_name(&file.path)), MAX_LOST_NAMED);
     match stash {
@@ -148,18 +155,20 @@ fn taken(agent: &AgentId, Taker { agent: taker, stash }: &Taker, files: &[LostFi
         ),
         None => {
             format!("Your uncommitted work in {names} was discarded by {taker}.\n")
-                + &how_to_restore(files.iter())
+                + &how_to_restore(files.iter(), project)
         }
     }
 }
 
 /// The newest entry comes first, since each undoes its change to what the later ones have left.
-fn remedies<'a>(files: impl Iterator<Item = &'a LostFile>) -> Vec<String> {
+///
+/// `project` is the option that names the project, or is empty.
+fn remedies<'a>(files: impl Iterator<Item = &'a LostFile>, project: &str) -> Vec<String> {
     let entries = BTreeSet::from_iter(files.filter_map(|file| file.entry.ok()));
-    entries.iter().rev().map(|id| format!("To bring it back: tidings restore {id} --lost")).collect()
+    entries.iter().rev().map(|id| format!("To bring it back: tidings restore {id} --lost{project}")).collect()
 }
 
-fn loss_for_model(certainty: LossCertainty, files: &[LostFile]) -> String {
+fn loss_for_model(certainty: LossCertainty, files: &[LostFile], project: &str) -> String {
     let files = Vec::from_iter(files.iter().filter(|file| !file.is_excused));
     if files.is_empty() {
         return String::new();
@@ -177,12 +186,12 @@ fn loss_for_model(certainty: LossCertainty, files: &[LostFile]) -> String {
         }
     };
     let names = list(files.iter().copied().map(describe), MAX_LOST_NAMED);
-    format!("{opening}: {names}.\n") + &how_to_restore(files.into_iter())
+    format!("{opening}: {names}.\n") + &how_to_restore(files.into_iter(), project)
 }
 
-fn how_to_restore<'a>(files: impl Iterator<Item = &'a LostFile> + Clone) -> String {
+fn how_to_restore<'a>(files: impl Iterator<Item = &'a LostFile> + Clone, project: &str) -> String {
     let mut text = String::new();
-    for remedy in remedies(files.clone()) {
+    for remedy in remedies(files.clone(), project) {
         let _ = writeln!(text, "{remedy}");
     }
     let not_kept = Vec::from_iter(files.filter_map(|file| Some((&file.path, file.entry.err()?))));
@@ -193,9 +202,9 @@ fn how_to_restore<'a>(files: impl Iterator<Item = &'a LostFile> + Clone) -> Stri
     text
 }
 
-fn loss_for_person(agent: &str, certainty: LossCertainty, files: &[LostFile]) -> String {
+fn loss_for_person(agent: &str, certainty: LossCertainty, files: &[LostFile], project: &str) -> String {
     let names = list(files.iter().map(describe), MAX_OWN_NAMED);
-    let remedies = remedies(files.iter());
+    let remedies = remedies(files.iter(), project);
     let remedy = if remedies.is_empty() { "It was not kept.".into() } else { remedies.join("; ") };
     match certainty {
         LossCertainty::Sure => format!("Tidings: {agent} discarded uncommitted work in {names}. {remedy}"),

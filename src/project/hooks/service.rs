@@ -1,6 +1,7 @@
 //! The way in for an agent's events. Only a project's own server has one.
 
 use std::{
+    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -19,6 +20,7 @@ use super::{
 };
 use crate::{
     access::Principal,
+    common::report::Timestamp,
     news::{
         NewsError, NewsService, Receipt, Unavailable,
         authors::{AgentId, SessionId},
@@ -26,6 +28,7 @@ use crate::{
     project::{
         history::History,
         work::{Assessment, Doubt, Prompt, Question, Threats, Work},
+        worktrees::{ProjectServers, SessionEvent, Worktrees},
     },
     roots::Roots,
     supervise::{Kind, Supervisor},
@@ -37,9 +40,18 @@ const LEAST_TIME: Duration = Duration::from_millis(50);
 /// How long a shutdown waits for the last saves to be kept.
 const LAST_KEEPING_TIME: Duration = Duration::from_millis(300);
 
+/// What makes a server a project's own.
+pub struct ProjectSetup {
+    /// The folder of the history.
+    pub history: PathBuf,
+    /// The servers of the repository's checkouts, this one included.
+    pub servers: Arc<dyn ProjectServers>,
+}
+
 pub struct Hooks {
     pub history: History,
     pub work: Work,
+    pub worktrees: Worktrees,
     agents: Addr<HooksActor>,
     roots: Arc<Roots>,
 }
@@ -47,23 +59,27 @@ pub struct Hooks {
 impl Hooks {
     /// The history is of the first root.
     pub async fn start(
-        history: History,
+        setup: ProjectSetup,
         roots: Arc<Roots>,
         stopping: CancellationToken,
         supervisor: &Supervisor,
     ) -> Option<Self> {
         let agents = supervisor.keep_alive(Kind::Hooks, HooksActor::default());
         let root = roots.outermost().first()?.clone();
-        let work = Work::start(history.clone(), root, agents.clone().recipient(), supervisor).await?;
+        let history = History::new(setup.history, root.absolute(b""));
+        let work = Work::start(history.clone(), root.clone(), agents.clone().recipient(), supervisor).await?;
+        let worktrees = Worktrees::start(root, setup.servers, work.clone(), supervisor).await?;
         let shutdown_waits = supervisor.hold_shutdown();
         let last_work = work.clone();
+        let last_worktrees = worktrees.clone();
         supervisor.spawn(Kind::Task, async move {
             stopping.cancelled().await;
             let keeping = last_work.ask(Question::Prompt, Instant::now() + LAST_KEEPING_TIME);
             let _ = tokio::time::timeout(2 * LAST_KEEPING_TIME, keeping).await;
+            last_worktrees.finish().await;
             drop(shutdown_waits);
         });
-        Some(Self { history, work, agents, roots })
+        Some(Self { history, work, worktrees, agents, roots })
     }
 
     /// The event is taken in even if the caller goes away. The verdict counts once it is confirmed.
@@ -73,7 +89,7 @@ impl Hooks {
         principal: &Principal,
         event: Event,
     ) -> Result<(Verdict, Receipt), NewsError> {
-        let Event { agent, session, subagent, at, has_batches, step, prompt } = event;
+        let Event { agent, session, subagent, at, has_batches, step, prompt, is_visit } = event;
         if !(1..=MAX_AGENT_BYTES).contains(&agent.len()) {
             return Err(NewsError::Invalid(format!(
                 "agent is empty, or over the limit of {MAX_AGENT_BYTES} bytes"
@@ -83,6 +99,12 @@ impl Hooks {
             session: SessionId { agent: agent.into(), id: session.into() },
             subagent: subagent.map(Into::into),
         };
+        if matches!(step, Step::End | Step::EndByClear) {
+            // A hook that began just before the end may have arrived after it.
+            self.worktrees.note(&agent, SessionEvent::Ended(Timestamp(at + HOOK_TIME)));
+        } else if !is_visit {
+            self.worktrees.note(&agent, SessionEvent::Heard);
+        }
         // OpenCode reports a session's start along with its first prompt.
         let is_prompt =
             matches!(step, Step::Prompt) || (matches!(step, Step::Start { .. }) && prompt.is_some());
@@ -108,9 +130,11 @@ impl Hooks {
                 request,
                 agents,
                 work: self.work.clone(),
+                worktrees: self.worktrees.clone(),
                 agent: agent.clone(),
                 at,
                 has_batches,
+                is_visit,
             };
             let (caller, answered) = oneshot::channel();
             news.spawn(async move { hook.answer(step, caller).await });

@@ -47,7 +47,8 @@ mod simulation;
 mod tracker;
 mod world;
 
-pub use io::{Reported, Work};
+pub use io::{Reported, Work, WorkChanged};
+pub use keeper::Uncommitted;
 pub use model::{
     Clear, Prompt,
     authors::Ownership,

@@ -63,6 +63,8 @@ impl Tool<'_> {
             git: Vec::new(),
             copies_secret: false,
             restore: None,
+            folders: Vec::new(),
+            mentions: Vec::new(),
         }
     }
 
@@ -95,8 +97,8 @@ impl Tool<'_> {
         let fingerprint = blake3::hash(format!("{}\0{command}", folder.display()).as_bytes()).to_string();
         call.id = self.id.map_or_else(|| fingerprint.clone(), Into::into);
         call.text = command[..command.floor_char_boundary(COMMAND_BYTES)].into();
-        let shell::CommandEffects { is_background, git, copies_secret, restore, .. } = effects;
-        Call { fingerprint, is_background, git, copies_secret, restore, ..call }
+        let shell::CommandEffects { is_background, git, copies_secret, restore, folders, .. } = effects;
+        Call { fingerprint, is_background, git, copies_secret, restore, folders, ..call }
     }
 }
 
@@ -116,7 +118,9 @@ pub fn ends_of(output: &str, head_bytes: usize, tail_bytes: usize) -> String {
 }
 
 pub fn before(mut call: Call) -> Step {
-    call.files.retain(|file| file.how != Use::Mention);
+    let mentions = call.files.extract_if(.., |file| file.how == Use::Mention).map(|file| file.path);
+    call.mentions = mentions.collect();
+    call.mentions.truncate(if call.kind == CallKind::Reading { 0 } else { MAX_MENTIONS });
     Step::BeforeCall { call: within_limits(call), is_guarded: true }
 }
 

@@ -17,6 +17,7 @@ use crate::{
             own_work::EndedCall,
         },
         work::{self, CallEnd, OwnChange, ToolWrite, WriteKind},
+        worktrees::SessionEvent,
     },
 };
 
@@ -33,6 +34,10 @@ impl HookRequest {
         let unfinished = match self.agents.send(TakeCall(self.agent.clone(), call.id.clone())).await? {
             CallRecord::Unfinished(unfinished) => Some(unfinished),
             CallRecord::Finished if call.kind != CallKind::Reading => return Ok(()),
+            // A visitor's every step is passed on, and this call was not announced here because it stayed elsewhere.
+            CallRecord::Missing if self.is_visit && call.kind != CallKind::Reading => {
+                return if is_heard { self.tell(Occasion::Call, false, caller).await } else { Ok(()) };
+            }
             CallRecord::Finished | CallRecord::Missing => None,
         };
         let mut files = self.locate(std::mem::take(&mut call.files)).await;
@@ -115,6 +120,14 @@ impl HookRequest {
             writes,
             session_started: Timestamp(session_started),
         };
-        self.work.end_call(call, end).await
+        let runs_git = call.runs_git();
+        // A write that the same call commits is no uncommitted work, so only its words show it.
+        let mut paths = Vec::from_iter(call.written.iter().cloned());
+        let changes = self.work.end_call(call, end).await?;
+        paths.extend(changes.iter().map(|change| change.path.clone()));
+        if runs_git || !paths.is_empty() {
+            self.worktrees.note(&self.agent, SessionEvent::Changed { paths, runs_git });
+        }
+        Ok(changes)
     }
 }

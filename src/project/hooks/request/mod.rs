@@ -17,9 +17,10 @@ use super::{
     actor::{AgentEvent, AskSituation, HooksActor, Note, Proof, Situation, SpendBlocks},
     event::{Call, CallKind, FileUse, Step, Use, Verdict},
     locating::locate_files,
-    messages::{BlocksRead, EndSession},
+    messages::{BlocksRead, ChooseRead, EndSession},
     muting::Occasion,
     notices::{self, Notice},
+    worktree_notices,
 };
 use crate::{
     common::{limits::MAX_FILES_PER_CALL, report::Timestamp},
@@ -34,7 +35,10 @@ use crate::{
         reader_request::{Caller, CandidateFilter, ReaderRequest, hand_over},
         request::DEFAULT_TEXT_BYTES,
     },
-    project::work::{self, Clear, Doubt, Question, Work},
+    project::{
+        work::{self, Clear, Doubt, Question, Work},
+        worktrees::{SessionEvent, Untold, Worktrees},
+    },
     roots::path::ancestors,
 };
 
@@ -56,10 +60,13 @@ pub struct HookRequest {
     pub request: ReaderRequest,
     pub agents: Addr<HooksActor>,
     pub work: Work,
+    pub worktrees: Worktrees,
     pub agent: AgentId,
     /// When the hook began.
     pub at: SystemTime,
     pub has_batches: bool,
+    /// The session works in another checkout, so it gets the notices from here and no news.
+    pub is_visit: bool,
 }
 
 impl HookRequest {
@@ -118,7 +125,7 @@ impl HookRequest {
     /// `has_context` says that the model remembers steps of which a new reader knows nothing.
     async fn greet(&self, has_context: bool) -> Result<Greeting, Unavailable> {
         let greeting = self.request.greet(Some(self.agent.clone())).await?;
-        if greeting.is_fresh && has_context {
+        if greeting.is_fresh && has_context && !self.is_visit {
             self.note(AgentEvent::MustHear(Notice::NoRecord));
         }
         Ok(greeting)
@@ -200,23 +207,30 @@ impl HookRequest {
         is_caught_up: bool,
         caller: &mut Option<Caller<Checked>>,
     ) -> Result<(), Unavailable> {
-        if is_caught_up {
+        let has_news = is_caught_up && !self.is_visit;
+        if has_news {
             self.request.recheck_seen_files().await?;
         }
-        let Situation { withheld, muting, notices } =
-            self.agents.send(AskSituation(self.agent.clone())).await?;
+        let (situation, untold) = tokio::join!(
+            self.agents.send(AskSituation(self.agent.clone())),
+            self.untold_of_worktrees(occasion)
+        );
+        let Situation { withheld, muting, notices } = situation?;
+        let untold = untold?;
         let visibility = self.request.news.actor.send(AskVisibility(self.request.principal.clone())).await?;
         let now = Instant::now();
         let filter: CandidateFilter = Arc::new(move |candidate| {
-            is_caught_up
+            has_news
                 && visibility.allows(&candidate.key)
                 && !lies_in(&candidate.key, &withheld)
                 && !muting.holds_back(candidate, occasion, now)
         });
         let mut prepared = self.request.prepare(filter, DEFAULT_TEXT_BYTES).await?;
-        let wording = notices::word(&self.agent, &notices);
+        let visited = self.request.news.roots.first().filter(|_| self.is_visit);
+        let wording = notices::word(&self.agent, &notices, visited);
+        let of_worktrees = worktree_notices::word(&untold, Timestamp::now());
         prepared.news.text =
-            [wording.before, std::mem::take(&mut prepared.news.text), wording.after].concat();
+            [wording.before, std::mem::take(&mut prepared.news.text), wording.after, of_worktrees].concat();
         let verdict = match (prepared.news.text.clone(), wording.for_person) {
             (for_model, for_person) if for_model.is_empty() && for_person.is_empty() => Verdict::Silence,
             (for_model, for_person) => Verdict::Tell { for_model, for_person },
@@ -228,8 +242,22 @@ impl HookRequest {
             && self.request.deliver(caller, Ok(verdict), prepared).await
         {
             self.note(AgentEvent::Told { notices: notices.len(), told, held_back, occasion });
+            if !untold.is_empty() {
+                self.worktrees.note(&self.agent, SessionEvent::Told(untold));
+            }
         }
         Ok(())
+    }
+
+    /// Of the files that the base has changed, this has only those that the agent has read or changed.
+    async fn untold_of_worktrees(&self, occasion: Occasion) -> Result<Untold, Unavailable> {
+        let mut untold = self.worktrees.untold(&self.agent, occasion == Occasion::Prompt).await?;
+        if let Some(base) = untold.base.as_mut().filter(|base| !base.files.is_empty()) {
+            let paths = base.files.iter().map(|file| file.path.clone()).collect();
+            let read = self.request.news.actor.send(ChooseRead(self.request.reader.clone(), paths)).await?;
+            base.files.retain(|file| file.is_changed_by_agent || read.contains(&file.path));
+        }
+        Ok(untold)
     }
 }
 

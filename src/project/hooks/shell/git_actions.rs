@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{options::Options, programs::destinations, words::Word};
 use crate::{
-    git::{checkout::worktrees_of, config::Config, dry_run::CleanOptions},
+    git::{config::Config, dry_run::CleanOptions, worktrees::worktrees_of},
     project::{
         hooks::event::Use,
         work::{

@@ -22,6 +22,7 @@ use crate::{
 const MAX_DEPTH: usize = 200;
 /// Later git commands of one line are not followed.
 const MAX_GIT_COMMANDS: usize = 100;
+const MAX_FOLDERS: usize = 100;
 
 #[derive(serde::Deserialize)]
 pub struct Arguments {
@@ -41,6 +42,8 @@ pub struct CommandEffects {
     pub copies_secret: bool,
     /// It writes only through this command of Tidings.
     pub restore: Option<RestoreKind>,
+    /// The folders in which it runs programs that may write.
+    pub folders: Vec<PathBuf>,
 }
 
 pub fn read_command(command: &str, folder: &Path) -> CommandEffects {
@@ -321,6 +324,9 @@ impl Shell {
             "tidings" if let Some(kind) = programs::restore_kind(arguments) => {
                 self.has_restored = true;
                 self.effects.restore = Some(kind);
+                self.note_folder(
+                    self.place.folder.join(programs::restored_project(arguments).unwrap_or(".")),
+                );
             }
             _ => self.note_all(programs::effects(program, arguments, &self.place.folder), context),
         }
@@ -358,6 +364,7 @@ impl Shell {
             let actions = actions.filter(|_| is_placed);
             effects.may_write = actions.is_none();
             self.has_git_written = true;
+            self.note_folder(folder.clone());
             self.last_status = self.note_git_command(folder, actions.unwrap_or_default());
         }
         self.note_all(effects, context);
@@ -398,8 +405,18 @@ impl Shell {
         };
     }
 
+    fn note_folder(&mut self, folder: PathBuf) {
+        if self.effects.folders.len() < MAX_FOLDERS && !self.effects.folders.contains(&folder) {
+            self.effects.folders.push(folder);
+        }
+    }
+
     fn note_all(&mut self, Effects { files, may_write }: Effects, context: Context) {
         self.effects.may_write |= may_write;
+        // A program whose words say what it writes leaves the rest of its folder alone.
+        if may_write && !files.iter().any(|(_, how)| how.writes()) {
+            self.note_folder(self.place.folder.clone());
+        }
         for (path, mut how) in files {
             let certainty = match (
                 self.place.is_known || path.starts_with("/") && !path.starts_with(&self.place.folder),

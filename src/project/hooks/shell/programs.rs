@@ -106,6 +106,11 @@ pub fn restore_kind(words: &[Word]) -> Option<RestoreKind> {
     }
 }
 
+/// The folder that such a command is given as `--project`.
+pub fn restored_project(words: &[Word]) -> Option<&str> {
+    Options::parse(words, &["project", "into", "at", "session"]).option(&["project"])?
+}
+
 /// For a program that runs in `folder`.
 pub fn effects(program: &str, words: &[Word], folder: &Path) -> Effects {
     let plain = Options::parse(words, &[]);

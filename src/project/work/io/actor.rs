@@ -26,6 +26,7 @@ use crate::{
     project::{
         history::{History, NotKept},
         work::{
+            keeper::{Uncommitted, WorkVersion},
             model::{
                 Answer, Clear, LastChange, Prompt, RequestId,
                 call::{Call, Report},
@@ -59,8 +60,16 @@ pub struct WorkActor {
     is_syncing: bool,
     timer: Timer,
     reports: Recipient<Reported>,
+    follower: Option<Recipient<WorkChanged>>,
+    /// The version of which the follower has last been told.
+    announced: Option<WorkVersion>,
     supervisor: Supervisor,
 }
+
+/// HEAD or the uncommitted files may have changed.
+#[derive(Message)]
+#[rtype("()")]
+pub struct WorkChanged;
 
 /// Something that an agent has to hear.
 #[derive(Message)]
@@ -91,6 +100,8 @@ pub enum ToWork {
     /// The reply also says what is wrong, if anything is.
     Status(oneshot::Sender<(HistoryReport, Vec<String>)>),
     Explain(RelPath, oneshot::Sender<FileStatus>),
+    Follow(Recipient<WorkChanged>),
+    ListUncommitted(oneshot::Sender<Option<Uncommitted>>),
     SlowWorkDone(SlowOutcome),
 }
 
@@ -129,6 +140,8 @@ impl WorkActor {
             is_syncing: false,
             timer: Timer::default(),
             reports,
+            follower: None,
+            announced: None,
             supervisor,
         }
     }
@@ -179,6 +192,17 @@ impl WorkActor {
             let outcome = blocking(move || work.run(&mut contents)).await;
             delivery.outcome.replace(outcome);
         });
+    }
+
+    fn announce_changes(&mut self) {
+        let version = self.opened.1.keeper.work_version();
+        if version.is_some()
+            && version != self.announced
+            && let Some(follower) = &self.follower
+        {
+            follower.do_send(WorkChanged);
+        }
+        self.announced = version;
     }
 
     fn status(&mut self) -> (HistoryReport, Vec<String>) {
@@ -256,6 +280,7 @@ impl OnDrained for WorkActor {
         if (disk.store.is_over_limit() || tracker.keeper.is_purge_due()) && disk.tidy_failure.is_none() {
             self.tidy();
         }
+        self.announce_changes();
         for output in outputs {
             match output {
                 Output::Run(work) => self.run(work, ctx),
@@ -309,6 +334,18 @@ impl Handler<ToWork> for WorkActor {
                 tracker.keeper.keep_now(&path, disk, now);
                 let not_kept = tracker.keeper.why_not_kept(&path);
                 let _ = reply.send(FileStatus { not_kept, last_change: tracker.model.last_change_of(&path) });
+            }
+            ToWork::Follow(follower) => {
+                self.follower = Some(follower);
+                self.announced = None;
+            }
+            ToWork::ListUncommitted(reply) => {
+                let uncommitted = tracker.keeper.uncommitted();
+                if uncommitted.is_none() {
+                    // The follower has to hear when it can ask again.
+                    self.announced = None;
+                }
+                let _ = reply.send(uncommitted);
             }
             ToWork::Status(reply) => {
                 let _ = reply.send(self.status());

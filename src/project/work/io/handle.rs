@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use actix::{Addr, Arbiter, Recipient};
 use tokio::sync::oneshot;
 
-use super::actor::{FileStatus, Reported, ToWork, WorkActor};
+use super::actor::{FileStatus, Reported, ToWork, WorkActor, WorkChanged};
 use crate::{
     common::report::HistoryReport,
     news::{
@@ -16,6 +16,7 @@ use crate::{
     project::{
         history::History,
         work::{
+            keeper::Uncommitted,
             model::{
                 Answer, Clear, Prompt,
                 call::{Call, CallEnd, OwnChange},
@@ -94,6 +95,17 @@ impl Work {
 
     pub fn note_read(&self, session: SessionId, files: Vec<ShownLines>) {
         self.0.do_send(ToWork::NoteRead(session, files));
+    }
+
+    pub fn follow(&self, follower: Recipient<WorkChanged>) {
+        self.0.do_send(ToWork::Follow(follower));
+    }
+
+    /// This blocks, so it is for a thread that may. After `None`, the follower is told when to ask again.
+    pub fn wait_for_uncommitted(&self) -> Option<Uncommitted> {
+        let (reply, replied) = oneshot::channel();
+        self.0.do_send(ToWork::ListUncommitted(reply));
+        replied.blocking_recv().ok()?
     }
 
     /// The history's report, and what is wrong with it.

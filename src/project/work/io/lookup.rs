@@ -6,11 +6,12 @@ use bytes::Bytes;
 
 use crate::{
     git::{
-        checkout::{HeadMarker, has_unfinished_merge, worktrees_of},
+        checkout::{HeadMarker, has_unfinished_merge},
         dry_run::{self, CleanOptions, Matches, Query},
         program::{BlobBytes, GitError},
         questions::{self, ReflogRow, Stash},
         tree::{BlobId, Tree},
+        worktrees::worktrees_of,
     },
     project::{
         history::{Contents, ReadError, Version},

@@ -5,5 +5,5 @@ mod disk;
 mod handle;
 mod lookup;
 
-pub use actor::Reported;
+pub use actor::{Reported, WorkChanged};
 pub use handle::Work;

@@ -53,6 +53,7 @@ impl Keeper {
             reasons.is_first_look = true;
             reasons.listed_as.get_or_insert(Presence::Absent);
         }
+        self.writes_seen += u64::from(reasons.written.is_some());
         let look = Look { path, reasons: &reasons, now };
         let (stamp, version) = match self.observe(look, disk) {
             Observation::Present(stamp, version) => (Some(stamp), Some(version)),

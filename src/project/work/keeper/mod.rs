@@ -11,6 +11,7 @@ mod plan;
 mod queue;
 mod room;
 mod runs;
+mod uncommitted;
 mod verifying;
 
 use std::{
@@ -19,6 +20,7 @@ use std::{
 };
 
 pub use heads::{GitAnswer, GitQuestion};
+pub use uncommitted::{Uncommitted, WorkVersion};
 
 use self::{
     heads::Heads,
@@ -95,6 +97,8 @@ pub struct Keeper {
     /// Since when a path that is not in `files` is known to have had no file.
     absent_since: Timestamp,
     last_number: u64,
+    /// How many looks were at a file that had been written, even if its content was the same.
+    writes_seen: u64,
     /// The changes that the model has yet to be given.
     outbox: Vec<Change>,
     /// The files whose versions have to be removed from the history.
@@ -131,6 +135,7 @@ impl Keeper {
             watched_before: timeline.watched_until,
             absent_since: now,
             last_number: last_given,
+            writes_seen: 0,
             outbox: Vec::new(),
             purged: HashSet::new(),
             unreachable: BTreeMap::new(),

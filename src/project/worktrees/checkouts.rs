@@ -1,0 +1,69 @@
+//! Listing a repository's checkouts, each with its HEAD and its server's card.
+
+use std::path::{Path, PathBuf};
+
+use super::{
+    ProjectServers,
+    card::Card,
+    findings::Counterpart,
+    storage::{self, CARD},
+};
+use crate::git::{
+    GitHead,
+    dependencies::Dependencies,
+    program::GitError,
+    worktrees::{current_head, linked_worktrees, main_checkout, registry_of},
+};
+
+pub struct Checkout {
+    pub top: PathBuf,
+    /// Where its server keeps the card.
+    pub folder: PathBuf,
+    pub identity: Counterpart,
+    pub head: Result<GitHead, GitError>,
+    /// `None` unless its server runs.
+    pub card: Option<Card>,
+}
+
+/// The main checkout comes first, if there is one. The list is empty if `own` has no other checkout.
+///
+/// The files whose change would change the list are added to `dependencies`. The card of `own` is left to the caller.
+pub fn list(own: &Path, servers: &dyn ProjectServers, dependencies: &mut Dependencies) -> Vec<Checkout> {
+    let Some(registry) = registry_of(own) else { return Vec::new() };
+    dependencies.add(&registry);
+    let linked = linked_worktrees(&registry);
+    if linked.is_empty() {
+        return Vec::new();
+    }
+    let main = main_checkout(&registry);
+    let mut tops = Vec::from_iter(main.iter().cloned().chain(linked));
+    if !tops.iter().any(|top| top == own) {
+        tops.push(own.into());
+    }
+    let mut checkouts = Vec::new();
+    for top in &tops {
+        let Some(folder) = servers.folder_of(top) else { continue };
+        let file = folder.join(CARD);
+        let has_card = top != own && dependencies.add(&file);
+        // A card that cannot be read is like that of a server which has yet to write one.
+        let card = if has_card { storage::read::<Card>(&file).ok().flatten() } else { None };
+        let head = current_head(top);
+        let identity = Counterpart {
+            path: top.to_string_lossy().into_owned(),
+            name: name_among(top, &tops),
+            is_main: main.as_ref() == Some(top),
+            branch: head.as_ref().ok().and_then(|head| head.branch.clone()),
+            sessions: card.as_ref().map(|card| card.sessions.clone()).unwrap_or_default(),
+        };
+        let card = card.filter(|_| servers.is_running(top));
+        checkouts.push(Checkout { top: top.clone(), folder, identity, head, card });
+    }
+    checkouts
+}
+
+/// The folder's name. Codex gives all worktrees the same one, and then only the whole path tells them apart.
+fn name_among(top: &Path, all: &[PathBuf]) -> String {
+    let is_shared = all.iter().any(|other| other != top && other.file_name() == top.file_name());
+    let name = top.file_name().filter(|_| !is_shared).unwrap_or(top.as_os_str());
+    name.to_string_lossy().into_owned()
+}

@@ -25,6 +25,7 @@ mod stores;
 mod undo;
 mod watchers;
 mod watching;
+mod worktrees;
 
 use common::is_selected;
 use report::Report;
@@ -71,6 +72,7 @@ async fn main() {
         history::deletions,
         history::cold_start,
         undo::undo,
+        worktrees::worktrees,
         download::download,
         stores::stores,
         revisions::socket_writes,

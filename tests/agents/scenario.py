@@ -101,6 +101,7 @@ AGENTS = {name: tools for name, tools in AGENTS.items() if name in chosen or not
 NEWS = "Changed since you were last told"
 COMMITTED = "one\ntwo\nthree\n"
 BLOCK = "Tidings stopped this call"
+CONFLICT = "Your changes conflict with the main checkout (uncommitted) in claude.txt, line 2."
 LOSS = "Your call discarded uncommitted work that was not yours"
 
 
@@ -217,6 +218,29 @@ def check_results():
             watcher.terminate()
 
 
+def in_a_worktree(tools):
+    yield
+    yield tools["shell"]("sed -i 's/^two$/from the worktree/' claude.txt")
+    # The finding may come a step late.
+    for _ in range(20):
+        request = yield tools["shell"]("sleep 0.5")
+        if CONFLICT in request:
+            break
+    assert request.count(CONFLICT) == 1 and "from the person" not in request, request[-3000:]
+    request = yield tools["shell"](f"git -C '{project}' checkout claude.txt")
+    assert "from the person" in (project / "claude.txt").read_text(), request[-3000:]
+    assert request.count(CONFLICT) == 1 and "Those files are in the main checkout" in request, request[-3000:]
+
+
+def check_worktree():
+    """Claude Code makes a worktree of its own, while no server runs for the main checkout."""
+    run("tidings", "stop")
+    (project / "claude.txt").write_text("one\nfrom the person\nthree\n")
+    play([*AGENTS["claude"]["start"], "--worktree", "fix"], in_a_worktree(AGENTS["claude"]))
+    status = run("tidings", "status", "-p")
+    assert re.search(r"fix: on \S+, no live agent, 1 uncommitted file", status), status
+
+
 def play(command, script):
     model.play(script)
     output = run(*command)
@@ -270,6 +294,7 @@ for agent, agents_tools in AGENTS.items():
     check_undo(agent, agents_tools)
 if "claude" in AGENTS:
     check_results()
+    check_worktree()
 run("tidings", "stop")
 failures = home / ".local/state/tidings/hooks.log"
 assert not failures.exists(), failures.read_text()

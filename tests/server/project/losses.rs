@@ -426,7 +426,8 @@ fn a_stash_that_is_popped_in_another_worktree_is_no_loss() {
     project.sh(&format!("git worktree add -q ../tree; printf '{WORK}' >>src/cart.py"));
     let agent = project.session("claude", "s");
     agent.shell("git stash -q");
-    assert_eq!(agent.shell("git -C ../tree stash pop -q"), "");
+    let told = agent.shell("git -C ../tree stash pop -q");
+    assert!(!told.contains("uncommitted work"), "{told}");
     assert_eq!(project.lost_files(), [""; 0]);
 }
 

@@ -18,3 +18,6 @@ mod server;
 mod unchecked;
 mod undo;
 mod undo_model;
+mod visits;
+mod worktree_oracle;
+mod worktrees;

@@ -16,6 +16,7 @@ pub mod relay;
 pub mod resources;
 pub mod routes;
 pub mod socket_session;
+pub mod worktrees;
 
 use std::{
     io::Write,

@@ -31,6 +31,7 @@ here=$(dirname "$0")
 case $(cat "$here/state" 2>/dev/null) in
     Failing) echo 'fatal: dubious ownership' >&2; exit 128;;
     Hanging) echo $$ >>"$here/hung"; sleep 30;;
+    Old) case " $* " in *" --version "*) echo 'git version 2.34.1'; exit;; *" merge-tree "*) exit 129;; esac;;
 esac
 PATH=${PATH#*:} exec git "$@"
 "#;
@@ -40,6 +41,8 @@ pub enum Git {
     Sound,
     Failing,
     Hanging,
+    /// It cannot merge without a work tree.
+    Old,
 }
 
 /// A small disk of its own for a project's state.
@@ -196,10 +199,9 @@ impl Project {
 
     /// Ends its servers with no warning.
     pub fn kill_servers(&self) {
-        for server in self.servers() {
+        // One worktree's server may just have started another's.
+        while let [server, ..] = self.servers()[..] {
             let _ = kill_process(server, Signal::KILL);
-        }
-        while !self.servers().is_empty() {
             std::thread::yield_now();
         }
     }

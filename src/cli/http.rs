@@ -62,6 +62,7 @@ pub struct Answer {
 pub struct Server {
     address: Address,
     agent: Agent,
+    timeout: Duration,
 }
 
 impl Server {
@@ -78,9 +79,12 @@ impl Server {
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let proxy = address.proxy.as_ref().map(|proxy| proxy.for_http.clone());
-        let config =
-            Agent::config_builder().http_status_as_error(false).proxy(proxy).timeout_global(Some(TIMEOUT));
-        Self { address, agent: config.tls_config(tls.build()).build().into() }
+        let config = Agent::config_builder().http_status_as_error(false).proxy(proxy);
+        Self { address, agent: config.tls_config(tls.build()).build().into(), timeout: TIMEOUT }
+    }
+
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     pub fn get(&self, route: &str) -> Outcome<String> {
@@ -96,10 +100,10 @@ impl Server {
         if let Some(authorization) = &self.address.authorization {
             request = request.header("authorization", authorization);
         }
-        let mut response = self
-            .agent
-            .run(request.body(body)?)
-            .map_err(|cause| PassingFailure(self.address.unreachable(cause)))?;
+        let request =
+            self.agent.configure_request(request.body(body)?).timeout_global(Some(self.timeout)).build();
+        let mut response =
+            self.agent.run(request).map_err(|cause| PassingFailure(self.address.unreachable(cause)))?;
         let answer = response.body_mut().with_config().read_to_string()?;
         let revision =
             response.headers().get("tidings-revision").and_then(|text| text.to_str().ok()?.parse().ok());

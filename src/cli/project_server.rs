@@ -2,7 +2,7 @@
 
 use std::{os::unix::fs::MetadataExt, sync::Arc, time::Duration};
 
-use tidings::project::hooks::ProjectSetup;
+use tidings::project::{hooks::ProjectSetup, worktrees::ProjectServers};
 
 use crate::{
     Outcome,
@@ -16,7 +16,7 @@ use crate::{
 };
 
 const MAX_SESSIONS: usize = 1000;
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 
 pub fn serve(ProjectServer { idle_limit, serve: mut options }: ProjectServer) -> Outcome {
     // So that it outlives the agent's terminal, and whatever ends the hook's process group.
@@ -46,6 +46,8 @@ pub fn serve(ProjectServer { idle_limit, serve: mut options }: ProjectServer) ->
         tracing::info!(root = &*project.root.to_string_lossy(), "listening on http://{address}");
         let own = project.clone();
         std::thread::spawn(move || {
+            // The other checkouts' servers could not reach this one until now, nor rely on its card.
+            Servers.wake(&own.root);
             if let Err(cause) = own.report_ends() {
                 tracing::warn!(cause = cause.to_string(), "sessions that have ended may be shown as live");
             }

@@ -1,12 +1,12 @@
 //! Which files belong to a project, as `git add -A` would decide, and where HEAD is.
 //!
-//! Nothing here writes to a repository. The rules, the index and HEAD's id are read from git's files. Only what is in
+//! Nothing here writes to a user's repository. The rules, the index and HEAD's id are read from git's files. Only what is in
 //! git's objects needs the `git` program, and every such question returns a `Result`.
 
 pub mod changes;
 pub mod checkout;
 pub mod config;
-pub mod dependencies;
+mod dependencies;
 pub mod dry_run;
 mod folder;
 mod head;

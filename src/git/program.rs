@@ -1,4 +1,4 @@
-//! Running the `git` program, only ever to ask it something. Every process has a timeout.
+//! Running the `git` program, which never changes a user's repository. Every process has a timeout.
 
 use std::{
     ffi::{OsStr, OsString},

@@ -213,7 +213,12 @@ impl Plan {
         let publisher = Publisher::open(self.store.clone(), resources.clone(), shares.clone(), &supervisor)
             .await
             .map_err(|cause| Error::new(ErrorKind::Store, &cause).caused_by(cause))?;
-        let watches = Watches::start(self.roots.clone(), self.options.polling, &supervisor).await;
+        #[cfg(feature = "news")]
+        let may_roots_move = self.options.project.is_none();
+        #[cfg(not(feature = "news"))]
+        let may_roots_move = true;
+        let watches =
+            Watches::start(self.roots.clone(), self.options.polling, may_roots_move, &supervisor).await;
         let watches = Arc::new(watches.ok_or_else(Error::stopped)?);
         #[cfg(feature = "news")]
         let hooks = match (self.options.project.take(), self.roots.outermost()) {

@@ -1,4 +1,4 @@
-//! `/hooks`, which `tidings hook` calls.
+//! `/hooks`, which `tidings hook` and the servers of a repository's other checkouts call.
 //!
 //! A verdict counts only once the hook has printed it, and has said so on the same connection.
 
@@ -59,4 +59,10 @@ pub async fn confirm(request: HttpRequest) -> Result<HttpResponse, HttpError> {
     } else {
         Err(HttpError::new(StatusCode::CONFLICT, "no verdict awaits confirmation on this connection"))
     }
+}
+
+/// Another checkout's server says that its card has changed.
+pub async fn compare(state: Data<HttpState>) -> Result<HttpResponse, HttpError> {
+    state.hooks()?.worktrees.wake();
+    Ok(HttpResponse::NoContent().finish())
 }

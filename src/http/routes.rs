@@ -80,6 +80,8 @@ fn table() -> Vec<Routes> {
         #[cfg(feature = "news")]
         at("/hooks").on(Method::POST, super::hooks::post),
         #[cfg(feature = "news")]
+        at("/hooks/compare").on(Method::POST, super::hooks::compare),
+        #[cfg(feature = "news")]
         at("/hooks/confirm").on(Method::POST, super::hooks::confirm),
         #[cfg(feature = "news")]
         at("/news").on(Method::POST, super::news::post),

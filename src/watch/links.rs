@@ -47,6 +47,10 @@ impl Links {
         self.by_watcher.insert(watcher, (path, base));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.by_watcher.is_empty()
+    }
+
     pub fn remove(&mut self, watcher: WatcherId) {
         self.by_watcher.remove(&watcher);
     }

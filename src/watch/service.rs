@@ -83,7 +83,12 @@ fn locate(
 
 impl Watches {
     /// Starts each root's tree on a thread of its own. This arbiter is taken for the core's.
-    pub async fn start(roots: Arc<Roots>, polling: Polling, supervisor: &Supervisor) -> Option<Self> {
+    pub async fn start(
+        roots: Arc<Roots>,
+        polling: Polling,
+        may_roots_move: bool,
+        supervisor: &Supervisor,
+    ) -> Option<Self> {
         let mut trees = Vec::new();
         for root in roots.outermost() {
             let hints = Arc::<Hints>::default();
@@ -92,7 +97,7 @@ impl Watches {
             let tree_hints = hints.clone();
             let supervisor = supervisor.clone();
             Arbiter::new().spawn_fn(move || {
-                let tree = Tree::new(root, polling, tree_hints, supervisor.clone());
+                let tree = Tree::new(root, polling, may_roots_move, tree_hints, supervisor.clone());
                 let _ = started.send(supervisor.keep_alive(Kind::Tree, tree));
             });
             trees.push((address.await.ok()?, hints));

@@ -31,6 +31,8 @@ use crate::{
 };
 
 const ROOT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// For a root that is not followed when it moves, only a mount that comes or goes is left to notice.
+const SELDOM_ROOT_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const AUTO_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A poll is followed by this many times its length of rest, to stay under a tenth of a core.
 const REST_FACTOR: u32 = 12;
@@ -52,6 +54,8 @@ pub struct Tree {
     poll_interval: Duration,
     next_poll: Instant,
     root_check: Instant,
+    /// False in a project's own server, which ends when its folder moves.
+    may_root_move: bool,
     timer: Timer,
     supervisor: Supervisor,
 }
@@ -72,7 +76,13 @@ enum Purpose {
 }
 
 impl Tree {
-    pub fn new(root: Arc<Root>, polling: Polling, hints: Arc<Hints>, supervisor: Supervisor) -> Self {
+    pub fn new(
+        root: Arc<Root>,
+        polling: Polling,
+        may_root_move: bool,
+        hints: Arc<Hints>,
+        supervisor: Supervisor,
+    ) -> Self {
         let watched_dirs = WatchedDirs::new(root.clone(), polling, hints.clone(), supervisor.clone());
         Self {
             scanner: Scanner::new(root, watched_dirs),
@@ -86,6 +96,7 @@ impl Tree {
             poll_interval: if let Polling::Every(interval) = polling { interval } else { AUTO_POLL_INTERVAL },
             next_poll: Instant::now(),
             root_check: Instant::now(),
+            may_root_move,
             timer: Timer::default(),
             supervisor,
         }
@@ -297,8 +308,10 @@ impl OnDrained for Tree {
             return;
         }
         let now = Instant::now();
-        if self.root_check <= now {
-            self.root_check = now + ROOT_CHECK_INTERVAL;
+        let is_often = self.may_root_move || !self.links.is_empty();
+        let next_check = now + if is_often { ROOT_CHECK_INTERVAL } else { SELDOM_ROOT_CHECK_INTERVAL };
+        if self.root_check <= now || self.root_check > next_check {
+            self.root_check = next_check;
         }
         let wake_at = self.poll_due().map_or(self.root_check, |poll| poll.min(self.root_check));
         if self.distribution.has_backlog() || !self.arming.is_empty() || wake.is_due(&mut self.timer, wake_at)

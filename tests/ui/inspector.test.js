@@ -544,3 +544,21 @@ test("the values of 303 resources load without a pause between them", async (con
   await until("all values", async () => (await page.locator("#resource-list pre").count()) === 303);
   context.diagnostic(`all values were there after ${Date.now() - began} ms`);
 });
+
+test("the status has a card for each worktree, with its conflicts", async (context) => {
+  const { page, home, tidings, hook, paste, sees, save, look } = await setUp(context);
+  save("plan.md", "first draft\n");
+  paste(`cd ~/my*; git init -qb main; git add -A; git -c user.name=t -c user.email=t@example.com commit -qm first
+    git worktree add -q ../fix; echo theirs >../fix/plan.md; cd ../fix; tidings news -p`);
+  save("plan.md", "mine\n");
+  hook("there", "SessionStart", { source: "startup", cwd: join(home, "fix") });
+  try {
+    await page.goto(tidings(["ui", "-p"]));
+    await page.getByRole("link", { name: "Status" }).click();
+    await sees("plan.md, with fix");
+    await sees("plan.md, with my shop");
+    await look("worktrees");
+  } finally {
+    paste("cd ~/fix; tidings stop");
+  }
+});

@@ -1,13 +1,18 @@
-//! How a project's server finds and starts those of the repository's other checkouts.
+//! How a project's server finds, wakes and starts those of the repository's other checkouts.
 
 use std::{
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    time::Duration,
 };
 
 use tidings::project::worktrees::ProjectServers;
+use ureq::http::Method;
 
 use super::Project;
+use crate::http::Server;
+
+const WAKING_TIME: Duration = Duration::from_secs(2);
 
 pub struct Servers;
 
@@ -20,9 +25,16 @@ impl ProjectServers for Servers {
         Project::at(top).is_ok_and(|project| project.running().is_some())
     }
 
-    fn keep_running(&self, top: &Path) {
+    fn wake(&self, top: &Path) {
+        let Some(record) = Project::at(top).ok().and_then(|project| project.running()) else { return };
+        let server = Server::at(record.into_address()).with_timeout(WAKING_TIME);
+        // A server that misses this compares at its next hook.
+        std::thread::spawn(move || server.send(Method::POST, "/hooks/compare", "").is_ok());
+    }
+
+    fn start(&self, top: &Path) {
         let Ok(program) = std::env::current_exe() else { return };
-        // A command starts the other server, so that it is no child of this one. Its request counts as use.
+        // A command starts the other server, so that it is no child of this one.
         let mut health = Command::new(program);
         health.args(["health", "-p"]).current_dir(top);
         health.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());

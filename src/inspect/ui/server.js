@@ -20,8 +20,10 @@
  * @typedef {{uncommittedFiles: number, bytes: number, maxBytes: number, lastEntry: number | null,
  *   notKept: Sample<{path: string, why: string}>,
  *   unguarded: {count: number, lastAt: string, lastCause: string} | null}} History
+ * @typedef {{name: string, path: string, isMain: boolean, branch: string | null, agents: string[],
+ *   uncommittedFiles: number | null, conflicts: {with: string, path: string}[], notCompared: string[]}} Worktree
  * @typedef {{version: string, now: string, started: string, isOfProject: boolean, roots: Root[], isHashing: boolean,
- *   troubles: string[], history: History | null, results: Result[],
+ *   troubles: string[], history: History | null, worktrees: Worktree[] | null, results: Result[],
  *   limits: {name: string, used: number, limit: number, isNear: boolean}[],
  *   store: {place: string, isAvailable: boolean, bytes: number},
  *   apps: {name: string, absence: string | null, lastHeard: string | null}[],

@@ -1,9 +1,10 @@
-// The roots, results, the store, apps and limits, and explanations of a path.
+// The roots, worktrees, results, the store, apps and limits, and explanations of a path.
 
 import { ago, byId, card, count, element, keyed, name, names, update, visible } from "./dom.js";
 import { resultLabels } from "./results.js";
 import { causeOf, request } from "./server.js";
 
+const SHOWN_CONFLICTS = 20;
 const STATES = {
   idle: element.bind(null, "span.muted", "nothing watches it yet"),
   listing: element.bind(null, "span.warning", "being listed"),
@@ -49,6 +50,28 @@ function historyCard({ uncommittedFiles, bytes, maxBytes, notKept, unguarded }) 
   );
 }
 
+/** @param {import("./server.js").Worktree} worktree */
+function worktreeCard({ name: title, path, isMain, branch, agents, uncommittedFiles, conflicts, notCompared }) {
+  const shown = conflicts
+    .slice(0, SHOWN_CONFLICTS)
+    .map((conflict) => element("div", name(conflict.path), ", with ", name(conflict.with)));
+  const more = conflicts.length > shown.length ? `and ${conflicts.length - shown.length} more` : "";
+  const gaps = notCompared.map((gap) => element("div", visible(gap)));
+  return keyed(
+    path,
+    card(
+      [name(title, "h3"), element("span.muted", isMain ? "the main checkout" : "")],
+      [
+        ["Branch", branch === null ? "none" : name(branch)],
+        ["Live agents", names({ total: agents.length, items: agents })],
+        ["Uncommitted", uncommittedFiles === null ? "unknown" : count(uncommittedFiles, "file")],
+        ["Conflicts", shown.length ? element("div.warning", ...shown, more) : undefined],
+        ["Not compared", gaps.length ? element("div.muted", ...gaps) : undefined],
+      ],
+    ),
+  );
+}
+
 /** @param {import("./server.js").Status["apps"][number]} app @param {string} now */
 function appCard(app, now) {
   const state = app.lastHeard
@@ -65,7 +88,9 @@ function resultCard(result, now) {
 }
 
 /** @param {import("./server.js").Status} status */
-export function showStatus({ version, now, roots, isHashing, troubles, history, results, store, apps, limits }) {
+export function showStatus(status) {
+  const { version, now, roots, isHashing, troubles, history, worktrees, results, store, apps, limits } = status;
+  const worktreeCards = (worktrees ?? []).map(worktreeCard);
   const resultCards = results.map((result) => resultCard(result, now));
   const appCards = apps.map((app) => appCard(app, now));
   const limitRows = limits.flatMap(({ name: limited, used, limit, isNear }) => [
@@ -84,6 +109,7 @@ export function showStatus({ version, now, roots, isHashing, troubles, history, 
     element("div", ...roots.map(rootCard), roots.length ? "" : "This server serves no folder."),
     element("div.muted", isHashing ? "News is reading the files for its first baseline." : ""),
     element("div", ...(history ? [element("h2.later", "History"), historyCard(history)] : [])),
+    element("div", ...(worktreeCards.length ? [element("h2.later", "Worktrees"), ...worktreeCards] : [])),
     element("div", ...(results.length ? [element("h2.later", "Results"), ...resultCards] : [])),
     element("h2", "Store"),
     card([store.place, health]),

@@ -29,8 +29,8 @@ use crate::{
     supervise::{Kind, Supervisor, blocking},
 };
 
-/// How often the other servers' cards are looked at, and unsaved sessions are saved.
-const TICK: Duration = Duration::from_millis(500);
+/// What is not urgent waits this long for its round, so that a run of hooks shares one.
+const DELAY: Duration = Duration::from_millis(500);
 /// The status waits this long for a new round, and then shows the last.
 const STATUS_TIME: Duration = Duration::from_millis(700);
 
@@ -71,7 +71,8 @@ impl Worktrees {
             sessions: sessions.unwrap_or_default(),
             comparer: None,
             outcome: Outcome::default(),
-            is_due: true,
+            due: Due::Now,
+            is_timer_set: false,
             is_busy: false,
             triggers: Triggers::default(),
             outdated: Outdated::default(),
@@ -87,6 +88,11 @@ impl Worktrees {
         self.0.do_send(Note(agent.clone(), event));
     }
 
+    /// Another checkout has changed.
+    pub fn wake(&self) {
+        self.0.do_send(BeginRound(None));
+    }
+
     pub async fn untold(&self, agent: &AgentId, is_prompt: bool) -> Result<Untold, Unavailable> {
         Ok(self.0.send(AskUntold { agent: agent.clone(), is_prompt }).await?)
     }
@@ -94,7 +100,7 @@ impl Worktrees {
     /// A row for each checkout, or none if the repository has only one. `None` until the first round is over.
     pub async fn report(&self) -> Option<Vec<WorktreeReport>> {
         let (done, round) = oneshot::channel();
-        self.0.do_send(AwaitRound(done));
+        self.0.do_send(BeginRound(Some(done)));
         let _ = tokio::time::timeout(STATUS_TIME, round).await;
         self.0.send(AskRows).await.ok()?
     }
@@ -132,14 +138,22 @@ impl Outdated {
     }
 }
 
+/// When the next round has to begin. An idle server has none due, and sets no timer.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Due {
+    Never,
+    Soon,
+    Now,
+}
+
 struct WorktreesActor {
     setup: Setup,
     sessions: Sessions,
     /// `None` before the first round, while a round has it, and after one has panicked.
     comparer: Option<Comparer>,
     outcome: Outcome,
-    /// Something has happened that no round has taken in.
-    is_due: bool,
+    due: Due,
+    is_timer_set: bool,
     /// A round runs, or the pause after it.
     is_busy: bool,
     triggers: Triggers,
@@ -151,22 +165,31 @@ struct WorktreesActor {
 }
 
 impl WorktreesActor {
-    /// A lone checkout has nothing to compare, so it leaves its rounds to the next tick.
-    fn hurry(&mut self, ctx: &mut Context<Self>) {
-        self.is_due = true;
-        if !self.outcome.rows.is_empty() {
-            self.advance(ctx);
+    /// After a change in this checkout. A lone one has nothing to compare, so it is in no hurry.
+    fn urgency(&self) -> Due {
+        if self.outcome.rows.is_empty() { Due::Soon } else { Due::Now }
+    }
+
+    fn schedule(&mut self, due: Due, ctx: &mut Context<Self>) {
+        self.due = self.due.max(due);
+        if self.due == Due::Now && !self.is_busy {
+            self.begin_round(ctx);
+        } else if self.due == Due::Soon && !self.is_timer_set {
+            self.is_timer_set = true;
+            ctx.run_later(DELAY, |actor, ctx| {
+                actor.is_timer_set = false;
+                if actor.due == Due::Soon {
+                    actor.schedule(Due::Now, ctx);
+                }
+            });
         }
     }
 
-    /// Saves the sessions, and runs a round if one is due or another server's card has changed.
-    fn advance(&mut self, ctx: &mut Context<Self>) {
-        if self.is_busy {
-            return;
-        }
+    /// A round also saves the sessions.
+    fn begin_round(&mut self, ctx: &mut Context<Self>) {
         self.is_busy = true;
+        self.due = Due::Never;
         let comparer = self.comparer.take();
-        let is_due = take(&mut self.is_due) || comparer.is_none();
         let triggers = take(&mut self.triggers);
         let waiting = take(&mut self.waiting);
         let unsaved = self.take_unsaved();
@@ -179,13 +202,11 @@ impl WorktreesActor {
         let round = blocking(move || {
             save(&folder, unsaved.as_ref());
             let mut comparer = comparer.unwrap_or_else(|| Comparer::new(root, folder, servers, work));
-            let is_needed = is_due || comparer.dependencies.may_have_changed();
-            let outcome = is_needed.then(|| comparer.round(&triggers, presences));
+            let outcome = comparer.round(&triggers, presences);
             (comparer, outcome)
         });
         ctx.spawn(round.into_actor(self).map(move |(comparer, outcome), actor, ctx| {
             actor.comparer = Some(comparer);
-            let Some(outcome) = outcome else { return actor.go_on(ctx) };
             if outcome.is_current {
                 actor.outdated_in_round = Outdated::default();
             }
@@ -193,15 +214,11 @@ impl WorktreesActor {
             actor.outcome = outcome;
             drop(waiting);
             // With a pause as long as the round, files that keep changing cost at most half a core.
-            ctx.run_later(began.elapsed(), Self::go_on);
+            ctx.run_later(began.elapsed(), |actor, ctx| {
+                actor.is_busy = false;
+                actor.schedule(if actor.sessions.is_unsaved { Due::Soon } else { Due::Never }, ctx);
+            });
         }));
-    }
-
-    fn go_on(&mut self, ctx: &mut Context<Self>) {
-        self.is_busy = false;
-        if !self.waiting.is_empty() || (self.is_due && !self.outcome.rows.is_empty()) {
-            self.advance(ctx);
-        }
     }
 
     fn take_unsaved(&mut self) -> Option<Sessions> {
@@ -223,14 +240,14 @@ impl Actor for WorktreesActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.advance(ctx);
-        ctx.run_interval(TICK, Self::advance);
+        self.schedule(Due::Now, ctx);
     }
 }
 
 impl Supervised for WorktreesActor {
     fn restarting(&mut self, _: &mut Context<Self>) {
         self.is_busy = false;
+        self.is_timer_set = false;
     }
 }
 
@@ -243,11 +260,11 @@ impl Handler<Note> for WorktreesActor {
 
     fn handle(&mut self, Note(agent, event): Note, ctx: &mut Context<Self>) {
         let now = Timestamp::now();
+        let mut due = Due::Soon;
         match event {
             SessionEvent::Heard => {
                 self.sessions.note_heard(&agent, now);
                 self.triggers.has_hook = true;
-                self.is_due = true;
             }
             SessionEvent::Changed { paths, runs_git } => {
                 if !paths.is_empty() {
@@ -256,14 +273,15 @@ impl Handler<Note> for WorktreesActor {
                 }
                 self.outdated.paths.extend(paths);
                 self.outdated.is_all |= runs_git;
-                self.hurry(ctx);
+                due = self.urgency();
             }
             SessionEvent::Ended(at) => {
                 self.sessions.note_ended(&agent, at);
-                self.hurry(ctx);
+                due = self.urgency();
             }
             SessionEvent::Told(told) => self.sessions.note_told(&agent, told),
         }
+        self.schedule(due, ctx);
     }
 }
 
@@ -272,7 +290,7 @@ impl Handler<WorkChanged> for WorktreesActor {
 
     fn handle(&mut self, _: WorkChanged, ctx: &mut Context<Self>) {
         self.triggers.has_work_changed = true;
-        self.hurry(ctx);
+        self.schedule(self.urgency(), ctx);
     }
 }
 
@@ -299,19 +317,18 @@ impl Handler<AskUntold> for WorktreesActor {
     }
 }
 
-/// The sender is dropped once a round that began after this message is over.
+/// A sender is dropped once a round that began after this message is over.
 #[derive(Message)]
 #[rtype("()")]
-struct AwaitRound(oneshot::Sender<()>);
+struct BeginRound(Option<oneshot::Sender<()>>);
 
-impl Handler<AwaitRound> for WorktreesActor {
+impl Handler<BeginRound> for WorktreesActor {
     type Result = ();
 
-    fn handle(&mut self, AwaitRound(done): AwaitRound, ctx: &mut Context<Self>) {
+    fn handle(&mut self, BeginRound(done): BeginRound, ctx: &mut Context<Self>) {
         self.waiting.retain(|earlier| !earlier.is_closed());
-        self.waiting.push(done);
-        self.is_due = true;
-        self.advance(ctx);
+        self.waiting.extend(done);
+        self.schedule(Due::Now, ctx);
     }
 }
 

@@ -10,13 +10,11 @@ use super::{
 };
 use crate::git::{
     GitHead,
-    dependencies::Dependencies,
     program::GitError,
     worktrees::{current_head, linked_worktrees, main_checkout, registry_of},
 };
 
 pub struct Checkout {
-    pub top: PathBuf,
     /// Where its server keeps the card.
     pub folder: PathBuf,
     pub identity: Counterpart,
@@ -27,10 +25,10 @@ pub struct Checkout {
 
 /// The main checkout comes first, if there is one. The list is empty if `own` has no other checkout.
 ///
-/// The files whose change would change the list are added to `dependencies`. The card of `own` is left to the caller.
-pub fn list(own: &Path, servers: &dyn ProjectServers, dependencies: &mut Dependencies) -> Vec<Checkout> {
+/// The card of `own` is left to the caller.
+pub fn list(own: &Path, servers: &dyn ProjectServers) -> Vec<Checkout> {
     let Some(registry) = registry_of(own) else { return Vec::new() };
-    dependencies.add(&registry);
+
     let linked = linked_worktrees(&registry);
     if linked.is_empty() {
         return Vec::new();
@@ -43,20 +41,18 @@ pub fn list(own: &Path, servers: &dyn ProjectServers, dependencies: &mut Depende
     let mut checkouts = Vec::new();
     for top in &tops {
         let Some(folder) = servers.folder_of(top) else { continue };
-        let file = folder.join(CARD);
-        let has_card = top != own && dependencies.add(&file);
         // A card that cannot be read is like that of a server which has yet to write one.
-        let card = if has_card { storage::read::<Card>(&file).ok().flatten() } else { None };
+        let card = if top == own { None } else { storage::read::<Card>(&folder.join(CARD)).ok().flatten() };
         let head = current_head(top);
         let identity = Counterpart {
-            path: top.to_string_lossy().into_owned(),
+            top: top.clone(),
             name: name_among(top, &tops),
             is_main: main.as_ref() == Some(top),
             branch: head.as_ref().ok().and_then(|head| head.branch.clone()),
             sessions: card.as_ref().map(|card| card.sessions.clone()).unwrap_or_default(),
         };
         let card = card.filter(|_| servers.is_running(top));
-        checkouts.push(Checkout { top: top.clone(), folder, identity, head, card });
+        checkouts.push(Checkout { folder, identity, head, card });
     }
     checkouts
 }

@@ -20,8 +20,8 @@ use super::{
 use crate::{
     common::report::{Timestamp, WorktreeReport},
     git::{
+        GitHead,
         changes::{changes_ahead, commits_ahead},
-        dependencies::Dependencies,
         program::GitError,
         scratch::{ScratchRepository, check_git_version},
     },
@@ -31,8 +31,7 @@ use crate::{
 
 /// So many other live checkouts are compared.
 const MAX_COMPARED: usize = 64;
-/// While hooks come, another server is kept from ending this often, and one that does not run is started this often.
-const KEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// A server that does not run is started no more often than this.
 const START_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What has happened since the last round.
@@ -50,14 +49,20 @@ pub struct Outcome {
     pub is_current: bool,
 }
 
+/// The part of a checkout's state on which the others' findings depend.
+#[derive(PartialEq)]
+struct Announcement {
+    sessions: Vec<Presence>,
+    snapshot: Option<Snapshot>,
+    head: Option<GitHead>,
+}
+
 /// What one round leaves for the next.
 pub struct Comparer {
     root: Arc<Root>,
     folder: PathBuf,
     servers: Arc<dyn ProjectServers>,
     work: Work,
-    /// A change to any of these calls for a round.
-    pub dependencies: Dependencies,
     /// `None` until the keeper has listed the files since their last change.
     uncommitted: Option<Uncommitted>,
     /// It may be older than `uncommitted`, and is then kept only until the next has been made.
@@ -67,7 +72,9 @@ pub struct Comparer {
     /// The last comparison with each checkout, and the last look at the base, each with what it depended on.
     compared: HashMap<PathBuf, (Commits, Compared)>,
     base: Option<([String; 3], Arc<BaseChanges>)>,
-    kept_running: HashMap<PathBuf, Instant>,
+    started: HashMap<PathBuf, Instant>,
+    /// What the other servers were last woken for.
+    announced: Option<Announcement>,
     /// As it was last written.
     card: Option<Card>,
 }
@@ -81,14 +88,14 @@ impl Comparer {
             folder,
             servers,
             work,
-            dependencies: Dependencies::default(),
             uncommitted: None,
             snapshot: None,
             is_snapshot_current: false,
             is_git_new_enough: false,
             compared: HashMap::new(),
             base: None,
-            kept_running: HashMap::new(),
+            started: HashMap::new(),
+            announced: None,
             card: None,
         }
     }
@@ -100,70 +107,93 @@ impl Comparer {
             self.uncommitted = None;
             self.is_snapshot_current = false;
         }
-        self.dependencies = Dependencies::default();
-        let mut checkouts = checkouts::list(&top, &*self.servers, &mut self.dependencies);
-        let Some(position) = checkouts.iter().position(|checkout| *checkout.top == *top) else {
-            self.snapshot = None;
-            self.card = None;
-            let _ = std::fs::remove_file(self.folder.join(CARD));
-            let findings = Findings { comparisons: Some(Vec::new()), base: None };
-            return Outcome { findings, rows: Vec::new(), is_current: true };
+        let mut others = checkouts::list(&top, &*self.servers);
+        let Some(position) = others.iter().position(|checkout| *checkout.identity.top == *top) else {
+            return self.be_alone();
         };
+        let mut own = others.remove(position);
+        own.identity.sessions = sessions.clone();
         // If this fails, so does writing the card, which reports the cause.
         let _ = storage::make_folder(&self.folder);
-        let mut own = checkouts.remove(position);
-        own.identity.sessions = sessions.clone();
         let mut card = Card { sessions, uncommitted_files: self.count_uncommitted(), ..Card::default() };
-        let mut live = Vec::new();
-        if own.identity.is_live(now) {
-            live.extend(checkouts.iter().filter(|other| other.identity.is_live(now)));
+        let mut live = Vec::from_iter(others.iter().filter(|other| other.identity.is_live(now)));
+        if live.len() > MAX_COMPARED {
+            live.truncate(MAX_COMPARED);
+            card.not_compared.push(format!("the live checkouts beyond the first {MAX_COMPARED}"));
         }
+        let compared = if own.identity.is_live(now) { &live[..] } else { &[] };
         if triggers.has_hook {
-            self.keep_running(&live);
+            self.start_servers(compared);
         }
-        let main = checkouts.first().filter(|first| first.identity.is_main);
-        let base = self.look_at_base(&own, main, &mut card.not_compared);
-        let mut comparisons = HashMap::new();
-        // The card has to name the new snapshot before the old one goes.
-        let old_snapshot = if live.is_empty() {
+        let old_snapshot = if compared.is_empty() {
             self.snapshot.take()
         } else {
             self.renew_snapshot(&own, &mut card.not_compared)
         };
         card.snapshot = self.snapshot.as_ref().map(|own| own.snapshot.clone());
-        if let Some(snapshot) = card.snapshot.clone().filter(|snapshot| is_of_head(snapshot, &own)) {
-            // The others need not wait for this round's merges.
-            let last = self.card.clone().unwrap_or_default();
-            self.write_card(&mut Card {
-                conflicts: last.conflicts,
-                not_compared: last.not_compared,
-                ..card.clone()
-            });
-            let base_commit = main.and_then(|main| Some(main.head.as_ref().ok()?.commit.clone()));
-            for other in live.iter().take(MAX_COMPARED) {
-                let outcome =
-                    self.compare_with(&snapshot, other, base_commit.clone(), &mut card.not_compared);
-                comparisons.insert(&other.top, outcome);
-            }
-            if live.len() > MAX_COMPARED {
-                card.not_compared.push(format!("live worktrees beyond the first {MAX_COMPARED}"));
-            }
-        }
-        self.compared.retain(|other, _| comparisons.contains_key(other));
-        let comparisons = Vec::from_iter(
-            checkouts.iter().map(|other| comparisons.remove(&other.top).unwrap_or_else(|| unknown(other))),
-        );
-        card.conflicts = report::conflicts_of(&comparisons);
-        self.write_card(&mut card);
+        self.announce(&own, &card, &live);
+        // The card has to name the new snapshot before the old one goes.
         drop(old_snapshot);
-        let is_current = self.snapshot.is_none() || self.is_snapshot_current;
-        own.card = Some(card);
-        checkouts.insert(position, own);
-        Outcome {
-            findings: Findings { comparisons: Some(comparisons), base },
-            rows: report::rows(checkouts, now),
-            is_current,
+        let findings = self.find(&own, &others, compared, &mut card);
+        if let Err(cause) = self.write_card(&card) {
+            card.not_compared
+                .push(format!("this checkout by the others, because its state cannot be written: {cause}"));
         }
+        own.card = Some(card);
+        others.insert(position, own);
+        let is_current = self.snapshot.is_none() || self.is_snapshot_current;
+        Outcome { findings, rows: report::rows(others, now), is_current }
+    }
+
+    fn be_alone(&mut self) -> Outcome {
+        self.snapshot = None;
+        self.card = None;
+        self.announced = None;
+        let _ = std::fs::remove_file(self.folder.join(CARD));
+        let findings = Findings { comparisons: Some(Vec::new()), base: None };
+        Outcome { findings, rows: Vec::new(), is_current: true }
+    }
+
+    /// Wakes the other servers if their findings may be outdated, so that they need not wait for this round's merges.
+    fn announce(&mut self, own: &Checkout, card: &Card, live: &[&Checkout]) {
+        let Card { sessions, snapshot, .. } = card.clone();
+        let announcement = Some(Announcement { sessions, snapshot, head: own.head.clone().ok() });
+        // The others pass over the card of a server that is still starting.
+        if announcement == self.announced || !self.servers.is_running(&own.identity.top) {
+            return;
+        }
+        let Card { conflicts, not_compared, .. } = self.card.clone().unwrap_or_default();
+        if self.write_card(&Card { conflicts, not_compared, ..card.clone() }).is_ok() {
+            self.announced = announcement;
+            for other in live {
+                self.servers.wake(&other.identity.top);
+            }
+        }
+    }
+
+    /// Compares with the base and with `compared`, which are some of `others`, and adds the result to the card.
+    fn find(
+        &mut self,
+        own: &Checkout,
+        others: &[Checkout],
+        compared: &[&Checkout],
+        card: &mut Card,
+    ) -> Findings {
+        let main = others.first().filter(|first| first.identity.is_main);
+        let base = self.look_at_base(own, main, &mut card.not_compared);
+        let base_commit = main.and_then(|main| Some(main.head.as_ref().ok()?.commit.clone()));
+        let ours = card.snapshot.clone().filter(|snapshot| is_of_head(snapshot, own));
+        let is_compared = |top: &PathBuf| compared.iter().any(|other| other.identity.top == *top);
+        self.compared.retain(|top, _| is_compared(top));
+        let mut comparisons = Vec::new();
+        for other in others {
+            comparisons.push(match ours.as_ref().filter(|_| is_compared(&other.identity.top)) {
+                Some(ours) => self.compare_with(ours, other, base_commit.clone(), &mut card.not_compared),
+                None => unknown(other),
+            });
+        }
+        card.conflicts = report::conflicts_of(&comparisons);
+        Findings { comparisons: Some(comparisons), base }
     }
 
     fn count_uncommitted(&mut self) -> Option<usize> {
@@ -177,13 +207,12 @@ impl Comparer {
     }
 
     /// Only a checkout's own server knows its uncommitted files, so each live one needs that.
-    fn keep_running(&mut self, live: &[&Checkout]) {
-        self.kept_running.retain(|_, at| at.elapsed() < KEEP_INTERVAL);
-        for other in live.iter().take(MAX_COMPARED) {
-            let last = self.kept_running.get(&other.top);
-            if last.is_none_or(|at| other.card.is_none() && at.elapsed() >= START_INTERVAL) {
-                self.servers.keep_running(&other.top);
-                self.kept_running.insert(other.top.clone(), Instant::now());
+    fn start_servers(&mut self, live: &[&Checkout]) {
+        self.started.retain(|_, at| at.elapsed() < START_INTERVAL);
+        for other in live.iter().filter(|other| other.card.is_none()) {
+            if !self.started.contains_key(&other.identity.top) {
+                self.servers.start(&other.identity.top);
+                self.started.insert(other.identity.top.clone(), Instant::now());
             }
         }
     }
@@ -212,8 +241,10 @@ impl Comparer {
         if let Some((_, known)) = self.base.as_ref().filter(|(known, _)| *known == key) {
             return Ok(known.clone());
         }
-        let commits = if ours == head.commit { 0 } else { commits_ahead(&own.top, &ours, &head.commit)? };
-        let files = if commits == 0 { Vec::new() } else { changes_ahead(&own.top, &ours, &head.commit)? };
+        let commits =
+            if ours == head.commit { 0 } else { commits_ahead(&own.identity.top, &ours, &head.commit)? };
+        let files =
+            if commits == 0 { Vec::new() } else { changes_ahead(&own.identity.top, &ours, &head.commit)? };
         Ok(self.base.insert((key, Arc::new(BaseChanges { branch, commits, files }))).1.clone())
     }
 
@@ -247,7 +278,7 @@ impl Comparer {
     /// `None` while the keeper cannot list the files.
     fn make_snapshot(&mut self, own: &Checkout) -> Result<Option<OwnSnapshot>, GitError> {
         if !self.is_git_new_enough {
-            check_git_version(&own.top)?;
+            check_git_version(&own.identity.top)?;
             self.is_git_new_enough = true;
         }
         own.head.clone()?;
@@ -311,7 +342,9 @@ impl Comparer {
             is_main: other.identity.is_main,
             base,
         };
-        if let Some((_, known)) = self.compared.get(&other.top).filter(|(known, _)| *known == commits) {
+        if let Some((_, known)) =
+            self.compared.get(&other.identity.top).filter(|(known, _)| *known == commits)
+        {
             return Ok(known.clone());
         }
         let mut borrowed = Vec::new();
@@ -321,20 +354,16 @@ impl Comparer {
         }
         let repository = ScratchRepository::new(&self.folder.join(SNAPSHOTS), &self.root.path(), &borrowed)?;
         let compared = compare(&repository, &commits)?;
-        self.compared.insert(other.top.clone(), (commits, compared.clone()));
+        self.compared.insert(other.identity.top.clone(), (commits, compared.clone()));
         Ok(compared)
     }
 
-    fn write_card(&mut self, card: &mut Card) {
-        if self.card.as_ref() == Some(card) {
-            return;
+    fn write_card(&mut self, card: &Card) -> std::io::Result<()> {
+        if self.card.as_ref() != Some(card) {
+            storage::write(&self.folder.join(CARD), card)?;
+            self.card = Some(card.clone());
         }
-        match storage::write(&self.folder.join(CARD), card) {
-            Ok(()) => self.card = Some(card.clone()),
-            Err(cause) => card
-                .not_compared
-                .push(format!("this checkout by the others, because its state cannot be written: {cause}")),
-        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a round of comparing has found.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -38,8 +38,7 @@ pub struct Findings {
 /// Another checkout of the repository.
 #[derive(Clone)]
 pub struct Counterpart {
-    /// Its top folder.
-    pub path: String,
+    pub top: PathBuf,
     pub name: String,
     pub is_main: bool,
     pub branch: Option<String>,
@@ -47,6 +46,11 @@ pub struct Counterpart {
 }
 
 impl Counterpart {
+    /// Its top as text, which is how it is stored and shown.
+    pub fn path(&self) -> String {
+        self.top.to_string_lossy().into_owned()
+    }
+
     /// The program of each live session.
     pub fn live_agents(&self, now: Timestamp) -> impl Iterator<Item = &Arc<str>> {
         self.sessions.iter().filter(move |session| session.is_live(now)).map(|session| &session.agent)

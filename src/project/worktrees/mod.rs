@@ -1,7 +1,7 @@
 //! Comparing a repository's checkouts, so that an agent hears of a merge conflict while that is still cheap.
 //!
-//! Each checkout has a server of its own. The servers do not call each other, but each keeps a *card*: a file in its
-//! state folder that the others read.
+//! Each checkout has a server of its own. Each server keeps a *card*, which is a file in its state folder that the others
+//! read, and wakes them when that has changed.
 //!
 //! ```text
 //! keeper ─▶ uncommitted files ─▶ snapshot ─▶ own card ─▶ the other servers
@@ -18,7 +18,7 @@
 //!    in a temporary repository. The card says where that is.
 //! 3. **Git merges the snapshot** with that of each other live checkout. The conflict becomes a *finding*.
 //! 4. **The session's next hook** finds that it has changed the file and has not been told, and tells it.
-//! 5. **The server of `feat-a`** sees within half a second that the card has changed, and takes steps 3 and 4 too.
+//! 5. **The server of `feat-a`** is woken, and takes steps 3 and 4 too.
 //!
 //! The session is not told again unless a later round has found the file free of that conflict. A round that could not
 //! compare the two does not count.
@@ -46,6 +46,8 @@ pub trait ProjectServers: Send + Sync {
     fn folder_of(&self, top: &Path) -> Option<PathBuf>;
     /// Whether that checkout's server runs.
     fn is_running(&self, top: &Path) -> bool;
-    /// Starts that server, or keeps it from ending for lack of use. This does not wait.
-    fn keep_running(&self, top: &Path);
+    /// Has that server begin a round, if it runs. That counts as use, so it does not end. This does not wait.
+    fn wake(&self, top: &Path);
+    /// Starts that server. This does not wait either.
+    fn start(&self, top: &Path);
 }

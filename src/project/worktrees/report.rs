@@ -57,8 +57,8 @@ pub fn rows(checkouts: Vec<Checkout>, now: Timestamp) -> Vec<WorktreeReport> {
         }
         rows.push(WorktreeReport {
             agents: identity.live_agents(now).cloned().collect(),
+            path: identity.path(),
             name: identity.name,
-            path: identity.path,
             is_main: identity.is_main,
             is_live,
             branch: identity.branch,

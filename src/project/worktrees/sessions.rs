@@ -179,7 +179,7 @@ impl Sessions {
                     in_conflict_with_base.extend(conflict.causes.iter().chain([&conflict.path]));
                 }
                 let is_told =
-                    record.told_conflicts.contains(&(comparison.with.path.clone(), conflict.path.clone()));
+                    record.told_conflicts.contains(&(comparison.with.path(), conflict.path.clone()));
                 if !is_told && !conflict.causes.iter().any(&is_outdated) {
                     conflicts.push(conflict.clone());
                 }
@@ -209,9 +209,7 @@ impl Sessions {
     pub fn note_told(&mut self, agent: &AgentId, Untold { conflicts, base }: Untold) {
         let Some(record) = self.find(agent) else { return };
         for (with, conflicts) in conflicts {
-            record
-                .told_conflicts
-                .extend(conflicts.into_iter().map(|conflict| (with.path.clone(), conflict.path)));
+            record.told_conflicts.extend(conflicts.into_iter().map(|conflict| (with.path(), conflict.path)));
         }
         record
             .told_base
@@ -226,7 +224,7 @@ impl Sessions {
         let mut remaining = HashMap::new();
         for comparison in comparisons {
             let paths = HashSet::<_>::from_iter(comparison.conflicts.iter().map(|conflict| &conflict.path));
-            remaining.insert(&comparison.with.path, comparison.is_whole.then_some(paths));
+            remaining.insert(comparison.with.path(), comparison.is_whole.then_some(paths));
         }
         let base_files = findings.base.iter().flat_map(|base| &base.files);
         let base_versions = HashSet::<_>::from_iter(base_files.map(|change| (&change.path, change.after)));
@@ -258,8 +256,7 @@ mod tests {
     /// A worktree whose session was heard at minute 0.
     fn findings(paths: &[&str], is_whole: bool) -> Findings {
         let sessions = vec![Presence { agent: "codex".into(), heard: minute(0) }];
-        let with =
-            Counterpart { path: "/a".into(), name: "a".into(), is_main: false, branch: None, sessions };
+        let with = Counterpart { top: "/a".into(), name: "a".into(), is_main: false, branch: None, sessions };
         let conflict = |path: &&str| Conflict {
             path: (*path).into(),
             causes: vec![(*path).into()],

@@ -66,6 +66,7 @@ const WAYS: &[(&str, &str, &str, For)] = &[
     ("PATCH /runs/{name:.+}", "/runs/secret-none", "200", For::Writers),
     ("PUT /runs/{name:.+}", "/runs/secret-run", "409", For::Writers),
     ("POST /hooks", "/hooks", "400", For::Publishers),
+    ("POST /hooks/compare", "/hooks/compare", "404", For::Publishers),
     ("POST /hooks/confirm", "/hooks/confirm", "409", For::Publishers),
     ("WS initialize", "{}", "is already", For::AnyToken),
     ("WS reconnect", "{}", "is already", For::AnyToken),

@@ -87,6 +87,17 @@ async fn a_conflict_that_the_next_call_removes_is_not_told() {
 }
 
 #[tokio::test]
+async fn a_conflict_with_a_worktree_that_has_been_removed_is_not_told() {
+    let Some(all) = Checkouts::with("") else { return };
+    let [codex, claude] = all.sessions();
+    claude.shell(&set_line(5, "mine"));
+    codex.shell(&set_line(5, "theirs"));
+    all.until_compared().await;
+    all.project.sh("git worktree remove --force ../feat-a");
+    assert_eq!(of_worktrees(&claude.prompt()), "");
+}
+
+#[tokio::test]
 async fn a_change_that_a_script_commits_and_a_subagents_are_the_sessions_own() {
     let Some(all) = Checkouts::with("") else { return };
     let [codex, claude] = all.sessions();

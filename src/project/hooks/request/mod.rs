@@ -252,6 +252,8 @@ impl HookRequest {
     /// Of the files that the base has changed, this has only those that the agent has read or changed.
     async fn untold_of_worktrees(&self, occasion: Occasion) -> Result<Untold, Unavailable> {
         let mut untold = self.worktrees.untold(&self.agent, occasion == Occasion::Prompt).await?;
+        // A worktree's server cannot say that the worktree has been removed.
+        untold.conflicts.retain(|(with, _)| with.top.exists());
         if let Some(base) = untold.base.as_mut().filter(|base| !base.files.is_empty()) {
             let paths = base.files.iter().map(|file| file.path.clone()).collect();
             let read = self.request.news.actor.send(ChooseRead(self.request.reader.clone(), paths)).await?;

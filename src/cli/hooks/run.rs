@@ -33,7 +33,7 @@ use crate::{
 };
 
 /// A server that has not answered by then is asked whether it is alive, for the rest of the time.
-const TIME_UNTIL_PROBE: Duration = Duration::from_millis(900);
+pub(super) const TIME_UNTIL_PROBE: Duration = Duration::from_millis(900);
 
 /// What the process knows of its one event. The thread that watches the time needs it too.
 struct Run {
@@ -140,7 +140,7 @@ fn answer(run: &Run, has_guard: bool) -> Outcome {
     if matches!(event.step, Step::End) && !project.as_ref().is_ok_and(|project| project.running().is_some()) {
         let Ok(project) = project else { return Ok(()) };
         project.note_end(&event)?;
-        visits::begin(&project.root, &asked.session, &event).1.answers();
+        visits::begin(&project.root, &asked.session, event).1.answers();
         return Ok(());
     }
     if let (Step::AfterCall { call, output, .. }, Ok(project)) = (&event.step, &project)
@@ -160,7 +160,7 @@ fn answer(run: &Run, has_guard: bool) -> Outcome {
             return Err(cause);
         }
     };
-    let (own_event, visits) = visits::begin(&own.root, &asked.session, &event);
+    let (own_event, visits) = visits::begin(&own.root, &asked.session, event);
     let own_verdict = ask(&server, &own_event)?;
     run.has_verdict.store(true, Ordering::Relaxed);
     if needs_guard {

@@ -12,14 +12,15 @@ use std::{
 use tidings::project::{
     for_shell,
     hooks::{
-        event::{CallKind, Event, HOOK_TIME, Step, Verdict},
+        event::{Call, CallKind, Event, HOOK_TIME, Step, Verdict},
         unguarded_line,
     },
+    worktrees_of,
 };
 
 use super::{
     reach::{Checkouts, Reach, name_removed_worktrees},
-    run::ask,
+    run::{TIME_UNTIL_PROBE, ask},
 };
 use crate::{
     Outcome,
@@ -47,52 +48,65 @@ pub struct Visits {
 }
 
 /// Asks the other checkouts' servers, each on a thread. Returns the event as the session's own server has to see it.
-pub fn begin(own: &Path, session: &str, event: &Event) -> (Event, Visits) {
-    let mut event = event.clone();
-    let mut removed = Vec::new();
-    let mut needs_guard = false;
-    if let Step::BeforeCall { call, is_guarded } = &mut event.step {
-        removed = name_removed_worktrees(call);
-        needs_guard = *is_guarded && call.kind != CallKind::Reading;
-    }
-    let deadline = event.at + HOOK_TIME - TIME_TO_PRINT;
-    let mut visits = Visits { pending: Vec::new(), agent: event.agent.clone(), needs_guard, deadline };
-    let mut asked = Vec::new();
-    let mut checkouts = None;
-    match &event.step {
+pub fn begin(own: &Path, session: &str, mut event: Event) -> (Event, Visits) {
+    let mut visits = Visits {
+        pending: Vec::new(),
+        agent: event.agent.clone(),
+        needs_guard: false,
+        deadline: event.at + HOOK_TIME - TIME_TO_PRINT,
+    };
+    let mut steps = Vec::new();
+    match &mut event.step {
         Step::Start { .. } | Step::StartAfterClear => {}
-        Step::BeforeCall { call, .. } => {
-            let all = checkouts.insert(Checkouts::of(own, &removed));
-            if !all.is_lone() {
-                let reached = all.reached_by(call).into_iter().filter(|(top, _)| *top != own);
-                asked.extend(reached.map(|(top, reach)| (top.clone(), reach)));
+        Step::BeforeCall { call, is_guarded } => {
+            visits.needs_guard = *is_guarded && call.kind != CallKind::Reading;
+            for (project, part) in divide(own, call) {
+                // The call may leave the session's shell over there, and then it is this checkout that is visited.
+                note_visits(session, [own, &project.root]);
+                steps.push((project, Step::BeforeCall { call: part, is_guarded: *is_guarded }));
             }
         }
-        _ => asked
-            .extend(visited_by(session).into_iter().filter(|top| top != own).map(|top| (top, Reach::Slight))),
-    }
-    if matches!(event.step, Step::End | Step::EndByClear) && event.subagent.is_none() {
-        state::forget_visits(session);
-    }
-    for (top, reach) in asked {
-        let Ok(project) = Project::around(&top) else { continue };
-        // Starting a server reads a whole checkout, which only a write is worth.
-        if project.root != top || (reach == Reach::Slight && project.running().is_none()) {
-            continue;
+        Step::End | Step::EndByClear => {
+            // A session can also have been in a worktree without reaching into it, and must not stay live there.
+            steps.extend(running_among(worktrees_of(own), own).map(|project| (project, Step::End)));
+            if event.subagent.is_none() {
+                state::forget_visits(session);
+            }
         }
-        if matches!(event.step, Step::BeforeCall { .. }) {
-            // The call may leave the session's shell over there, and then it is this checkout that is visited.
-            note_visits(session, [own, &top]);
-        }
-        let visit = Event { is_visit: true, ..part_in(&top, checkouts.as_ref(), &event) };
-        let (answer, answered) = channel();
-        visits.pending.push((project.clone(), answered));
-        std::thread::spawn(move || answer.send(ask_server(&project, &visit)).is_ok());
+        step => steps.extend(running_among(visited_by(session), own).map(|project| (project, step.clone()))),
     }
-    if !visits.pending.is_empty() {
-        event = part_in(own, checkouts.as_ref(), &event);
+    for (project, step) in steps {
+        visits.ask(project, Event { step, is_visit: true, ..event.clone() });
     }
     (event, visits)
+}
+
+fn project_at(top: &Path) -> Option<Project> {
+    Project::around(top).ok().filter(|project| project.root == top)
+}
+
+fn running_among(tops: Vec<PathBuf>, own: &Path) -> impl Iterator<Item = Project> {
+    let others = tops.into_iter().filter(move |top| top != own);
+    others.filter_map(|top| project_at(&top)).filter(|project| project.running().is_some())
+}
+
+/// Leaves only its own checkout's part in the call, and returns the part of each other that has to hear of it.
+fn divide(own: &Path, call: &mut Call) -> Vec<(Project, Call)> {
+    let checkouts = Checkouts::of(own, &name_removed_worktrees(call));
+    let mut parts = Vec::new();
+    if checkouts.is_lone() {
+        return parts;
+    }
+    for (top, reach) in checkouts.reached_by(call).into_iter().filter(|(top, _)| *top != own) {
+        // Starting a server reads a whole checkout, which only a write is worth.
+        let project =
+            project_at(top).filter(|project| reach == Reach::Writing || project.running().is_some());
+        parts.extend(project.map(|project| (project, checkouts.part_in(top, call))));
+    }
+    if !parts.is_empty() {
+        *call = checkouts.part_in(own, call);
+    }
+    parts
 }
 
 fn visited_by(session: &str) -> Vec<PathBuf> {
@@ -113,14 +127,6 @@ fn note_visits(session: &str, tops: [&Path; 2]) {
     }
 }
 
-fn part_in(top: &Path, checkouts: Option<&Checkouts>, event: &Event) -> Event {
-    let mut event = event.clone();
-    if let (Step::BeforeCall { call, .. }, Some(checkouts)) = (&mut event.step, checkouts) {
-        *call = checkouts.part_in(top, call);
-    }
-    event
-}
-
 fn ask_server(project: &Project, event: &Event) -> Outcome<Answer> {
     let server = Server::at(project.address()?);
     let kind = if is_linked_worktree(&project.root) { "worktree" } else { "main checkout" };
@@ -139,6 +145,21 @@ fn ask_server(project: &Project, event: &Event) -> Outcome<Answer> {
 }
 
 impl Visits {
+    fn ask(&mut self, project: Project, event: Event) {
+        let (answer, answered) = channel();
+        self.pending.push((project.clone(), answered));
+        let probed = project.clone();
+        let probe_deadline = self.deadline - TIME_TO_PRINT;
+        std::thread::spawn(move || answer.send(ask_server(&project, &event)).is_ok());
+        // No hook of its own may come to replace a frozen server there, which would slow this session's every step.
+        std::thread::spawn(move || {
+            std::thread::sleep(TIME_UNTIL_PROBE);
+            if let Ok(time_left) = probe_deadline.duration_since(SystemTime::now()) {
+                probed.replace_if_frozen(time_left);
+            }
+        });
+    }
+
     /// Waits for the answers. A server that gives none costs the session only that answer.
     pub fn answers(self) -> Vec<Answer> {
         let mut answers = Vec::new();

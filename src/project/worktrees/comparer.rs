@@ -223,7 +223,7 @@ impl Comparer {
         main: Option<&Checkout>,
         not_compared: &mut Vec<String>,
     ) -> Option<Arc<BaseChanges>> {
-        if own.identity.is_main || own.identity.sessions.is_empty() {
+        if own.identity.is_main {
             return None;
         }
         let outcome = match main {

@@ -44,6 +44,9 @@ struct AgentRecord {
     told_conflicts: BTreeSet<(String, RelPath)>,
     /// Each is a file, and the base's version of it.
     told_base: BTreeSet<(RelPath, Option<BlobId>)>,
+    /// Its last prompt came before this server's first round, so it hears of the base at its next step.
+    #[serde(skip)]
+    awaits_base: bool,
 }
 
 /// What an agent has yet to hear.
@@ -88,6 +91,7 @@ impl Sessions {
                 changed: IndexSet::new(),
                 told_conflicts: BTreeSet::new(),
                 told_base: BTreeSet::new(),
+                awaits_base: false,
             },
         };
         let position = self.agents.len();
@@ -188,7 +192,9 @@ impl Sessions {
                 untold.conflicts.push((comparison.with.clone(), conflicts));
             }
         }
-        if let Some(base) = findings.base.as_ref().filter(|_| is_prompt) {
+        let is_base_due = is_prompt || record.awaits_base;
+        record.awaits_base = is_base_due && findings.comparisons.is_none();
+        if let Some(base) = findings.base.as_ref().filter(|_| is_base_due) {
             let mut files = Vec::new();
             for change in &base.files {
                 let path = change.path.clone();
@@ -247,7 +253,10 @@ impl Sessions {
 mod tests {
     use std::time::SystemTime;
 
-    use super::{super::findings::Comparison, *};
+    use super::{
+        super::findings::{BaseChanges, Comparison},
+        *,
+    };
 
     fn minute(number: u64) -> Timestamp {
         Timestamp(SystemTime::UNIX_EPOCH + Duration::from_secs(60 * number))
@@ -298,6 +307,21 @@ mod tests {
                 "{case}"
             );
         }
+    }
+
+    #[test]
+    fn the_base_waits_for_a_prompt_unless_the_last_came_before_the_first_round() {
+        let agent = AgentId::main("claude", "s");
+        let mut sessions = Sessions::default();
+        sessions.note_heard(&agent, minute(0));
+        let base = BaseChanges { branch: "main".into(), commits: 1, files: Vec::new() };
+        let ready = Findings { base: Some(base.into()), ..findings(&[], true) };
+        let unready = Findings::default();
+        let steps = [(&unready, true), (&unready, false), (&ready, false), (&ready, false), (&ready, true)];
+        let has_base = steps.map(|(found, is_prompt)| {
+            sessions.untold(&agent, found, |_| false, is_prompt, minute(0)).base.is_some()
+        });
+        assert_eq!(has_base, [false, false, true, false, true]);
     }
 
     #[test]

@@ -115,8 +115,21 @@ async fn a_session_that_only_reaches_into_a_worktree_makes_it_live_by_changing_i
     );
 }
 
-#[test]
-fn a_frozen_server_elsewhere_costs_only_its_own_verdict() {
+#[tokio::test]
+async fn a_session_that_ends_after_leaving_a_worktree_is_no_longer_live_there() {
+    let Some((project, top)) = with_worktree("../tree") else { return };
+    let mut claude = project.session("claude", "s");
+    claude.cwd = top.clone();
+    project.tidings_in(&top, &["news", "-p"]);
+    claude.prompt();
+    until("a live worktree", async || project.worktree_row(&top)["isLive"] == true).await;
+    claude.cwd = project.root.clone();
+    claude.event("SessionEnd", json!({"reason": "other"}));
+    until("its end", async || project.worktree_row(&top)["isLive"] == false).await;
+}
+
+#[tokio::test]
+async fn a_frozen_server_elsewhere_costs_only_its_own_verdict() {
     let Some((project, top)) = with_worktree("../tree") else { return };
     let project = project.expecting_failing_hooks();
     rustix::process::kill_process(project.servers()[0], rustix::process::Signal::STOP).unwrap();
@@ -125,4 +138,5 @@ fn a_frozen_server_elsewhere_costs_only_its_own_verdict() {
     assert!(claude.is_stopped(&format!("git checkout . && git -C {MAIN} checkout .")));
     assert!(!claude.is_stopped(&format!("git -C {MAIN} checkout .")));
     assert!(claude.for_person.borrow().contains("goes ahead unguarded (the server of"));
+    until("a new server", async || claude.is_stopped(&format!("git -C {MAIN} checkout cart.py"))).await;
 }

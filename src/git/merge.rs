@@ -39,15 +39,17 @@ pub fn parse(output: &[u8], commits: [&str; 2]) -> BTreeMap<RelPath, MergeConfli
         if !kind.starts_with("CONFLICT") {
             continue;
         }
-        // A folder that one side has split in two conflicts without any file of it being listed.
-        if let Some(first) = paths.first().filter(|_| !paths.iter().any(|path| conflicts.contains_key(path)))
-        {
+        // A renamed folder can stop a merge with no file being listed, as when it is split in two. Any other such
+        // message is about a conflict that git has gone on to resolve.
+        let is_of_renamed_folder = kind.contains("directory rename");
+        let is_listed = paths.iter().any(|path| conflicts.contains_key(path));
+        if let Some(first) = paths.first().filter(|_| is_of_renamed_folder && !is_listed) {
             conflicts.insert(first.clone(), MergeConflict::default());
         }
         for path in &paths {
             if let Some(conflict) = conflicts.get_mut(path) {
                 conflict.paths.extend(paths.iter().cloned());
-                conflict.is_of_renamed_folder |= kind.contains("dir") && kind.contains("rename");
+                conflict.is_of_renamed_folder |= is_of_renamed_folder;
             }
         }
     }
@@ -66,4 +68,22 @@ fn parse_row(row: &[u8]) -> Option<(&str, BlobId, &[u8])> {
 fn without_label(path: &[u8], commits: [&str; 2]) -> RelPath {
     let stripped = commits.iter().find_map(|commit| path.strip_suffix(commit.as_bytes())?.strip_suffix(b"~"));
     stripped.unwrap_or(path).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_with_no_listed_file_is_a_conflict_only_if_it_is_about_a_renamed_folder() {
+        for (message, expected) in [
+            ("2|top~A|top|CONFLICT (file/directory)", None),
+            ("1|src|CONFLICT (directory rename unclear split)", Some("src")),
+            ("2|new/a|old/a|Path updated due to directory rename", None),
+        ] {
+            let output = format!("tree||{message}|text|").replace('|', "\0");
+            let conflicts = parse(output.as_bytes(), ["A", "B"]);
+            assert_eq!(conflicts.into_keys().next(), expected.map(RelPath::from), "{message}");
+        }
+    }
 }

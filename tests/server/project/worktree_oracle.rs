@@ -51,25 +51,44 @@ fn command(rng: &mut Rng, files: &[&str]) -> String {
 /// A commit of all that a checkout holds, as `git add -A` finds it.
 fn commit_of(project: &Project, top: &Path) -> String {
     let script = "cp \"$(git rev-parse --git-path index)\" ../index; export GIT_INDEX_FILE=\"$PWD/../index\"
-        git add -A; git commit-tree -p HEAD -m all $(git write-tree)";
+        git add -A -- . ':!marker-*'; git commit-tree -p HEAD -m all $(git write-tree)";
     project.sh_in(top, script).trim().into()
 }
 
-fn conflicts_in_git(project: &Project, ours: &str, theirs: &str) -> BTreeSet<String> {
-    let output =
-        project.sh(&format!("git merge-tree --write-tree --name-only -z {ours} {theirs} || [ $? = 1 ]"));
-    let fields = Vec::from_iter(output.split('\0').skip(1));
-    let names = fields.iter().take_while(|name| !name.is_empty());
-    // A folder that has been split in two is a conflict for which git lists no file.
-    let split_folders =
-        fields.windows(2).filter(|pair| pair[1].contains("rename unclear split")).map(|pair| &pair[0]);
-    let paths = names.chain(split_folders).map(|name| name.split('~').next().unwrap().to_owned());
-    paths.filter(|path| !path.starts_with("marker-")).collect()
+/// What `git merge-tree` says of one merge, or of several.
+#[derive(Debug, Default)]
+struct Oracle {
+    is_conflicted: bool,
+    files: BTreeSet<String>,
+    /// Its messages about renamed folders. Such a folder can stop a merge with no file being listed.
+    of_folders: String,
+}
+
+impl Oracle {
+    fn merge(&mut self, project: &Project, ours: &str, theirs: &str) {
+        let output = project.sh(&format!(
+            "git merge-tree --write-tree --name-only -z {ours} {theirs} || printf 'exit %s' $?"
+        ));
+        self.is_conflicted |= output.ends_with("exit 1");
+        let fields = Vec::from_iter(output.split('\0').skip(1));
+        let names = fields.iter().take_while(|name| !name.is_empty());
+        self.files.extend(names.map(|name| name.split('~').next().unwrap().to_owned()));
+        let messages = fields
+            .windows(2)
+            .filter(|pair| pair[0].starts_with("CONFLICT") && pair[0].contains("directory rename"));
+        self.of_folders.extend(messages.map(|pair| pair[1]));
+    }
+
+    fn agrees_with(&self, found: &BTreeSet<String>) -> bool {
+        self.is_conflicted != found.is_empty()
+            && found.is_superset(&self.files)
+            && found.difference(&self.files).all(|path| self.of_folders.contains(path))
+    }
 }
 
 fn changed_files(project: &Project, commit: &str, other: &str) -> BTreeSet<String> {
     let output = project.sh(&format!("git diff --name-only --no-renames -z {other}...{commit}"));
-    output.split_terminator('\0').filter(|path| !path.starts_with("marker-")).map(String::from).collect()
+    output.split_terminator('\0').map(String::from).collect()
 }
 
 async fn play(seed: u64, tally: &mut Tally) {
@@ -105,24 +124,21 @@ async fn play(seed: u64, tally: &mut Tally) {
         for ours in 0..3 {
             told[ours] = of_worktrees(&(told[ours].clone() + &agents[ours].prompt()));
             for theirs in (0..3).filter(|theirs| *theirs != ours) {
-                let mut expected = conflicts_in_git(&project, &commits[ours], &commits[theirs]);
+                let mut oracle = Oracle::default();
+                oracle.merge(&project, &commits[ours], &commits[theirs]);
                 if theirs == 0 {
-                    expected.extend(conflicts_in_git(&project, &commits[ours], base.trim()));
+                    oracle.merge(&project, &commits[ours], base.trim());
                 }
                 let found = BTreeSet::from_iter(project.conflicts(tops[ours], tops[theirs]));
-                assert_eq!(found, expected, "{ours} with {theirs}, {log}");
+                assert!(oracle.agrees_with(&found), "{ours} with {theirs}: {found:?}, {oracle:?}, {log}");
                 let title = ["with the main checkout", "with worktree one", "with worktree two"][theirs];
                 let is_told = told[ours].contains(title) || (theirs == 0 && told[ours].contains("with main"));
-                assert!(
-                    is_told || expected.is_empty(),
-                    "{ours} is not told of {theirs}, {log}{}",
-                    told[ours]
-                );
+                assert!(is_told || found.is_empty(), "{ours} is not told of {theirs}, {log}{}", told[ours]);
                 let [own, other] = [(ours, theirs), (theirs, ours)]
                     .map(|(one, other)| changed_files(&project, &commits[one], &commits[other]));
                 tally.pairs += 1;
-                tally.conflicts += expected.len();
-                tally.clean += own.intersection(&other).filter(|path| !expected.contains(*path)).count();
+                tally.conflicts += found.len();
+                tally.clean += own.intersection(&other).filter(|path| !found.contains(*path)).count();
             }
         }
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{
     ProjectServers,
-    card::Card,
+    card::{Card, Snapshot},
     findings::Counterpart,
     storage::{self, CARD},
 };
@@ -21,6 +21,13 @@ pub struct Checkout {
     pub head: Result<GitHead, GitError>,
     /// `None` unless its server runs.
     pub card: Option<Card>,
+}
+
+impl Checkout {
+    /// Whether HEAD is the snapshot's. Otherwise the snapshot says nothing of the checkout as it is.
+    pub fn is_at(&self, snapshot: &Snapshot) -> bool {
+        self.head.as_ref().is_ok_and(|head| head.commit == snapshot.head)
+    }
 }
 
 /// The main checkout comes first, if there is one. The list is empty if `own` has no other checkout.

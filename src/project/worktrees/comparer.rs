@@ -11,20 +11,15 @@ use super::{
     ProjectServers,
     card::{Card, Snapshot},
     checkouts::{self, Checkout},
-    conflicts::{Commits, Compared, MAX_CONFLICTS, compare},
-    findings::{BaseChanges, Comparison, Findings, Presence},
-    report::{self, list_paths, title_of},
+    finder::Finder,
+    findings::{Findings, Presence},
+    report::{self, list_paths},
     snapshot::{self, OwnSnapshot, SNAPSHOTS},
     storage::{self, CARD},
 };
 use crate::{
     common::report::{Timestamp, WorktreeReport},
-    git::{
-        GitHead,
-        changes::{changes_ahead, commits_ahead},
-        program::GitError,
-        scratch::{ScratchRepository, check_git_version},
-    },
+    git::{GitHead, program::GitError, scratch::check_git_version},
     project::work::{Uncommitted, Work},
     roots::Root,
 };
@@ -69,9 +64,7 @@ pub struct Comparer {
     snapshot: Option<OwnSnapshot>,
     is_snapshot_current: bool,
     is_git_new_enough: bool,
-    /// The last comparison with each checkout, and the last look at the base, each with what it depended on.
-    compared: HashMap<PathBuf, (Commits, Compared)>,
-    base: Option<([String; 3], Arc<BaseChanges>)>,
+    finder: Finder,
     started: HashMap<PathBuf, Instant>,
     /// What the other servers were last woken for.
     announced: Option<Announcement>,
@@ -84,6 +77,7 @@ impl Comparer {
         // A server that was killed has left its snapshots behind.
         let _ = std::fs::remove_dir_all(folder.join(SNAPSHOTS));
         Self {
+            finder: Finder::new(root.path().to_path_buf(), folder.clone()),
             root,
             folder,
             servers,
@@ -92,8 +86,6 @@ impl Comparer {
             snapshot: None,
             is_snapshot_current: false,
             is_git_new_enough: false,
-            compared: HashMap::new(),
-            base: None,
             started: HashMap::new(),
             announced: None,
             card: None,
@@ -134,7 +126,7 @@ impl Comparer {
         self.announce(&own, &card, &live);
         // The card has to name the new snapshot before the old one goes.
         drop(old_snapshot);
-        let findings = self.find(&own, &others, compared, &mut card);
+        let findings = self.finder.find(&own, &others, compared, &mut card);
         if let Err(cause) = self.write_card(&card) {
             card.not_compared
                 .push(format!("this checkout by the others, because its state cannot be written: {cause}"));
@@ -171,31 +163,6 @@ impl Comparer {
         }
     }
 
-    /// Compares with the base and with `compared`, which are some of `others`, and adds the result to the card.
-    fn find(
-        &mut self,
-        own: &Checkout,
-        others: &[Checkout],
-        compared: &[&Checkout],
-        card: &mut Card,
-    ) -> Findings {
-        let main = others.first().filter(|first| first.identity.is_main);
-        let base = self.look_at_base(own, main, &mut card.not_compared);
-        let base_commit = main.and_then(|main| Some(main.head.as_ref().ok()?.commit.clone()));
-        let ours = card.snapshot.clone().filter(|snapshot| is_of_head(snapshot, own));
-        let is_compared = |top: &PathBuf| compared.iter().any(|other| other.identity.top == *top);
-        self.compared.retain(|top, _| is_compared(top));
-        let mut comparisons = Vec::new();
-        for other in others {
-            comparisons.push(match ours.as_ref().filter(|_| is_compared(&other.identity.top)) {
-                Some(ours) => self.compare_with(ours, other, base_commit.clone(), &mut card.not_compared),
-                None => unknown(other),
-            });
-        }
-        card.conflicts = report::conflicts_of(&comparisons);
-        Findings { comparisons: Some(comparisons), base }
-    }
-
     fn count_uncommitted(&mut self) -> Option<usize> {
         if self.uncommitted.is_none() {
             self.uncommitted = self.work.wait_for_uncommitted();
@@ -217,37 +184,6 @@ impl Comparer {
         }
     }
 
-    fn look_at_base(
-        &mut self,
-        own: &Checkout,
-        main: Option<&Checkout>,
-        not_compared: &mut Vec<String>,
-    ) -> Option<Arc<BaseChanges>> {
-        if own.identity.is_main {
-            return None;
-        }
-        let outcome = match main {
-            Some(main) => self.changes_of_base(own, main).map_err(|cause| cause.to_string()),
-            None => Err("the repository has no main checkout".into()),
-        };
-        outcome.inspect_err(|cause| not_compared.push(format!("the base, because {cause}"))).ok()
-    }
-
-    fn changes_of_base(&mut self, own: &Checkout, main: &Checkout) -> Result<Arc<BaseChanges>, GitError> {
-        let ours = own.head.clone()?.commit;
-        let head = main.head.clone()?;
-        let branch = head.branch.ok_or(GitError::Failed("the main checkout is on no branch".into()))?;
-        let key = [ours.clone(), head.commit.clone(), branch.clone()];
-        if let Some((_, known)) = self.base.as_ref().filter(|(known, _)| *known == key) {
-            return Ok(known.clone());
-        }
-        let commits =
-            if ours == head.commit { 0 } else { commits_ahead(&own.identity.top, &ours, &head.commit)? };
-        let files =
-            if commits == 0 { Vec::new() } else { changes_ahead(&own.identity.top, &ours, &head.commit)? };
-        Ok(self.base.insert((key, Arc::new(BaseChanges { branch, commits, files }))).1.clone())
-    }
-
     /// Returns the snapshot that has been replaced.
     fn renew_snapshot(&mut self, own: &Checkout, not_compared: &mut Vec<String>) -> Option<OwnSnapshot> {
         let mut replaced = None;
@@ -264,7 +200,7 @@ impl Comparer {
                 }
             }
         }
-        match self.snapshot.as_ref().filter(|made| is_of_head(&made.snapshot, own)) {
+        match self.snapshot.as_ref().filter(|made| own.is_at(&made.snapshot)) {
             Some(made) => {
                 not_compared.extend(
                     made.left_out.iter().map(|(why, paths)| format!("{}, because {why}", list_paths(paths))),
@@ -286,78 +222,6 @@ impl Comparer {
         snapshot::make(&self.root, &self.folder.join(SNAPSHOTS), uncommitted).map(Some)
     }
 
-    fn compare_with(
-        &mut self,
-        ours: &Snapshot,
-        other: &Checkout,
-        base: Option<String>,
-        not_compared: &mut Vec<String>,
-    ) -> Comparison {
-        let title = title_of(&other.identity);
-        let theirs = other
-            .card
-            .as_ref()
-            .and_then(|card| card.snapshot.as_ref())
-            .filter(|snapshot| is_of_head(snapshot, other));
-        if theirs.is_none() {
-            let why = if other.card.is_some() { "has no snapshot of its files" } else { "does not run" };
-            if !other.identity.is_main {
-                not_compared.push(format!("{title}, because its server {why}"));
-                return unknown(other);
-            }
-            not_compared.push(format!("the uncommitted changes of {title}, because its server {why}"));
-        }
-        match self.merge(ours, other, theirs, base) {
-            Ok(Compared { conflicts, undecided, is_cut }) => {
-                if !undecided.is_empty() {
-                    not_compared.push(format!(
-                        "{} with {title}, because git would run a merge driver",
-                        list_paths(&undecided)
-                    ));
-                }
-                if is_cut {
-                    not_compared.push(format!("{title}, beyond the first {MAX_CONFLICTS} conflicts"));
-                }
-                Comparison { with: other.identity.clone(), conflicts, is_whole: theirs.is_some() && !is_cut }
-            }
-            Err(cause) => {
-                not_compared.push(format!("{title}, because {cause}"));
-                unknown(other)
-            }
-        }
-    }
-
-    fn merge(
-        &mut self,
-        ours: &Snapshot,
-        other: &Checkout,
-        theirs: Option<&Snapshot>,
-        base: Option<String>,
-    ) -> Result<Compared, GitError> {
-        let their_head = other.head.clone()?.commit;
-        let commits = Commits {
-            ours: ours.commit.clone(),
-            theirs: theirs.map_or(&their_head, |snapshot| &snapshot.commit).clone(),
-            their_head,
-            is_main: other.identity.is_main,
-            base,
-        };
-        if let Some((_, known)) =
-            self.compared.get(&other.identity.top).filter(|(known, _)| *known == commits)
-        {
-            return Ok(known.clone());
-        }
-        let mut borrowed = Vec::new();
-        for (folder, snapshot) in [(&self.folder, Some(ours)), (&other.folder, theirs)] {
-            let name = snapshot.and_then(|snapshot| snapshot.repository.as_ref());
-            borrowed.extend(name.map(|name| folder.join(SNAPSHOTS).join(name)));
-        }
-        let repository = ScratchRepository::new(&self.folder.join(SNAPSHOTS), &self.root.path(), &borrowed)?;
-        let compared = compare(&repository, &commits)?;
-        self.compared.insert(other.identity.top.clone(), (commits, compared.clone()));
-        Ok(compared)
-    }
-
     fn write_card(&mut self, card: &Card) -> std::io::Result<()> {
         if self.card.as_ref() != Some(card) {
             storage::write(&self.folder.join(CARD), card)?;
@@ -365,13 +229,4 @@ impl Comparer {
         }
         Ok(())
     }
-}
-
-/// A snapshot that was made on another commit says nothing of the checkout as it is.
-fn is_of_head(snapshot: &Snapshot, checkout: &Checkout) -> bool {
-    checkout.head.as_ref().is_ok_and(|head| head.commit == snapshot.head)
-}
-
-fn unknown(other: &Checkout) -> Comparison {
-    Comparison { with: other.identity.clone(), conflicts: Arc::default(), is_whole: false }
 }

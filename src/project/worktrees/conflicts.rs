@@ -65,12 +65,11 @@ pub fn compare(repository: &ScratchRepository, commits: &Commits) -> Result<Comp
     let undecided =
         found.extract_if(.., |path, _| with_driver.contains(path)).map(|(path, _)| path).collect();
     let own_changes = Changes::new(repository.changes_of(ours, theirs)?);
-    let mut with_base = BTreeMap::new();
-    let mut their_changes = Changes::default();
-    if let Some(base) = base.as_ref().filter(|_| !is_main && !committed.is_empty()) {
-        with_base = repository.merge(ours, base)?;
-        their_changes = Changes::new(repository.changes_of(theirs, base)?);
-    }
+    let since_base = match base {
+        // If the base cannot be merged with them, both worktrees' changes count as their own.
+        Some(base) if !is_main => SinceBase::of(repository, commits, base).ok(),
+        _ => None,
+    };
     let mut blobs = repository.blob_reader();
     let mut conflicts = Vec::new();
     for (path, conflict) in found.iter().take(MAX_CONFLICTS) {
@@ -84,11 +83,33 @@ pub fn compare(repository: &ScratchRepository, commits: &Commits) -> Result<Comp
                 Vec::new()
             },
             is_uncommitted: committed.binary_search(path).is_err(),
-            is_inherited: with_base.contains_key(path)
-                && their_changes.behind(conflict, versions.theirs).is_empty(),
+            is_inherited: since_base.as_ref().is_some_and(|since| since.is_inherited(path, conflict)),
         });
     }
     Ok(Compared { conflicts: conflicts.into(), undecided, is_cut: found.len() > MAX_CONFLICTS })
+}
+
+/// What each of two worktrees has changed itself, as opposed to having it from the base.
+struct SinceBase {
+    ours: Changes,
+    theirs: Changes,
+    our_conflicts: BTreeMap<RelPath, MergeConflict>,
+}
+
+impl SinceBase {
+    fn of(repository: &ScratchRepository, commits: &Commits, base: &str) -> Result<Self, GitError> {
+        Ok(Self {
+            ours: Changes::new(repository.changes_of(&commits.ours, base)?),
+            theirs: Changes::new(repository.changes_of(&commits.theirs, base)?),
+            our_conflicts: repository.merge(&commits.ours, base)?,
+        })
+    }
+
+    fn is_inherited(&self, path: &RelPath, conflict: &MergeConflict) -> bool {
+        let is_ours_from_base = self.ours.behind(conflict, conflict.versions.ours).is_empty();
+        let is_theirs_from_base = self.theirs.behind(conflict, conflict.versions.theirs).is_empty();
+        is_ours_from_base || (is_theirs_from_base && self.our_conflicts.contains_key(path))
+    }
 }
 
 /// The files that one side has changed.

@@ -78,7 +78,7 @@ pub struct Conflict {
     pub lines: Vec<LineRange>,
     /// There would be none without the other checkout's uncommitted changes.
     pub is_uncommitted: bool,
-    /// The other worktree has its side of the conflict only from the base, with which this checkout conflicts too.
+    /// One of the two worktrees has its side only from the base, so it is really the other's conflict with the base.
     pub is_inherited: bool,
 }
 

@@ -28,6 +28,7 @@ mod card;
 mod checkouts;
 mod comparer;
 mod conflicts;
+mod finder;
 mod findings;
 mod report;
 mod sessions;

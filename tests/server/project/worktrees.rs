@@ -212,6 +212,19 @@ async fn new_commits_of_the_base_are_told_at_the_next_prompt_if_they_matter() {
 }
 
 #[tokio::test]
+async fn what_a_session_takes_in_from_the_base_is_not_its_change() {
+    let Some(all) = Checkouts::with("") else { return };
+    let [codex, claude] = all.sessions();
+    codex.shell(&format!("{}; echo theirs >README.md", set_line(5, "theirs")));
+    claude.shell("echo mine >>README.md; git show HEAD:README.md >README.md");
+    all.project.sh(&format!("{}; echo base >README.md; git commit -qam base", set_line(5, "base")));
+    assert_eq!(all.after(&claude, "git rebase -q main").await, "");
+    assert_eq!(all.project.conflicts(&all.b, &all.a), ["README.md", "src/cart.py"]);
+    all.project.sh(&format!("{}; git commit -qam more", set_line(30, "base")));
+    assert_eq!(all.after(&claude, "ls").await, "");
+}
+
+#[tokio::test]
 async fn files_are_taken_as_git_would_add_and_merge_them() {
     let script = "printf 'one\\r\\ntwo\\r\\nthree\\r\\n' >old.txt; git add -A; git commit -qm crlf
         printf '* text=auto eol=crlf\\nlog merge=union\\n' >.gitattributes; echo 1 >log; echo 1 >local; ln -s one link";

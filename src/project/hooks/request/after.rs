@@ -21,6 +21,9 @@ use crate::{
     },
 };
 
+/// What these commands of git bring in from other commits is no change of the session's.
+const TAKING_COMMITS: [&str; 7] = ["bisect", "checkout", "merge", "pull", "rebase", "reset", "switch"];
+
 impl HookRequest {
     pub(super) async fn after_call(
         &self,
@@ -120,11 +123,16 @@ impl HookRequest {
             writes,
             session_started: Timestamp(session_started),
         };
+        let changes = self.work.end_call(call.clone(), end).await?;
         let runs_git = call.runs_git();
-        // A write that the same call commits is no uncommitted work, so only its words show it.
+        let takes_commits = runs_git && TAKING_COMMITS.iter().any(|verb| call.has_word(verb.as_bytes()));
         let mut paths = Vec::from_iter(call.written.iter().cloned());
-        let changes = self.work.end_call(call, end).await?;
-        paths.extend(changes.iter().map(|change| change.path.clone()));
+        for OwnChange { path, after, .. } in &changes {
+            // Only uncommitted content has a hash.
+            if !takes_commits || after.hash().is_some() || call.mentions(path) {
+                paths.push(path.clone());
+            }
+        }
         if runs_git || !paths.is_empty() {
             self.worktrees.note(&self.agent, SessionEvent::Changed { paths, runs_git });
         }

@@ -127,9 +127,8 @@ impl HookRequest {
         let runs_git = call.runs_git();
         let takes_commits = runs_git && TAKING_COMMITS.iter().any(|verb| call.has_word(verb.as_bytes()));
         let mut paths = Vec::from_iter(call.written.iter().cloned());
-        for OwnChange { path, after, .. } in &changes {
-            // Only uncommitted content has a hash.
-            if !takes_commits || after.hash().is_some() || call.mentions(path) {
+        for OwnChange { path, is_committed, .. } in &changes {
+            if !takes_commits || !is_committed || call.mentions(path) {
                 paths.push(path.clone());
             }
         }

@@ -169,6 +169,8 @@ pub struct OwnChange {
     pub before_text: Option<Arc<str>>,
     pub after_text: Option<Arc<str>>,
     pub provenance: Provenance,
+    /// The file is as HEAD has it, now that the call is over. The model fills this in.
+    pub is_committed: bool,
 }
 
 /// Whose the lines are that a change put in a file. A call can bring back others' lines, or move them there.

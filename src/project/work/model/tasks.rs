@@ -250,7 +250,8 @@ impl Model {
         ended: Option<&EndedCall>,
         judgement: Judgement,
     ) {
-        let Judgement { records, texts, entries, reports, stashed, dropped_stashes, own_changes } = judgement;
+        let Judgement { records, texts, entries, reports, stashed, dropped_stashes, mut own_changes } =
+            judgement;
         self.take_findings(records);
         let mut purged = HashSet::new();
         for (path, attributions) in files {
@@ -302,6 +303,9 @@ impl Model {
         }
         self.take_dropped_stashes(dropped_stashes, ended.map(|ended| &ended.call));
         if let Some(ended) = ended {
+            for change in &mut own_changes {
+                change.is_committed = self.records.get(&change.path).is_none_or(|record| record.is_clean());
+            }
             self.effects.push(Effect::Answer(ended.request, Answer::Changed(own_changes)));
         }
     }

@@ -303,5 +303,6 @@ fn own_change(Decided { path, step, round, .. }: &Decided, effect: &StepEffect) 
         before_text: text(&effect.before_text),
         after_text: text(&effect.after_text),
         provenance: effect.provenance,
+        is_committed: false,
     }
 }

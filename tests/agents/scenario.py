@@ -101,7 +101,7 @@ AGENTS = {name: tools for name, tools in AGENTS.items() if name in chosen or not
 NEWS = "Changed since you were last told"
 COMMITTED = "one\ntwo\nthree\n"
 BLOCK = "Tidings stopped this call"
-CONFLICT = "Your changes conflict with the main checkout (uncommitted) in claude.txt, line 2."
+CONFLICT = "Your changes conflict with the main checkout"
 LOSS = "Your call discarded uncommitted work that was not yours"
 
 
@@ -226,7 +226,9 @@ def in_a_worktree(tools):
         request = yield tools["shell"]("sleep 0.5")
         if CONFLICT in request:
             break
-    assert request.count(CONFLICT) == 1 and "from the person" not in request, request[-3000:]
+    # OpenCode reports no end when it quits, so its session may still be live in the main checkout.
+    assert re.search(rf"{CONFLICT} \((opencode, )?uncommitted\) in claude\.txt, line 2\.", request), request[-3000:]
+    assert "from the person" not in request, request[-3000:]
     request = yield tools["shell"](f"git -C '{project}' checkout claude.txt")
     assert "from the person" in (project / "claude.txt").read_text(), request[-3000:]
     assert request.count(CONFLICT) == 1 and "Those files are in the main checkout" in request, request[-3000:]

@@ -49,6 +49,8 @@ mod world;
 
 pub use io::{Reported, Work, WorkChanged};
 pub use keeper::Uncommitted;
+#[cfg(feature = "cli")]
+pub use model::git_command::{self, GitAction};
 pub use model::{
     Clear, Prompt,
     authors::Ownership,
@@ -57,7 +59,7 @@ pub use model::{
         ToolWrite, WriteKind,
     },
     edits,
-    git_command::{self, GitAction, GitCommand},
+    git_command::GitCommand,
     jobs::{Assessment, AtRisk, Discard, Doubt, ShownLines, Target, Threat, Threats},
     lines,
 };

@@ -19,6 +19,7 @@ use super::{
     head,
     ignore_file::{IgnoreFile, MAX_BYTES},
     index::Index,
+    program::GitError,
     tracked::Tracked,
 };
 
@@ -46,6 +47,11 @@ impl Location {
         let is_whole = git_dir.join("HEAD").is_file()
             && common_dir.as_ref().unwrap_or(&git_dir).join("objects").is_dir();
         is_whole.then(|| Self { work_tree: work_tree.into(), git_dir, common_dir })
+    }
+
+    /// As `at`, for a folder that has been the top of a work tree, so that anything else is an error.
+    pub fn of_checkout(top: &Path) -> Result<Self, GitError> {
+        Self::at(top).ok_or(GitError::Failed("the folder is no checkout any more".into()))
     }
 
     pub fn is_linked_worktree(&self) -> bool {

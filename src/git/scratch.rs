@@ -80,8 +80,7 @@ pub fn check_git_version(top: &Path) -> Result<(), GitError> {
 impl ScratchRepository {
     /// Makes one in `parent` for the checkout at `top`. It can also read the objects of the scratch repositories `others`.
     pub fn new(parent: &Path, top: &Path, others: &[PathBuf]) -> Result<Self, GitError> {
-        let location =
-            Location::at(top).ok_or(GitError::Failed("the folder is no checkout any more".into()))?;
+        let location = Location::of_checkout(top)?;
         let folder = make_git_folder(parent, &location, others).map_err(|cause| {
             GitError::Failed(format!("{} cannot be written: {cause}", parent.display()).into())
         })?;

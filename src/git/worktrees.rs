@@ -54,7 +54,7 @@ pub fn current_head(top: &Path) -> Result<GitHead, GitError> {
         return Ok(head);
     }
     // In a folder that is no longer a checkout, git would answer for a repository above it.
-    Location::at(top).ok_or(GitError::Failed("the folder is no checkout any more".into()))?;
+    Location::of_checkout(top)?;
     let output = output_of(top, &["rev-parse", "HEAD", "--symbolic-full-name", "HEAD"])?;
     let text = String::from_utf8_lossy(&output);
     let (commit, name) = text.trim_end().split_once('\n').unwrap_or_default();

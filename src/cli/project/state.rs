@@ -99,8 +99,17 @@ pub fn remove_orphans() {
     }
 }
 
+fn sessions_folder() -> Outcome<PathBuf> {
+    Ok(folder()?.join("sessions"))
+}
+
+/// The link to the session's first folder. Its other files have the same name with an extension.
+fn session_file(session: &str) -> Outcome<PathBuf> {
+    Ok(sessions_folder()?.join(digest(session.as_bytes())))
+}
+
 fn failure_marker(session: &str) -> Outcome<PathBuf> {
-    Ok(folder()?.join("sessions").join(digest(session.as_bytes())).with_extension("failed"))
+    Ok(session_file(session)?.with_extension("failed"))
 }
 
 /// Whether the person has yet to hear that this session's hooks do not work. `None` if that cannot be noted.
@@ -120,12 +129,11 @@ pub fn forget_failure(session: &str) {
 
 /// The folder that a session started in, for an agent that says only where its shell is now.
 pub fn session_start(session: &str, folder_now: &Path, is_starting: bool) -> Outcome<PathBuf> {
-    let sessions = folder()?.join("sessions");
-    let file = sessions.join(digest(session.as_bytes()));
+    let file = session_file(session)?;
     if let Some(start) = fs::read_link(&file).ok().filter(|start| !is_starting && start.is_dir()) {
         return Ok(start);
     }
-    tidy_sessions(&sessions)?;
+    tidy_sessions()?;
     let _ = fs::remove_file(&file);
     // A link is written whole or not at all. Of racing hooks, one makes it.
     let _ = std::os::unix::fs::symlink(folder_now, file);
@@ -133,8 +141,9 @@ pub fn session_start(session: &str, folder_now: &Path, is_starting: bool) -> Out
 }
 
 /// Makes the folder of the sessions' files, and removes those that are too old.
-fn tidy_sessions(sessions: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(sessions)?;
+fn tidy_sessions() -> Outcome {
+    let sessions = sessions_folder()?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&sessions)?;
     for old in
         fs::read_dir(sessions)?.flatten().filter(|entry| is_older_than(&entry.path(), SESSION_LIFETIME))
     {
@@ -145,7 +154,7 @@ fn tidy_sessions(sessions: &Path) -> io::Result<()> {
 
 /// It has the top of each checkout, with a zero byte after it.
 fn visits_file(session: &str) -> Outcome<PathBuf> {
-    Ok(folder()?.join("sessions").join(digest(session.as_bytes())).with_extension("visits"))
+    Ok(session_file(session)?.with_extension("visits"))
 }
 
 /// The checkouts between which the session's calls have reached, in the order of the first such call.
@@ -159,7 +168,7 @@ pub fn visits(session: &str) -> Vec<PathBuf> {
 
 pub fn note_visit(session: &str, top: &Path) -> Outcome {
     let file = visits_file(session)?;
-    tidy_sessions(file.parent().unwrap_or(&file))?;
+    tidy_sessions()?;
     Ok(open_to_append(&file)?.write_all(&[top.as_os_str().as_bytes(), b"\0"].concat())?)
 }
 

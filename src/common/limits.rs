@@ -92,6 +92,8 @@ mod news {
     pub const DIFFED_FILE_BYTES: u64 = 256 * KIB as u64;
 
     pub const RESULTS: usize = 256;
+    /// The ignored files that a run's includes name. Each is looked at once a second.
+    pub const IGNORED_FILES_PER_RESULT: usize = 100;
     /// A run's command and patterns.
     pub const RUN_DESCRIPTION_BYTES: usize = 64 * KIB;
 

@@ -38,7 +38,7 @@ pub struct RunResult {
     pub seconds: Option<f64>,
     /// The last 4,000 bytes of stdout and stderr, without colours.
     pub output: String,
-    /// Whether a file differs from when the run began.
+    /// Whether a file was written during the run, or differs from when the run began.
     pub stale: bool,
     /// The first 20 of those files that the token which ran it may read.
     pub changed: Vec<String>,
@@ -63,13 +63,13 @@ impl RunResult {
         }
     }
 
-    /// Why it no longer holds, if it is stale. `show` makes a path fit for its reader.
-    pub fn staleness(&self, show: impl Fn(&str) -> String) -> Option<String> {
-        const NAMED: usize = 3;
-        let mut named = Vec::from_iter(self.changed.iter().take(NAMED).map(|path| show(path))).join(", ");
+    /// Why it no longer holds, if it is stale. At most `most` files are named, and `show` makes a
+    /// path fit for its reader.
+    pub fn staleness(&self, most: usize, show: impl Fn(&str) -> String) -> Option<String> {
+        let mut named = Vec::from_iter(self.changed.iter().take(most).map(|path| show(path))).join(", ");
         if self.changed.is_empty() {
             named += "files may have";
-        } else if self.changed.len() > NAMED {
+        } else if self.changed.len() > most {
             named += " and more";
         }
         self.stale.then(|| format!("it is stale, because {named} changed since it began"))

@@ -37,9 +37,10 @@ impl From<ResultError> for HttpError {
         match error {
             ResultError::Unknown(_) => Self::new(StatusCode::NOT_FOUND, error),
             ResultError::Superseded | ResultError::Replicated => Self::new(StatusCode::CONFLICT, error),
-            ResultError::TooMany | ResultError::BadCommand | ResultError::Pattern(_) => {
-                Self::bad_request(error)
-            }
+            ResultError::TooMany
+            | ResultError::TooManyIgnored
+            | ResultError::BadCommand
+            | ResultError::Pattern(_) => Self::bad_request(error),
             ResultError::OverShare(cause) => cause.into(),
             ResultError::Store(cause) => cause.into(),
             ResultError::Unavailable(_) => Self::unavailable(error),

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use super::{
     content::{Content, Hash},
     delivery_log::{self, DeliveryLog, LogRecord},
-    ledger::FileNotes,
+    ledger::{FileNotes, LedgerEntry},
     reader::ReaderId,
     state::{Lesson, NewsState},
     stored::{Loaded, RootNumbers, Unsaved},
@@ -30,7 +30,7 @@ use crate::{
 pub const FILE_NAME: &str = "news.redb";
 /// While this file is there, readers have learnt something that is not stored. It is empty, so it fits on a full disk.
 const INCOMPLETE: &str = "news.incomplete";
-const FORMAT: u64 = 2;
+const FORMAT: u64 = 3;
 const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 const ROOTS: TableDefinition<u16, &[u8]> = TableDefinition::new("roots");
 const ENTRIES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entries");
@@ -270,7 +270,9 @@ impl Contents {
                 contents.unserved.push(key.value().to_vec());
                 continue;
             };
-            let (entry, notes) = read_row::<_, FileNotes>(entry.value())?;
+            let (mut entry, mut rest) = postcard::take_from_bytes::<LedgerEntry>(entry.value())?;
+            let notes: Option<FileNotes> = next_part(&mut rest)?;
+            entry.set_modes(next_part(&mut rest)?.unwrap_or_default());
             if let Some(notes) = notes.filter(|notes| !notes.is_blank()) {
                 loaded.notes.insert(key.clone(), notes);
             }
@@ -279,7 +281,8 @@ impl Contents {
         loaded.entries = entries.into_iter().collect();
         for row in reading.open_table(READERS)?.iter()? {
             let (id, reader) = row?;
-            loaded.readers.push((postcard::from_bytes(id.value())?, read_row(reader.value())?));
+            let (reader, mut rest) = postcard::take_from_bytes(reader.value())?;
+            loaded.readers.push((postcard::from_bytes(id.value())?, (reader, next_part(&mut rest)?)));
         }
         for row in reading.open_table(TEXTS)?.iter()? {
             let (hash, text) = row?;
@@ -289,10 +292,14 @@ impl Contents {
     }
 }
 
-/// A row of format 2 is one of format 1, with a second part after it.
-fn read_row<A: DeserializeOwned, B: DeserializeOwned>(bytes: &[u8]) -> postcard::Result<(A, Option<B>)> {
-    let (first, rest) = postcard::take_from_bytes(bytes)?;
-    Ok((first, if rest.is_empty() { None } else { Some(postcard::from_bytes(rest)?) }))
+/// Each format has added a part to the end of some rows, so an older row ends early.
+fn next_part<T: DeserializeOwned>(rest: &mut &[u8]) -> postcard::Result<Option<T>> {
+    if rest.is_empty() {
+        return Ok(None);
+    }
+    let (part, after) = postcard::take_from_bytes(rest)?;
+    *rest = after;
+    Ok(Some(part))
 }
 
 /// Whether the failure is the disk's or the system's, and says nothing of what is in the file.

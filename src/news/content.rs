@@ -88,10 +88,23 @@ pub struct Observed {
     /// Of a file's stamp.
     pub digest: u64,
     pub size: u64,
+    pub mode: Mode,
+}
+
+/// Whether a file's owner may run it. A change of that is no news, but makes a result stale.
+///
+/// The order of the variants is part of the stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Mode {
+    /// It is no file, or has not been looked at yet.
+    #[default]
+    Unknown,
+    Plain,
+    Executable,
 }
 
 impl From<Content> for Observed {
     fn from(content: Content) -> Self {
-        Self { content, digest: 0, size: 0 }
+        Self { content, digest: 0, size: 0, mode: Mode::Unknown }
     }
 }

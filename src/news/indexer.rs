@@ -17,6 +17,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::{
     actor::{
         NewsActor,
+        baselines::NoteUnchecked,
         indexing::{
             ChooseFolders, CompareListing, FinishRound, HasReaders, ListResources, NoteWereIgnored,
             PlanHashing, RecordFiles, SortChanges, TakeOutdated,
@@ -355,6 +356,8 @@ impl Indexer {
 
     async fn hash_dirty(&mut self) -> Result<(), Unavailable> {
         self.doubted.retain(|_, (_, since)| since.elapsed() < DOUBT);
+        let mut retried = HashSet::<Key>::from_iter(self.failed.keys().cloned());
+        retried.retain(|key| !self.dirty.contains_key(key));
         let doubted = self.doubted.iter().map(|(key, (presence, _))| (key.clone(), *presence));
         for (key, presence) in doubted.chain(std::mem::take(&mut self.failed)) {
             self.dirty.entry(key).or_insert(presence);
@@ -366,6 +369,10 @@ impl Indexer {
                 self.receive_waiting();
                 self.find_changes().await?;
             }
+        }
+        let unchecked = Vec::from_iter(self.failed.keys().filter(|key| !retried.contains(key)).cloned());
+        if !unchecked.is_empty() {
+            self.actor.send(NoteUnchecked(unchecked)).await?;
         }
         Ok(())
     }

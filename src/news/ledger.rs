@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     authors::{AgentChange, Authorship},
-    content::{Content, Key, Observed},
+    content::{Content, Key, Mode, Observed},
 };
 use crate::roots::RelPath;
 
@@ -21,6 +21,9 @@ pub type Sequence = u64;
 pub struct Version {
     pub sequence: Sequence,
     pub content: Content,
+    /// It is stored at the end of the row, so that the rows of older formats begin alike.
+    #[serde(skip)]
+    mode: Mode,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,7 +41,8 @@ pub struct LedgerEntry {
 
 impl LedgerEntry {
     pub fn observed(&self) -> Observed {
-        Observed { content: self.newest.content.clone(), digest: self.digest, size: self.size }
+        let Version { content, mode, .. } = self.newest.clone();
+        Observed { content, digest: self.digest, size: self.size, mode }
     }
 
     pub fn content(&self) -> &Content {
@@ -49,9 +53,28 @@ impl LedgerEntry {
         self.is_trusted && self.digest == digest && !self.content().is_nothing()
     }
 
-    fn at(&self, baseline: Sequence) -> Content {
-        let version = self.older.iter().chain([&self.newest]).rfind(|version| version.sequence <= baseline);
-        version.map_or(Content::Absent, |version| version.content.clone())
+    pub fn lacks_mode(&self) -> bool {
+        self.newest.mode == Mode::Unknown
+    }
+
+    /// One for each version, the oldest first.
+    pub fn modes(&self) -> Vec<Mode> {
+        self.older.iter().chain([&self.newest]).map(|version| version.mode).collect()
+    }
+
+    pub fn set_modes(&mut self, modes: Vec<Mode>) {
+        for (version, mode) in self.older.iter_mut().chain([&mut self.newest]).zip(modes) {
+            version.mode = mode;
+        }
+    }
+
+    fn version_at(&self, baseline: Sequence) -> Option<&Version> {
+        self.older.iter().chain([&self.newest]).rfind(|version| version.sequence <= baseline)
+    }
+
+    /// Whether `now` is still the newest version. An equal stamp says so of a mode that is not known.
+    fn is_still(&self, now: &Observed) -> bool {
+        self.content().is_same_as(now) && (self.newest.mode == now.mode || self.digest == now.digest)
     }
 }
 
@@ -117,7 +140,17 @@ impl Ledger {
     }
 
     pub fn at(&self, key: &Key, baseline: Sequence) -> Content {
-        self.get(key).map_or(Content::Absent, |entry| entry.at(baseline))
+        let version = self.get(key).and_then(|entry| entry.version_at(baseline));
+        version.map_or(Content::Absent, |version| version.content.clone())
+    }
+
+    /// Whether a file has the content and the mode that it had at a baseline.
+    pub fn is_as_at(&self, key: &Key, baseline: Sequence) -> bool {
+        let now = self.observed(key);
+        match self.get(key).and_then(|entry| entry.version_at(baseline)) {
+            Some(then) => then.content.is_same_as(&now) && then.mode == now.mode,
+            None => now.content.is_nothing(),
+        }
     }
 
     pub fn changed_since(&self, baseline: Sequence) -> impl Iterator<Item = &Key> {
@@ -160,9 +193,9 @@ impl Ledger {
     }
 
     /// Says what was there from the start, in place of whatever was assumed.
-    pub fn assume(&mut self, key: Key, Observed { content, digest, size }: Observed) {
+    pub fn assume(&mut self, key: Key, Observed { content, digest, size, mode }: Observed) {
         if self.get(&key).is_none_or(|entry| entry.newest.sequence == 0) {
-            let newest = Version { sequence: 0, content };
+            let newest = Version { sequence: 0, content, mode };
             self.note_unsaved(&key);
             self.entries.insert(
                 key,
@@ -178,11 +211,12 @@ impl Ledger {
         if before.is_none() && now.content.is_nothing() {
             return false;
         }
-        if let Some(entry) = before.filter(|entry| entry.content().is_same_as(&now)) {
+        if let Some(entry) = before.filter(|entry| entry.is_still(&now)) {
             let was = (entry.observed(), entry.is_trusted);
             // A stamp becomes a hash where it stands, and a file that was ignored stays out of sight.
             if !now.content.is_nothing() {
                 entry.newest.content = now.content;
+                entry.newest.mode = now.mode;
                 entry.digest = now.digest;
                 entry.size = now.size;
                 entry.is_trusted = is_trusted;
@@ -192,9 +226,9 @@ impl Ledger {
             }
             return false;
         }
-        let Observed { content, digest, size } = now;
+        let Observed { content, digest, size, mode } = now;
         let mut entry = LedgerEntry {
-            newest: Version { sequence: next, content },
+            newest: Version { sequence: next, content, mode },
             older: Vec::new(),
             _by: None,
             digest,

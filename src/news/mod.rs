@@ -19,6 +19,7 @@ pub mod handle;
 mod indexer;
 pub mod ledger;
 pub mod notices;
+pub mod outcomes;
 mod pages;
 mod places;
 pub mod quoting;

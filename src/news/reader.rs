@@ -49,6 +49,7 @@ pub struct Reader {
     pub seen: IndexSet<Key>,
     pub last_call: SystemTime,
     /// When it became an agent's reader. A file that is not in `read` is stale if it differs from then.
+    /// A run's baseline has it until the run ends.
     pub began: Option<Sequence>,
     /// What it last read or wrote whole, with its own edits since. Oldest first.
     pub read: IndexMap<Key, Content>,

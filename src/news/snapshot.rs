@@ -7,7 +7,7 @@ use std::{
 
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
-use super::content::{Content, Key, Observed};
+use super::content::{Content, Key, Mode, Observed};
 use crate::{
     common::{
         json::decode_text,
@@ -79,7 +79,7 @@ impl FileSnapshot {
     /// For a file that cannot be looked at just now.
     pub fn unchanged(known: &Content) -> Self {
         let digest = if let Content::Stamp(digest) = known { *digest } else { 0 };
-        Self::of(Observed { content: known.clone(), digest, size: 0 })
+        Self::of(Observed { digest, ..known.clone().into() })
     }
 
     pub fn of(observed: Observed) -> Self {
@@ -95,7 +95,7 @@ impl FileSnapshot {
     }
 
     const NOTHING: Self = Self {
-        observed: Observed { content: Content::Absent, digest: 0, size: 0 },
+        observed: Observed { content: Content::Absent, digest: 0, size: 0, mode: Mode::Unknown },
         text: None,
         stamp: None,
         is_trusted: true,
@@ -180,6 +180,7 @@ fn snapshot(reader: &mut FileReader, path: &RelPath, depth: &Depth) -> Result<Fi
         }
         _ => Content::Stamp(stamp.digest()),
     };
-    let observed = Observed { content, digest: stamp.digest(), size: stamp.size };
+    let mode = if stamp.mode & 0o100 == 0 { Mode::Plain } else { Mode::Executable };
+    let observed = Observed { content, digest: stamp.digest(), size: stamp.size, mode };
     Ok(FileSnapshot { observed, text, stamp: Some(stamp), is_trusted, ..FileSnapshot::NOTHING })
 }

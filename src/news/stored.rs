@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    content::{Content, Hash, Key},
+    content::{Content, Hash, Key, Mode},
     ledger::{FileNotes, Ledger, LedgerEntry, Sequence},
     reader::{Lifetime, Reader, ReaderId},
     state::NewsState,
@@ -101,7 +101,7 @@ impl StoredReader {
 /// What has changed since the last commit. `None` is a removal.
 pub struct Unsaved {
     pub sequence: Sequence,
-    pub entries: Vec<(StoredKey, Option<(LedgerEntry, FileNotes)>)>,
+    pub entries: Vec<(StoredKey, Option<(LedgerEntry, FileNotes, Vec<Mode>)>)>,
     pub readers: Vec<(ReaderId, Option<(StoredReader, Lifetime)>)>,
     pub texts: Vec<(Hash, Option<Arc<str>>)>,
 }
@@ -139,7 +139,8 @@ impl NewsState {
         }
         let keys = take(&mut self.ledger.unsaved);
         let row_of = |key: &Key| {
-            Some((self.ledger.get(key)?.clone(), self.ledger.notes.get(key).cloned().unwrap_or_default()))
+            let entry = self.ledger.get(key)?;
+            Some((entry.clone(), self.ledger.notes.get(key).cloned().unwrap_or_default(), entry.modes()))
         };
         let entries = keys.map(|key| (numbers.encode(&key), row_of(&key)));
         let readers = take(&mut self.unsaved_readers);

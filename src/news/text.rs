@@ -6,9 +6,10 @@ use super::{
     answer::{BranchNews, FileNews, News, NewsKind, ResourceNews},
     content::Key,
     draft::Item,
+    outcomes::{Waiting, word_news},
     quoting::{escape, name},
     request::DEFAULT_TEXT_BYTES,
-    values::{Value, word_result},
+    values::Value,
 };
 use crate::{
     git::GitHead,
@@ -44,7 +45,7 @@ fn place(GitHead { branch, commit }: &GitHead) -> String {
     }
 }
 
-fn line(roots: &Roots, item: &Item) -> String {
+fn line(roots: &Roots, item: &Item, waiting: Waiting) -> String {
     let mut line = match (&item.key, &item.from) {
         (Key::Head, _) => match item.known.head().zip(item.now.content.head()) {
             Some((from, to)) if from.branch == to.branch => {
@@ -55,7 +56,7 @@ fn line(roots: &Roots, item: &Item) -> String {
         },
         (Key::Resource(resource), _) => {
             if let Some(Value::Result { ended, is_running_again }) = &item.value {
-                return word_result(resource, ended, *is_running_again) + "\n";
+                return word_news(resource, ended, *is_running_again, &item.known, waiting) + "\n";
             }
             let mut line = format!("{} resource {}", item.kind, name(resource.as_bytes()));
             if let Some(value) = item.value.as_ref().and_then(Value::small) {
@@ -169,14 +170,14 @@ fn write_text_for_agent(roots: &Roots, items: &[Item], max_bytes: usize) -> Stri
     let files_start = start_of_unseen_files(items);
     let (named, unread) = items.split_at(files_start);
     if unread.is_empty() || !named.iter().any(is_change_of_branch) {
-        return write_text(roots, items, max_bytes);
+        return write_text(roots, items, max_bytes, Waiting::InProject);
     }
     let last_line = format!("and {}, which you have not read\n", count(unread.len(), "file"));
-    write_text(roots, named, max_bytes - last_line.len()) + &last_line
+    write_text(roots, named, max_bytes - last_line.len(), Waiting::InProject) + &last_line
 }
 
-fn write_text(roots: &Roots, items: &[Item], max_bytes: usize) -> String {
-    let lines: Vec<_> = items.iter().map(|item| line(roots, item)).collect();
+fn write_text(roots: &Roots, items: &[Item], max_bytes: usize, waiting: Waiting) -> String {
+    let lines: Vec<_> = items.iter().map(|item| line(roots, item, waiting)).collect();
     let mut diffs: Vec<_> = items.iter().map(|item| item.quote.as_deref()).collect();
     // The items are the seen files, then HEAD and the resources, and then the other files.
     let seen_end = items.partition_point(|item| item.is_seen);
@@ -231,9 +232,11 @@ fn write_text(roots: &Roots, items: &[Item], max_bytes: usize) -> String {
 pub fn compose(roots: &Roots, items: &[Item], max_bytes: usize, is_for_agent: bool) -> News {
     let mut news = News::default();
     if !items.is_empty() {
-        let write =
-            if is_for_agent && max_bytes >= DEFAULT_TEXT_BYTES { write_text_for_agent } else { write_text };
-        news.text = write(roots, items, max_bytes);
+        news.text = match is_for_agent {
+            true if max_bytes >= DEFAULT_TEXT_BYTES => write_text_for_agent(roots, items, max_bytes),
+            true => write_text(roots, items, max_bytes, Waiting::InProject),
+            false => write_text(roots, items, max_bytes, Waiting::Elsewhere),
+        };
     }
     let shown = |key| lossy_path(roots, key);
     for Item { key, kind, from, known, now, by, hunks, value, .. } in items {
@@ -314,7 +317,7 @@ mod tests {
                 .collect();
             items.sort_by_key(|item| (!item.is_seen, item.key.clone()));
             let max_bytes = [200, 201, 300, 1000, 4000][random.usize(..5)];
-            let text = write_text(&roots, &items, max_bytes);
+            let text = write_text(&roots, &items, max_bytes, Waiting::Elsewhere);
             let named = text.lines().filter(|line| line.starts_with("updated ")).count();
             let counted: usize =
                 counted.captures_iter(&text).map(|found| found[1].parse::<usize>().unwrap()).sum();

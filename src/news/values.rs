@@ -10,12 +10,13 @@ use serde_json::value::RawValue;
 
 use super::{
     content::Content,
+    outcomes,
     quoting::{escape, name},
 };
 use crate::common::{
     json::Json,
     limits::MIB,
-    run_result::{RunResult, RunState, tail},
+    run_result::{RunResult, RunState},
 };
 
 /// A larger value is not quoted, and is told by the fields that changed.
@@ -26,7 +27,6 @@ const COMPARED_BYTES: usize = MIB;
 const COMPARED_DEPTH: usize = 4;
 /// The values that readers still know, though they have been replaced.
 const REPLACED_BYTES: usize = 16 * MIB;
-const QUOTED_OUTPUT_BYTES: usize = 1000;
 
 #[derive(Clone)]
 pub enum Value {
@@ -76,7 +76,7 @@ impl Values {
             }
             return None;
         }
-        let content = Content::of_bytes(Json::of_message(&(result.started_at, result.state)).bytes());
+        let content = outcomes::content_of(&result);
         self.present.insert(name, Value::Result { ended: Arc::new(result), is_running_again: false });
         Some(content)
     }
@@ -115,35 +115,6 @@ impl Value {
         };
         (value.len() < QUOTED_BYTES).then_some(value)
     }
-}
-
-/// A line, and below it the end of a failure's output.
-pub fn word_result(resource: &str, result: &RunResult, is_running_again: bool) -> String {
-    let mut text = format!("result {}: `", name(resource.as_bytes()));
-    escape(&format!("{:.100}", result.command.join(" ")), &mut text, &['`']);
-    text += &format!("` {}", result.outcome());
-    if is_running_again {
-        text += "; it is running again";
-    } else if let Some(staleness) = result.staleness(|path| name(path.as_bytes())) {
-        text += &format!("; {staleness}");
-    }
-    if result.state != RunState::Failed {
-        return text;
-    }
-    let mut quoted = VecDeque::new();
-    let mut room = QUOTED_OUTPUT_BYTES;
-    for line in result.output.lines().rev().filter(|line| !line.trim().is_empty()) {
-        let mut escaped = String::new();
-        escape(line.trim_end(), &mut escaped, &[]);
-        if escaped.len() + 3 > room && !quoted.is_empty() {
-            break;
-        }
-        let line = format!("\n| {}", tail(&escaped, room - 3));
-        room -= line.len();
-        quoted.push_front(line);
-    }
-    text.extend(quoted);
-    text
 }
 
 /// What differs between two objects, as in `jobs.lint is now "failed", log changed`. `None` if they are no objects.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     access::OverShare,
-    common::limits::{RESULTS, RUN_DESCRIPTION_BYTES},
+    common::limits::{IGNORED_FILES_PER_RESULT, RESULTS, RUN_DESCRIPTION_BYTES},
     news::Unavailable,
     resources::store::WriteError,
     watch::FilterError,
@@ -21,6 +21,8 @@ pub enum ResultError {
     Replicated,
     #[error("over the limit of {RESULTS} results")]
     TooMany,
+    #[error("the includes are over the limit of {IGNORED_FILES_PER_RESULT} ignored files")]
+    TooManyIgnored,
     #[error("the command is empty, or with its patterns is over the limit of {RUN_DESCRIPTION_BYTES} bytes")]
     BadCommand,
     #[error(transparent)]

@@ -1,13 +1,13 @@
 //! The task that keeps one result true. It takes its messages one at a time, and is the only writer of the value.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{Instant, sleep_until},
 };
 
-use super::{ResultError, outputs::Outputs, run::Run};
+use super::{ResultError, ignored, run::Run};
 use crate::{
     access::Principal,
     common::{
@@ -17,15 +17,14 @@ use crate::{
     },
     news::{
         NewsService, Unavailable,
-        actor::baselines::{Compare, Difference, DropBaseline, Excuse, SetBaseline},
+        actor::baselines::{BeginBaseline, Compare, Difference, DropBaseline, EndBaseline},
         handle::NewsHandle,
-        ledger::Sequence,
     },
     resources::{
         Resources,
         store::{Change, Publisher, Write, WriteError},
     },
-    wire::results::{EndRun, Heartbeat, RunEnded},
+    wire::results::{EndRun, Heartbeat, RunEnded, RunId},
 };
 
 const SERVER: &Principal = &Principal::Publisher;
@@ -38,9 +37,8 @@ const QUIET: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(1);
 /// So many runs in a row that end stale would go on for ever.
 const RUNS_TO_PAUSE: u8 = 3;
-/// A look stops at so many differences. The one at a run's end needs them all, to find the output.
-const DIFFERENCES_PER_LOOK: usize = 1000;
-const DIFFERENCES_AT_END: usize = 100_000;
+/// No event tells of an ignored file, so one that counts is looked at this often.
+const IGNORED_POLL: Duration = Duration::from_secs(1);
 
 type Reply<T> = oneshot::Sender<Result<T, ResultError>>;
 
@@ -60,6 +58,8 @@ pub struct Standing {
     /// Something will run it again when it is stale.
     pub is_watched: bool,
     pub is_due: bool,
+    /// The run that is going on, if it is sure to end stale.
+    pub outdated_run: Option<RunId>,
 }
 
 /// What all keepers use.
@@ -70,6 +70,19 @@ pub struct Services {
     pub resources: Arc<Resources>,
 }
 
+#[derive(Default, PartialEq)]
+struct Differences {
+    /// `None` if the run's baseline is lost, so that nothing says that the files are as they were.
+    of_project: Option<Vec<Difference>>,
+    of_ignored: Vec<Difference>,
+}
+
+impl Differences {
+    fn all(&self) -> impl Iterator<Item = &Difference> {
+        self.of_project.iter().flatten().chain(&self.of_ignored)
+    }
+}
+
 pub struct Keeper {
     name: Arc<str>,
     services: Services,
@@ -77,14 +90,16 @@ pub struct Keeper {
     standing: watch::Sender<Standing>,
     /// `None` once the resource has been removed, or published over.
     run: Option<Run>,
-    outputs: Outputs,
     runner_lease: Instant,
     watcher_lease: Instant,
-    /// The newest change that makes it stale, and when that was found.
-    last_change: (Sequence, Instant),
+    /// What made it stale at the last look.
+    differences: Differences,
+    /// When those were last found to be others.
+    changed_at: Instant,
     stale_runs: u8,
-    /// No run is due until there is a change after this one.
-    paused_at: Option<Sequence>,
+    /// No run is due until the differences change.
+    is_paused: bool,
+    poll_at: Instant,
     look_at: Option<Instant>,
 }
 
@@ -106,12 +121,13 @@ impl Keeper {
             mailbox,
             standing,
             run,
-            outputs: Outputs::default(),
             runner_lease: now + LEASE,
             watcher_lease: if is_watched { now + LEASE } else { now },
-            last_change: (0, now),
+            differences: Differences::default(),
+            changed_at: now,
             stale_runs: 0,
-            paused_at: None,
+            is_paused: false,
+            poll_at: now,
             look_at: Some(now),
         };
         (keeper, address, observer)
@@ -123,6 +139,7 @@ impl Keeper {
         let mut activity = news.activity();
         while self.run.is_some() || !self.mailbox.is_empty() {
             let wake_at = self.next_wake();
+            let has_ignored = self.run.as_ref().is_some_and(|run| !run.note.ignored.is_empty());
             tokio::select! {
                 // Heartbeats that have queued up come before the end of their lease.
                 biased;
@@ -138,6 +155,7 @@ impl Keeper {
                 Ok(()) = activity.changed(), if self.look_at.is_none() => {
                     self.look_at = Some(Instant::now() + QUIET);
                 }
+                () = sleep_until(self.poll_at), if has_ignored => self.poll_ignored(&news).await,
                 else => return self.mailbox.close(),
             }
             self.show_standing();
@@ -156,10 +174,14 @@ impl Keeper {
 
     fn show_standing(&self) {
         let value = self.run.as_ref().map(|run| run.value.clone());
-        let is_watched = Instant::now() < self.watcher_lease && self.paused_at.is_none();
+        let is_watched = Instant::now() < self.watcher_lease && !self.is_paused;
         let is_outdated = value.as_ref().is_none_or(|value| value.stale && value.state != RunState::Running);
-        let is_due = is_outdated && self.paused_at.is_none() && self.last_change.1.elapsed() >= QUIET;
-        let now = Standing { value, is_watched, is_due };
+        let is_due = is_outdated && !self.is_paused && self.changed_at.elapsed() >= QUIET;
+        let mut outdated_run = None;
+        if self.differences.all().any(|difference| difference.is_final) {
+            outdated_run = self.run.as_ref().map(|run| run.note.id.clone());
+        }
+        let now = Standing { value, is_watched, is_due, outdated_run };
         self.standing.send_if_modified(|shown| std::mem::replace(shown, now.clone()) != now);
     }
 
@@ -187,19 +209,16 @@ impl Keeper {
         let _ = reply.send(outcome);
     }
 
-    async fn begin(&mut self, run: Run, news: &NewsHandle) -> Result<(), ResultError> {
-        if self.run.as_ref().is_none_or(|last| last.value.command != run.value.command) {
-            self.outputs = Outputs::default();
-        }
+    async fn begin(&mut self, mut run: Run, news: &NewsHandle) -> Result<(), ResultError> {
         news.catch_up(&Principal::Stranger).await?;
-        let baseline = SetBaseline { name: run.note.id.0.clone(), written: self.outputs.written() };
-        let untouched = news.actor.send(baseline).await.map_err(Unavailable::from)?;
+        run.note.ignored = ignored::find(&run.filter, news).await?;
+        news.actor.send(BeginBaseline(run.note.id.0.clone())).await.map_err(Unavailable::from)?;
         if let Err(cause) = self.write(&run, &run.value, Conditions::default()).await {
             news.actor.do_send(DropBaseline(run.note.id.0));
             return Err(cause.into());
         }
-        self.outputs.begin_run(&untouched);
-        self.paused_at = None;
+        self.differences = Differences::default();
+        self.is_paused = false;
         self.runner_lease = Instant::now() + LEASE;
         if run.note.is_watched {
             self.watcher_lease = self.runner_lease;
@@ -223,10 +242,10 @@ impl Keeper {
     }
 
     async fn end(&mut self, end: EndRun, news: &NewsHandle) -> Result<RunEnded, ResultError> {
-        let run = self.run.as_ref().filter(|run| run.note.id == end.run).ok_or(ResultError::Superseded)?;
+        let run = self.run.as_mut().filter(|run| run.note.id == end.run).ok_or(ResultError::Superseded)?;
         // The answer to its first try may have been lost.
         if run.value.seconds.is_some() {
-            return Ok(RunEnded { paused_by: None });
+            return Ok(self.ended());
         }
         let mut value = RunResult {
             state: match end.exit_code {
@@ -240,24 +259,33 @@ impl Keeper {
             ..run.value.clone()
         };
         let is_watched = run.note.is_watched;
-        let mut differences = differences_of(run, news, DIFFERENCES_AT_END).await?;
-        if let Some(differences) = &mut differences {
-            let files = self.outputs.end_run(differences);
-            let output = HashSet::<_>::from_iter(files.iter().map(|(key, _)| key));
-            differences.retain(|difference| !output.contains(&difference.key));
-            news.actor.do_send(Excuse { name: end.run.0, files });
-        }
-        self.judge(&mut value, differences.as_deref(), news);
+        news.catch_up(&Principal::Stranger).await?;
+        news.actor.send(EndBaseline(end.run.0)).await.map_err(Unavailable::from)?;
+        let differences = differences_of(run, news).await?;
+        ignored::note_written(&mut run.note.ignored, &differences.of_ignored, &news.roots);
+        self.judge(&mut value, differences, news);
         news.save().await;
         self.update(value.clone()).await?;
         self.run.as_ref().ok_or(ResultError::Superseded)?;
         self.stale_runs = if value.stale && is_watched { self.stale_runs + 1 } else { 0 };
-        if self.stale_runs < RUNS_TO_PAUSE {
-            return Ok(RunEnded { paused_by: None });
+        if self.stale_runs == RUNS_TO_PAUSE {
+            self.stale_runs = 0;
+            self.is_paused = true;
         }
-        self.stale_runs = 0;
-        self.paused_at = Some(self.last_change.0);
-        Ok(RunEnded { paused_by: Some(value.changed) })
+        Ok(self.ended())
+    }
+
+    fn ended(&self) -> RunEnded {
+        let written = self.run.as_ref().map(|run| run.value.changed.clone()).unwrap_or_default();
+        RunEnded { paused_by: self.is_paused.then(|| written.clone()), written }
+    }
+
+    async fn poll_ignored(&mut self, news: &NewsHandle) {
+        self.poll_at = Instant::now() + IGNORED_POLL;
+        let Some(run) = &self.run else { return };
+        if ignored_differences_of(run, news).await != self.differences.of_ignored {
+            self.look_at = Some(Instant::now());
+        }
     }
 
     async fn refresh(&mut self, news: &NewsHandle) -> Result<(), ResultError> {
@@ -274,27 +302,21 @@ impl Keeper {
         {
             value.state = RunState::Interrupted;
         }
-        let mut differences = differences_of(run, news, DIFFERENCES_PER_LOOK).await?;
-        if let Some(differences) = differences.as_mut().filter(|_| value.seconds.is_none()) {
-            differences.retain(|difference| !self.outputs.expects(&difference.key));
-        }
-        self.judge(&mut value, differences.as_deref(), news);
+        news.catch_up(&Principal::Stranger).await?;
+        let differences = differences_of(run, news).await?;
+        self.judge(&mut value, differences, news);
         Ok(self.update(value).await?)
     }
 
-    /// Without differences the baseline is lost, and nothing says that the files are as they were.
-    fn judge(&mut self, value: &mut RunResult, differences: Option<&[Difference]>, news: &NewsHandle) {
-        let Some((run, differences)) = self.run.as_ref().zip(differences) else {
-            value.stale = true;
-            return;
-        };
-        value.stale = !differences.is_empty();
-        value.changed = run.names_of(differences, &news.roots);
-        let newest = differences.first().map_or(0, |difference| difference.sequence);
-        if newest != self.last_change.0 {
-            self.last_change = (newest, Instant::now());
-            self.look_at = Some(Instant::now() + QUIET);
-            self.paused_at = None;
+    fn judge(&mut self, value: &mut RunResult, differences: Differences, news: &NewsHandle) {
+        let Some(run) = &self.run else { return };
+        value.stale = differences.of_project.is_none() || differences.all().next().is_some();
+        value.changed = run.names_of(differences.all(), &news.roots);
+        if differences != self.differences {
+            self.differences = differences;
+            self.changed_at = Instant::now();
+            self.look_at = Some(self.changed_at + QUIET);
+            self.is_paused = false;
         }
     }
 
@@ -321,12 +343,12 @@ impl Keeper {
     }
 }
 
-/// The newest come first. `None` if the run's baseline is lost.
-async fn differences_of(
-    run: &Run,
-    news: &NewsHandle,
-    limit: usize,
-) -> Result<Option<Vec<Difference>>, Unavailable> {
-    news.catch_up(&Principal::Stranger).await?;
-    Ok(news.actor.send(Compare { name: run.note.id.0.clone(), filter: run.filter.clone(), limit }).await?)
+async fn differences_of(run: &Run, news: &NewsHandle) -> Result<Differences, Unavailable> {
+    let compare = Compare { run: run.note.id.0.clone(), filter: run.filter.clone() };
+    let of_project = news.actor.send(compare).await?;
+    Ok(Differences { of_project, of_ignored: ignored_differences_of(run, news).await })
+}
+
+async fn ignored_differences_of(run: &Run, news: &NewsHandle) -> Vec<Difference> {
+    ignored::differences(&run.note.ignored, run.value.seconds.is_none(), &news.roots).await
 }

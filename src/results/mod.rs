@@ -4,8 +4,8 @@
 //! published like any other, and the ledger of news says whether it is stale.
 
 mod error;
+mod ignored;
 mod keeper;
-mod outputs;
 mod run;
 mod service;
 

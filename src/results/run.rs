@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::ResultError;
+use super::{ResultError, ignored::IgnoredFile};
 use crate::{
     access::Principal,
     common::run_result::RunResult,
@@ -27,6 +27,8 @@ pub struct RunNote {
     /// What a scoped token that ran it may read. `None` stands for everything.
     pub readable: Option<Vec<String>>,
     pub is_watched: bool,
+    #[serde(default)]
+    pub ignored: Vec<IgnoredFile>,
 }
 
 pub struct Run {
@@ -62,7 +64,11 @@ impl Run {
     }
 
     /// The paths for the field `changed`.
-    pub fn names_of(&self, differences: &[Difference], roots: &Roots) -> Vec<String> {
+    pub fn names_of<'a>(
+        &self,
+        differences: impl Iterator<Item = &'a Difference>,
+        roots: &Roots,
+    ) -> Vec<String> {
         let is_readable = |key: &&Key| match (key, &self.note.readable) {
             (Key::File(root, path), Some(readable)) => {
                 let path = roots.outermost()[*root].absolute(path);
@@ -70,8 +76,9 @@ impl Run {
             }
             _ => true,
         };
-        let mut keys = Vec::from_iter(differences.iter().map(|difference| &difference.key));
+        let mut keys = Vec::from_iter(differences.map(|difference| &difference.key));
         keys.sort_unstable();
+        keys.dedup();
         keys.into_iter().filter(is_readable).take(MAX_CHANGED).map(|key| lossy_path(roots, key)).collect()
     }
 }

@@ -138,7 +138,14 @@ impl Results {
         }
         let id = RunId(uuid::Uuid::new_v4().to_string().into());
         let readable = readable_by(principal, &self.roots);
-        let note = RunNote { id: id.clone(), include, exclude, readable, is_watched: is_watching };
+        let note = RunNote {
+            id: id.clone(),
+            include,
+            exclude,
+            readable,
+            is_watched: is_watching,
+            ignored: Vec::new(),
+        };
         let value = RunResult {
             state: RunState::Running,
             exit_code: None,
@@ -174,15 +181,16 @@ impl Results {
         beat: Heartbeat,
     ) -> Result<bool, ResultError> {
         self.check_runner(principal, name)?;
-        let is_idle = beat.run.is_none();
+        let run = beat.run.clone();
+        let is_idle = run.is_none();
         match self.send(name, ToKeeper::Alive(beat)) {
             Some(mut standing) if is_idle => {
                 Ok(timeout(HEARTBEAT, standing.wait_for(|standing| standing.is_due)).await.is_ok())
             }
             None if is_idle => Ok(true),
-            _ => {
+            standing => {
                 tokio::time::sleep(HEARTBEAT).await;
-                Ok(false)
+                Ok(standing.is_some_and(|standing| standing.borrow().outdated_run == run))
             }
         }
     }

@@ -50,7 +50,7 @@ pub struct Heartbeat {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HeartbeatAnswer {
-    /// The result is stale or gone, and the files are quiet.
+    /// The result is stale or gone, and the files are quiet. During a run: that run is sure to end stale.
     pub is_due: bool,
 }
 
@@ -74,6 +74,9 @@ pub struct EndRun {
 pub struct RunEnded {
     /// Present if no run is due until the next change, with the files that kept changing during runs.
     pub paused_by: Option<Vec<String>>,
+    /// The first files that were written during the run, and so make it stale.
+    #[serde(default)]
+    pub written: Vec<String>,
 }
 
 /// How a wait for a result ended.

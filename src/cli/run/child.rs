@@ -60,6 +60,11 @@ impl RunningCommand {
         }
     }
 
+    /// What to signal to stop the command while `run` goes on. On a terminal the group would include `run`.
+    pub fn processes(&self) -> Vec<Target> {
+        if self.is_on_terminal { family_of(self.id) } else { vec![Target::Group(self.id)] }
+    }
+
     /// Whether this signal, passed on, has reached the command but not its own children.
     pub fn may_outlive(&self, signal: Signal) -> bool {
         self.is_on_terminal && signal == Signal::TERM && matches!(self.with_children(), Target::Group(_))
@@ -75,6 +80,25 @@ impl RunningCommand {
             Target::Process(self.id)
         }
     }
+}
+
+/// A process, and all that descend from it. Without `ps`, only the process is known.
+fn family_of(id: i32) -> Vec<Target> {
+    let listing = Command::new("ps").args(["-A", "-o", "pid=", "-o", "ppid="]).output();
+    let listing = listing.map(|listing| listing.stdout).unwrap_or_default();
+    let listing = String::from_utf8_lossy(&listing);
+    let numbers = Vec::<i32>::from_iter(listing.split_whitespace().filter_map(|word| word.parse().ok()));
+    let mut family = Vec::new();
+    let mut unvisited = vec![id];
+    while let Some(member) = unvisited.pop() {
+        family.push(Target::Process(member));
+        for [child, parent] in numbers.as_chunks().0 {
+            if *parent == member {
+                unvisited.push(*child);
+            }
+        }
+    }
+    family
 }
 
 impl Exit {

@@ -2,6 +2,7 @@
 
 mod child;
 mod janitor;
+mod patience;
 mod recorder;
 mod runner;
 mod signals;

@@ -66,16 +66,18 @@ impl Recorder {
         }
     }
 
-    /// Says that this run goes on.
-    pub fn keep_alive(&self, run: RunId) -> Heartbeats {
+    /// Says that this run goes on. `on_stale` is called each second once the run is sure to end stale.
+    pub fn keep_alive(&self, run: RunId, on_stale: impl Fn() + Send + 'static) -> Heartbeats {
         let is_wanted = Arc::new(AtomicBool::new(true));
         let heartbeats = Heartbeats(is_wanted.clone());
         let recorder = self.clone();
         let beat = Heartbeat { run: Some(run), is_watching: self.0.watch };
         std::thread::spawn(move || {
             while is_wanted.load(Ordering::Relaxed) {
-                if recorder.call::<HeartbeatAnswer>(Method::PATCH, &beat).is_err() {
-                    sleep(RETRY);
+                match recorder.call(Method::PATCH, &beat) {
+                    Ok(HeartbeatAnswer { is_due: true }) => on_stale(),
+                    Ok(_) => {}
+                    Err(_) => sleep(RETRY),
                 }
             }
         });

@@ -24,18 +24,20 @@ const LAST_BYTES: usize = 2 * 1024 * 1024;
 pub struct Stream {
     from: File,
     to: File,
+    /// macOS drops what a terminal still holds when the command's side is closed, so that is kept open here.
+    _terminal: Option<OwnedFd>,
 }
 
 impl Stream {
     /// Also gives the end that the command writes to. That is a terminal if ours is, so it keeps its colours.
     fn to(ours: BorrowedFd<'_>) -> io::Result<(Self, OwnedFd)> {
-        let (from, theirs) = if termios::isatty(ours) {
-            terminal_like(ours)?
-        } else {
-            let (from, theirs) = io::pipe()?;
-            (from.into(), theirs.into())
-        };
-        Ok((Self { from: from.into(), to: ours.try_clone_to_owned()?.into() }, theirs))
+        let to = ours.try_clone_to_owned()?.into();
+        if termios::isatty(ours) {
+            let (from, theirs) = terminal_like(ours)?;
+            return Ok((Self { from: from.into(), to, _terminal: Some(theirs.try_clone()?) }, theirs));
+        }
+        let (from, theirs) = io::pipe()?;
+        Ok((Self { from: OwnedFd::from(from).into(), to, _terminal: None }, theirs.into()))
     }
 }
 
@@ -82,7 +84,7 @@ pub fn copy(mut streams: Vec<Stream>, ended: &io::PipeReader) -> String {
             break;
         }
         let mut are_ready = are_ready.into_iter();
-        streams.retain_mut(|Stream { from, to }| {
+        streams.retain_mut(|Stream { from, to, .. }| {
             if are_ready.next() != Some(true) {
                 return true;
             }

@@ -60,7 +60,7 @@ fn await_result(Wait { resource, timeout }: &Wait) -> Outcome<Awaited> {
 /// Returns the exit code.
 fn show(Wait { resource, .. }: &Wait, Awaited { is_settled, result }: &Awaited) -> Outcome<i32> {
     let line = format!("{} {}", resource.name, result.outcome());
-    let (line, code) = match (result.state, result.staleness(str::to_owned)) {
+    let (line, code) = match (result.state, result.staleness(usize::MAX, str::to_owned)) {
         (RunState::Running, _) => (line, TIMED_OUT),
         _ if !is_settled => (format!("{} is about to run again", resource.name), TIMED_OUT),
         (_, Some(staleness)) => (format!("{line}, but {staleness}, and nothing will run it again"), STALE),

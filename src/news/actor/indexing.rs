@@ -4,7 +4,10 @@ use std::{sync::Arc, time::SystemTime};
 
 use actix::{Context, Handler, Message, MessageResult};
 
-use super::news_actor::NewsActor;
+use super::{
+    baselines::{Runs, note_writes},
+    news_actor::NewsActor,
+};
 use crate::{
     common::{json::Json, report::Timestamp},
     news::{
@@ -59,6 +62,9 @@ impl Handler<SortChanges> for NewsActor {
             if is_covered || (is_known && presence == Presence::Absent) {
                 covered.push((path, presence));
             }
+        }
+        if !sorted.files.is_empty() {
+            note_writes(&mut self.state, Runs::Unfinished, sorted.files.iter().map(|(key, _)| key));
         }
         if let Some(history) = self.history.as_ref().filter(|_| !covered.is_empty()) {
             history.do_send(FileNotice::Changed { files: covered, heard });
@@ -124,7 +130,7 @@ pub struct CompareListing {
 pub struct Differences {
     /// These may have changed.
     pub dirty: Vec<(Key, Presence)>,
-    /// These were there at the start, and are known only by their stamp.
+    /// These were there at the start, and their content or their mode has yet to be read.
     pub unhashed: Vec<Key>,
     /// These belong to the project only since the rules have changed.
     pub uncovered: Vec<Key>,
@@ -160,10 +166,13 @@ impl Handler<CompareListing> for NewsActor {
                 differences.uncovered.push(key.clone());
             }
             match ledger.get(&key) {
+                Some(entry) if entry.needs_no_look(digest) && entry.lacks_mode() => {
+                    differences.unhashed.push(key)
+                }
                 Some(entry) if entry.needs_no_look(digest) => {}
                 Some(entry) if *entry.content() == Content::Stamp(digest) => differences.unhashed.push(key),
                 None if !self.has_past => {
-                    ledger.assume(key.clone(), Observed { content: Content::Stamp(digest), digest, size: 0 });
+                    ledger.assume(key.clone(), Observed { digest, ..Content::Stamp(digest).into() });
                     differences.unhashed.push(key);
                 }
                 _ => differences.dirty.push((key, Presence::Present)),
@@ -219,7 +228,12 @@ impl Handler<RecordFiles> for NewsActor {
 
     fn handle(&mut self, RecordFiles(files): RecordFiles, _: &mut Context<Self>) -> Vec<Key> {
         let mut racy = Vec::new();
+        // No event tells of a write while the server was stopped, but the stamp does.
+        let mut written = Vec::new();
         for (key, snapshot) in files {
+            if self.state.ledger.observed(&key).digest != snapshot.observed.digest {
+                written.push(key.clone());
+            }
             self.allow_for_late_listing(&key, &snapshot);
             let FileSnapshot { observed, is_trusted, is_covered, .. } = snapshot;
             let is_ignored = !is_covered && !observed.content.is_nothing();
@@ -229,6 +243,9 @@ impl Handler<RecordFiles> for NewsActor {
             if is_hashed && !is_ignored && !is_trusted {
                 racy.push(key);
             }
+        }
+        if !written.is_empty() {
+            note_writes(&mut self.state, Runs::Unfinished, written.iter());
         }
         racy
     }

@@ -12,7 +12,7 @@ use super::{
     tools::{self, MAX_WAIT_MS},
 };
 use crate::{
-    access::Principal, common::failure::ActionError, core::Core, news::values::word_result,
+    access::Principal, common::failure::ActionError, core::Core, news::outcomes::word_answer,
     wire::results::Awaited,
 };
 
@@ -53,7 +53,7 @@ async fn wait(core: &Core, principal: &Principal, arguments: &Arguments) -> Resu
     let awaited = core.results.wait(principal, &name, longest).await;
     let Awaited { is_settled, result } = awaited.map_err(|cause| ActionError::new(cause.to_string()))?;
     Ok(if is_settled {
-        word_result(&name, &result, false)
+        word_answer(&name, &result)
     } else {
         "A run is still going on or due. Call this again to go on waiting.".into()
     })

@@ -84,6 +84,12 @@ impl Pattern {
         self.glob.as_ref().map_or(0, ParsedGlob::wildcards)
     }
 
+    /// The path that it names, unless it has a `*` or a `?`.
+    #[cfg(feature = "news")]
+    pub fn named_path(&self) -> Option<&[u8]> {
+        if self.plain.contains(&b'*') || self.plain.contains(&b'?') { None } else { Some(&self.plain) }
+    }
+
     /// Whether it could match something in the folder.
     pub fn may_reach(&self, folder: &[u8]) -> bool {
         let is_on_the_way = |stem: &[u8]| below(folder, stem).is_some() || below(stem, folder).is_some();

@@ -66,6 +66,12 @@ impl Filter {
         self.includes.patterns.iter().filter(|pattern| !pattern.is_negated)
     }
 
+    /// The paths that pass, and that an include names without a wildcard.
+    #[cfg(feature = "news")]
+    pub fn named_paths(&self) -> impl Iterator<Item = &[u8]> {
+        self.plain_includes().filter_map(Pattern::named_path).filter(|path| self.passes(path))
+    }
+
     pub fn passes(&self, path: &[u8]) -> bool {
         let is_included = match self.includes.last_match(path) {
             Some(index) => !self.includes.patterns[index].is_negated,

@@ -15,6 +15,15 @@ impl RootFilter {
             .map(Self)
     }
 
+    /// The paths that an include names without a wildcard, each after the index of its root.
+    #[cfg(feature = "news")]
+    pub fn named_paths(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        self.0
+            .iter()
+            .enumerate()
+            .flat_map(|(root, filter)| filter.named_paths().map(move |path| (root, path)))
+    }
+
     pub fn passes(&self, root: usize, path: &[u8]) -> bool {
         path.is_empty() || self.0.get(root).is_none_or(|filter| filter.passes(path))
     }

@@ -256,7 +256,7 @@ async fn a_damaged_or_newer_news_file_costs_only_the_readers() {
             writing
                 .open_table(redb::TableDefinition::<&str, u64>::new("meta"))
                 .unwrap()
-                .insert("format", 3)
+                .insert("format", 4)
                 .unwrap();
             writing.commit().unwrap();
         } else {

@@ -208,13 +208,7 @@ fn a_state_folder_with_news_of_format_1_opens_with_its_readers() {
     project.tidings(&["stop"]);
     let data = project.state_files("data").remove(0);
     sh(&data, &format!("rm -r ./* ../history; cp '{}'/tests/data/news-1/* .", env!("CARGO_MANIFEST_DIR")));
-    // The file names its root, which was another folder.
-    let database = redb::Database::open(data.join("news.redb")).unwrap();
-    let transaction = database.begin_write().unwrap();
-    let roots = redb::TableDefinition::<u16, &[u8]>::new("roots");
-    transaction.open_table(roots).unwrap().insert(0, project.root.as_os_str().as_encoded_bytes()).unwrap();
-    transaction.commit().unwrap();
-    drop(database);
+    news::move_stored_root(&data, &project.root);
 
     assert_eq!(project.tidings(&["read", "-p", "build"]), "true\n");
     let agent = project.unbegun("claude", "s");

@@ -29,6 +29,15 @@ pub fn output_of(folder: &Path, home: &Path, script: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// A stored news file names its root, which was another folder when a release made it.
+pub fn move_stored_root(data: &Path, root: &Path) {
+    let database = redb::Database::open(data.join("news.redb")).unwrap();
+    let transaction = database.begin_write().unwrap();
+    let roots = redb::TableDefinition::<u16, &[u8]>::new("roots");
+    transaction.open_table(roots).unwrap().insert(0, root.as_os_str().as_encoded_bytes()).unwrap();
+    transaction.commit().unwrap();
+}
+
 /// Each file as `TYPE PATH`, or `moved FROM PATH`.
 pub fn files_of(news: &Value) -> Vec<String> {
     let line = |file: &Value| {

@@ -1,52 +1,9 @@
-//! `tidings run` and `tidings wait`, and results that know when they are stale.
+//! A run from its start to its end: its output, its signals, and the server's restart.
 
-use std::{
-    io::Read,
-    process::{Command, Stdio},
-};
+use rustix::process::Signal;
 
-use rustix::process::{Pid, Signal, test_kill_process};
-
-use crate::support::{mcp::McpSession, process::tidings, project::Project, *};
-
-/// A command's script goes on from this line once the test has called `release`.
-const HOLD: &str = "echo held; until rm ../out/go 2>/dev/null; do sleep 0.02; done";
-
-fn running(server: &Server, options: &[&str], script: &str) -> Command {
-    let mut command = tidings(&["run", "t", "--url", &server.url("")]);
-    command.args(options).args(["--", "sh", "-c", script]).current_dir(&server.root).stdin(Stdio::null());
-    command
-}
-
-fn run(server: &Server, options: &[&str], script: &str) -> Option<i32> {
-    running(server, options, script).output().unwrap().status.code()
-}
-
-async fn held(server: &Server, options: &[&str], script: &str) -> Process {
-    let mut process = Process::spawn(&mut running(server, options, script));
-    assert_eq!(process.line().await, "held");
-    process
-}
-
-fn release(server: &Server) {
-    server.sh("touch $OUT/go");
-}
-
-async fn result(server: &Endpoint) -> Value {
-    server.get("/resources/t").await.json()
-}
-
-/// The state, and the changed files if it is stale.
-async fn standing(server: &Endpoint) -> String {
-    let result = result(server).await;
-    let state = result["state"].as_str().unwrap();
-    if result["stale"] == true { format!("{state}, stale by {}", result["changed"]) } else { state.into() }
-}
-
-fn wait(server: &Server, options: &[&str]) -> (i32, String) {
-    let output = tidings(&["wait", "t", "--url", &server.url("")]).args(options).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
-}
+use super::*;
+use crate::support::mcp::McpSession;
 
 #[tokio::test]
 async fn a_result_goes_stale_on_a_save_and_fresh_when_that_is_undone() {
@@ -109,34 +66,6 @@ async fn a_save_during_a_run_makes_it_stale_and_a_wait_lasts_as_long_as_the_run(
 }
 
 #[tokio::test]
-async fn watching_runs_again_until_the_result_is_fresh_and_learns_the_commands_output() {
-    let server = Server::with_reader(&[], "echo 0 >code").await;
-    let script = "echo run >>../out/runs; cat ../out/runs >report; exit $(cat code)";
-    let _watcher = Process::spawn(&mut running(&server, &["--watch"], script));
-    until("a first run", async || server.names().await == ["t"]).await;
-    let runs = || server.run("wc -l <../out/runs");
-    assert_eq!((wait(&server, &[]).0, runs()), (0, "2\n".into()));
-    server.run("echo 5 >code");
-    assert_eq!((wait(&server, &[]).0, runs()), (1, "3\n".into()));
-    // A change between runs shows that the file is input after all.
-    server.run("echo 0 >code; echo mine >report");
-    assert_eq!((wait(&server, &[]).0, runs()), (0, "5\n".into()));
-}
-
-#[tokio::test]
-async fn watching_pauses_when_tracked_files_change_during_three_runs_in_a_row() {
-    if lacks_git() {
-        return;
-    }
-    let server = Server::with_reader(&[], "git init -q; touch count; git add count").await;
-    let watcher = Process::spawn(&mut running(&server, &["--watch"], "test -e stop || echo run >>count"));
-    watcher.logs("three runs in a row: count").await;
-    assert_eq!((wait(&server, &[]).0, server.run("wc -l <count")), (3, "3\n".into()));
-    server.run("touch stop");
-    assert_eq!(wait(&server, &[]).0, 0);
-}
-
-#[tokio::test]
 async fn of_two_runs_at_once_the_later_one_counts() {
     let server = Server::start(&[]).await;
     let mut earlier = held(&server, &[], &format!("{HOLD}; exit 9")).await;
@@ -161,12 +90,7 @@ async fn a_run_that_is_stopped_or_killed_is_interrupted_and_leaves_no_child() {
         assert_eq!(process.exit().await.code(), code);
         assert_eq!(wait(&server, &[]), (1, "t was interrupted\n".into()));
         let child = server.run("cat ../out/pid").trim().parse().unwrap();
-        let is_zombie =
-            || std::fs::read_to_string(format!("/proc/{child}/stat")).is_ok_and(|stat| stat.contains(") Z "));
-        until("the child's end", async || {
-            test_kill_process(Pid::from_raw(child).unwrap()).is_err() || is_zombie()
-        })
-        .await;
+        until("the child's end", async || has_ended(child)).await;
     }
 }
 
@@ -195,8 +119,11 @@ async fn a_result_and_a_run_outlast_kill_9_of_the_server() {
     assert_eq!(standing(&server).await, "failed, stale by []");
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_gigabyte_of_output_that_is_not_text_passes_through_in_little_memory() {
+    use std::io::Read;
+
     let server = Server::start(&[]).await;
     let script =
         r"head -c 1000000000 /dev/zero; printf 'caf\351 end'; grep VmHWM /proc/$PPID/status >../out/memory";
@@ -211,8 +138,12 @@ async fn a_gigabyte_of_output_that_is_not_text_passes_through_in_little_memory()
     assert!(child.wait().unwrap().success() && end == b"caf\xe9 end");
     assert_eq!(result(&server).await["output"], "caf\u{fffd} end");
     assert!(server.run("tr -cd 0-9 <../out/memory").parse::<usize>().unwrap() < 100_000);
+}
 
-    run(&server, &[], "seq 100000");
+#[tokio::test]
+async fn a_result_keeps_the_end_of_the_output_and_a_missing_program_fails() {
+    let server = Server::start(&[]).await;
+    run(&server, &[], "seq -f %.0f 100000");
     let output = result(&server).await["output"].take();
     assert!(output.as_str().unwrap().len() == 4000 && output.as_str().unwrap().ends_with("\n100000\n"));
     let missing = tidings(&["run", "t", "--url", &server.url(""), "--", "no-such-program"]).output().unwrap();
@@ -237,24 +168,4 @@ async fn a_scoped_tokens_run_names_only_what_it_may_read() {
         running(&server, &["--token", &other], "true").output().unwrap().stderr.ends_with(b"(HTTP 403)\n")
     );
     assert_eq!(wait(&server, &["--token", &other]).0, 2);
-}
-
-#[test]
-fn an_agent_is_told_the_end_of_each_run_but_its_own_and_a_new_session_what_stands_failed() {
-    let project = Project::new("echo 1 >a; echo 'echo 1 failed; exit 1' >check");
-    let agent = project.session("claude", "one");
-    let run = format!("'{}' run -p tests -- sh check", process::BINARY);
-    let without_time =
-        |told: String| regex::Regex::new(r"in [\d.]+ s").unwrap().replace(&told, "in T").into_owned();
-    let failure = "result tests: `sh check` failed with exit code 1 in T\n| 1 failed\n";
-    for _ in 0..5 {
-        project.sh(&format!("{run} || :"));
-        assert_eq!(without_time(agent.shell("true")), failure);
-    }
-    assert_eq!(agent.shell(&run), "");
-    assert_eq!(agent.write("b", "2"), "");
-    project.tidings(&["read", "-p", "tests"]);
-    assert_eq!(agent.prompt(), "");
-    let stale = failure.replace("in T", "in T; it is stale, because b changed since it began");
-    assert_eq!(without_time(project.unbegun("codex", "two").start("startup")), stale);
 }

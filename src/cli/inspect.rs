@@ -6,15 +6,19 @@ use std::{
     process::{Command, Stdio},
 };
 
+use indexmap::IndexMap;
 use percent_encoding::percent_encode;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use ureq::http::Method;
 
 use crate::{
     Outcome,
     args::{Explain, Remote, Ui},
+    hooks::heard::{self, AgentHooks},
     http::{ESCAPED, Server, address_of},
     output,
+    project::Project,
 };
 
 fn show(server: &Server, remote: &Remote, route: &str) -> Outcome {
@@ -27,7 +31,38 @@ fn show(server: &Server, remote: &Remote, route: &str) -> Outcome {
 }
 
 pub fn status(remote: &Remote) -> Outcome {
-    show(&Server::new(remote)?, remote, "/status?")
+    #[derive(Deserialize)]
+    struct ServerReaders {
+        readers: Readers,
+    }
+    #[derive(Deserialize)]
+    struct Readers {
+        items: Vec<heard::Reader>,
+    }
+    #[derive(Serialize)]
+    struct WithAgents<'a> {
+        #[serde(flatten)]
+        status: IndexMap<String, &'a RawValue>,
+        agents: Vec<AgentHooks>,
+    }
+    let server = Server::new(remote)?;
+    if !remote.project {
+        return show(&server, remote, "/status?");
+    }
+    // The server knows nothing of the agents' settings.
+    let status = server.get("/status")?;
+    let ServerReaders { readers } = serde_json::from_str(&status)?;
+    let agents = heard::report(&Project::current()?, &readers.items);
+    if remote.json {
+        return Ok(output::json(&WithAgents { status: serde_json::from_str(&status)?, agents })?);
+    }
+    show(&server, remote, "/status?")?;
+    let advice = if agents.is_empty() { "; `tidings init` sets up their hooks" } else { "" };
+    output::line(&format!("agents: {}{advice}", agents.len()));
+    for agent in agents {
+        output::line(&format!("  {agent}"));
+    }
+    Ok(())
 }
 
 pub fn explain(Explain { path, remote }: &Explain) -> Outcome {

@@ -43,7 +43,7 @@ fn run(command: Command) -> Outcome {
         Command::Restore(options) => history::restore(&options),
         Command::Undo(options) => history::undo(&options),
         Command::Redo(options) => history::redo(&options),
-        Command::Stop => project::stop(),
+        Command::Stop(options) => project::stop(&options),
         Command::ProjectServer(options) => project_server::serve(options),
         Command::Serve(options) => serve::serve(options),
         #[cfg(feature = "mcp")]

@@ -10,6 +10,16 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Timestamp(pub SystemTime);
 
 impl Timestamp {
+    /// Its age in words, as in "5 min ago".
+    pub fn ago(self) -> String {
+        match self.0.elapsed().unwrap_or_default().as_secs() {
+            seconds @ ..120 => format!("{seconds} s ago"),
+            seconds @ ..7200 => format!("{} min ago", seconds / 60),
+            seconds @ ..172_800 => format!("{} h ago", seconds / 3600),
+            seconds => format!("{} days ago", seconds / 86_400),
+        }
+    }
+
     /// By the system's clock.
     pub fn now() -> Self {
         Self(SystemTime::now())

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 
 use super::{explain::Explanation, status::Status};
 use crate::common::report::{
-    LineRange, ReaderReport, RootReport, RootState, Sample, SessionReport, Timestamp, WorktreeReport,
+    LineRange, ReaderReport, RootReport, RootState, Sample, SessionReport, WorktreeReport,
 };
 
 /// Someone else's text, which can neither begin a line nor steer a terminal.
@@ -21,15 +21,6 @@ fn plain(text: &str) -> String {
 
 fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-fn ago(Timestamp(then): Timestamp) -> String {
-    match then.elapsed().unwrap_or_default().as_secs() {
-        seconds @ ..120 => format!("{seconds} s ago"),
-        seconds @ ..7200 => format!("{} min ago", seconds / 60),
-        seconds @ ..172_800 => format!("{} h ago", seconds / 3600),
-        seconds => format!("{} days ago", seconds / 86_400),
-    }
 }
 
 /// One indented line, unless there are no names.
@@ -83,7 +74,7 @@ impl Display for SessionReport {
     fn fmt(&self, out: &mut Formatter<'_>) -> Result {
         let name = plain(self.client_id.as_deref().unwrap_or("unnamed"));
         let whose = whose(self.subject.as_deref());
-        write!(out, "{name} ({}{whose}): heard {}", self.protocol, ago(self.last_heard))?;
+        write!(out, "{name} ({}{whose}): heard {}", self.protocol, self.last_heard.ago())?;
         match self.behind_bytes {
             0 => writeln!(out)?,
             bytes => writeln!(out, ", {} behind", ByteSize(bytes as u64))?,
@@ -97,9 +88,9 @@ impl Display for ReaderReport {
     fn fmt(&self, out: &mut Formatter<'_>) -> Result {
         write!(out, "{}{}: ", plain(&self.name), whose(self.subject.as_deref()))?;
         if let Some(ended) = self.ended {
-            return writeln!(out, "ended {}", ago(ended));
+            return writeln!(out, "ended {}", ended.ago());
         }
-        write!(out, "heard {}", ago(self.last_heard))?;
+        write!(out, "heard {}", self.last_heard.ago())?;
         match self.behind {
             None => writeln!(out)?,
             Some(0) => writeln!(out, ", up to date")?,
@@ -111,7 +102,7 @@ impl Display for ReaderReport {
             let outcome = if call.is_repeated { ", and then let through" } else { "" };
             names(
                 out,
-                &format!("blocked {}{outcome}", ago(call.at)),
+                &format!("blocked {}{outcome}", call.at.ago()),
                 &call.files,
                 call.files.len() + call.omitted,
             )?;
@@ -180,7 +171,7 @@ impl Display for Status {
             }
             if let Some(calls) = &history.unguarded {
                 let cause = plain(&calls.last_cause);
-                writeln!(out, "unguarded calls: {}, the last {}: {cause}", calls.count, ago(calls.last_at))?;
+                writeln!(out, "unguarded calls: {}, the last {}: {cause}", calls.count, calls.last_at.ago())?;
             }
         }
         match &self.worktrees {
@@ -200,7 +191,7 @@ impl Display for Status {
         }
         writeln!(out, "apps: {}", self.apps.len())?;
         for app in &self.apps {
-            let heard = app.last_heard.map(|at| format!("attached, heard {}", ago(at)));
+            let heard = app.last_heard.map(|at| format!("attached, heard {}", at.ago()));
             let absence = app.absence.as_deref().map(|cause| format!("waited for: {}", plain(cause)));
             writeln!(out, "  {}: {}", plain(&app.name), absence.or(heard).unwrap_or_default())?;
         }
@@ -208,7 +199,7 @@ impl Display for Status {
             let stale = if result.is_stale { ", stale" } else { "" };
             let watched = if result.is_watched { ", watched" } else { "" };
             let name = plain(&result.name);
-            let began = ago(result.started_at);
+            let began = result.started_at.ago();
             writeln!(out, "result {name}: {}, began {began}{stale}{watched}", result.outcome)?;
         }
         section(out, "sessions", &self.sessions)?;

@@ -292,6 +292,8 @@ for agent, agents_tools in AGENTS.items():
     play(agents_tools["resume"], resumed_session(agent))
 readers = json.loads(run("tidings", "status", "-p", "--json"))["readers"]["items"]
 assert sorted(reader["name"].split(":")[0] for reader in readers) == sorted(AGENTS), "each is one reader, under its own name"
+heard = [entry["agent"] for entry in json.loads(run("tidings", "status", "-p", "--json"))["agents"] if entry["lastHeard"]]
+assert sorted(heard) == sorted(AGENTS), heard
 for agent, agents_tools in AGENTS.items():
     check_undo(agent, agents_tools)
 if "claude" in AGENTS:

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use tidings::project::history::Timestamp;
 
+use super::AlwaysProject;
 use crate::time::parse_past_time;
 
 #[derive(Args)]
@@ -33,6 +34,8 @@ pub struct History {
     /// Use the history of the project in this folder, which need not exist any more
     #[arg(long, value_name = "PATH")]
     pub project: Option<PathBuf>,
+    #[command(flatten)]
+    _project: AlwaysProject,
 }
 
 #[derive(Args)]
@@ -61,6 +64,8 @@ pub struct Restore {
     /// Write the files to this folder instead of the project's
     #[arg(long, value_name = "DIR")]
     pub into: Option<PathBuf>,
+    #[command(flatten)]
+    _project: AlwaysProject,
 }
 
 #[derive(Args)]
@@ -72,6 +77,8 @@ pub struct Undo {
     pub session: bool,
     #[command(flatten)]
     pub confirmation: Confirmation,
+    #[command(flatten)]
+    _project: AlwaysProject,
 }
 
 #[derive(Args)]
@@ -80,6 +87,8 @@ pub struct Redo {
     pub id: u64,
     #[command(flatten)]
     pub confirmation: Confirmation,
+    #[command(flatten)]
+    _project: AlwaysProject,
 }
 
 #[derive(Args)]

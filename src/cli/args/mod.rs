@@ -20,7 +20,7 @@ const GRANTS: &str = "Grants";
 /// A variable that is set for some other reason must not decide what a token grants, what is restored or what expires.
 fn reads_environment(command: &str, option: &clap::Arg) -> bool {
     match (command, option.get_id().as_str()) {
-        ("history" | "restore" | "undo" | "redo", _)
+        ("history" | "restore" | "undo" | "redo" | "stop", _)
         | ("token", "audience" | "issuer")
         | ("publish", "ttl")
         | (_, "if_revision" | "revision" | "stale")
@@ -68,8 +68,8 @@ pub enum Command {
     #[command(after_help = example!("tidings redo 12"))]
     Redo(Redo),
     /// End this project's server
-    #[command(after_help = example!("tidings stop"))]
-    Stop,
+    #[command(after_help = example!("tidings stop", "tidings stop --forget"))]
+    Stop(Stop),
     #[command(hide = true)]
     ProjectServer(ProjectServer),
     /// Serve folders and resources
@@ -225,6 +225,23 @@ pub struct Remote {
     /// Print one JSON value a line
     #[arg(long)]
     pub json: bool,
+}
+
+// The commands that always mean the project take `-p` too, as those do that have a choice.
+#[derive(Args)]
+pub struct AlwaysProject {
+    /// Has no effect, because this command always means the project
+    #[arg(short = 'p')]
+    _p: bool,
+}
+
+#[derive(Args)]
+pub struct Stop {
+    /// Also delete the project's state: its history, what its agents have been told, and its published values
+    #[arg(long)]
+    pub forget: bool,
+    #[command(flatten)]
+    _project: AlwaysProject,
 }
 
 #[derive(Args)]

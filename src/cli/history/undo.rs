@@ -21,11 +21,11 @@ enum Tense {
     Done,
 }
 
-pub fn undo(args::Undo { id, session, confirmation }: &args::Undo) -> Outcome {
+pub fn undo(args::Undo { id, session, confirmation, .. }: &args::Undo) -> Outcome {
     run(Selection { direction: Direction::Undo, id: *id, is_whole_session: *session }, confirmation)
 }
 
-pub fn redo(args::Redo { id, confirmation }: &args::Redo) -> Outcome {
+pub fn redo(args::Redo { id, confirmation, .. }: &args::Redo) -> Outcome {
     run(Selection { direction: Direction::Redo, id: Some(*id), is_whole_session: false }, confirmation)
 }
 

@@ -2,33 +2,27 @@
 
 use std::{
     fs,
-    io::{self, ErrorKind, Write},
+    io::{self, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use clap::ValueEnum;
 use tidings::project::{
-    hooks::agents::{Adapter, Agent, Invocation},
+    hooks::agents::{Agent, Invocation},
     is_tracked,
 };
 
-use super::settings;
-use crate::{
-    Outcome,
-    args::Init,
-    output,
-    project::{self, Project},
+use super::{
+    places::{Place, USUAL_FOLDERS, can_find_tidings, find_on_path},
+    settings,
 };
+use crate::{Outcome, args::Init, output, project::Project};
 
-/// An agent that is started from a desktop or an editor does not get the shell's `PATH`.
-const USUAL_FOLDERS: [&str; 4] =
-    ["$HOME/.local/bin", "$HOME/.cargo/bin", "/usr/local/bin", "/opt/homebrew/bin"];
 const MAX_LINKS: usize = 40;
 
 struct SettingsChange {
-    adapter: &'static Adapter,
-    file: PathBuf,
+    place: Place,
     old: String,
     new: String,
 }
@@ -47,36 +41,47 @@ pub fn init(options: &Init) -> Outcome {
     let mut changes = Vec::new();
     for agent in Agent::value_variants() {
         let adapter = agent.adapter();
-        let (marker, file) = places(*agent, project.as_ref())?;
-        let is_found = || find_on_path(adapter.name).is_some() || marker.exists() || file.exists();
+        let place = match &project {
+            Some(project) => Place::in_project(*agent, project),
+            None => Place::of_user(*agent)?,
+        };
+        let is_found =
+            || find_on_path(adapter.name).is_some() || place.marker.exists() || place.file.exists();
         if !(options.agents.contains(agent) || (options.agents.is_empty() && is_found())) {
             continue;
         }
         let unusable = |cause: &dyn std::fmt::Display| {
-            format!("{} cannot be used, so nothing was changed: {cause}", file.display())
+            format!("{} cannot be used, so nothing was changed: {cause}", place.file.display())
         };
-        let old = match fs::read_to_string(&file) {
-            Err(missing) if missing.kind() == ErrorKind::NotFound => String::new(),
-            read => read.map_err(|cause| unusable(&cause))?,
-        };
+        let old = place.read().map_err(|cause| unusable(&cause))?;
         let new = settings::edit(&old, adapter, invocation.as_ref()).map_err(|cause| unusable(&cause))?;
-        changes.push(SettingsChange { adapter, file, old, new });
+        changes.push(SettingsChange { place, old, new });
     }
     if changes.is_empty() && !options.remove {
         return Err("no agent is installed or set up here; name one, as in `tidings init claude`".into());
     }
     for change in &changes {
         apply(change, options)
-            .map_err(|cause| format!("{} cannot be written: {cause}", change.file.display()))?;
+            .map_err(|cause| format!("{} cannot be written: {cause}", change.place.file.display()))?;
     }
-    if let Some(project) =
-        project.filter(|project| !options.remove && !options.dry_run && project.root.join(".git").exists())
-    {
-        warn_of_worktrees(&project, &changes);
+    if options.dry_run {
+        return Ok(());
     }
-    if !options.remove && !options.user && find_on_path("tidings").is_none() {
-        output::note("the hooks do nothing until `tidings` is on your PATH");
+    if options.remove {
+        say_what_remains(project.as_ref());
+        return Ok(());
     }
+    if let Some(project) = project {
+        if project.root.join(".git").exists() {
+            warn_of_worktrees(&project, &changes);
+        }
+        if !can_find_tidings() {
+            output::note("the hooks do nothing until `tidings` is on your PATH");
+        }
+    }
+    output::line(
+        "Once an agent has run, `tidings status -p` in its project shows whether its hooks were heard.",
+    );
     Ok(())
 }
 
@@ -91,30 +96,10 @@ fn invocation(options: &Init) -> Invocation {
     }
 }
 
-/// What shows that the agent is in use, and the file for its hooks.
-fn places(agent: Agent, project: Option<&Project>) -> Outcome<(PathBuf, PathBuf)> {
-    let Adapter {
-        project_file,
-        project_marker,
-        user_file: (folder, file),
-        user_variable: (variable, inside),
-        ..
-    } = agent.adapter();
-    if let Some(project) = project {
-        // In a linked worktree, Codex reads the main checkout's hooks.
-        let main = project::main_checkout(&project.root).filter(|_| agent == Agent::Codex);
-        let top = main.as_ref().unwrap_or(&project.root);
-        return Ok((top.join(project_marker), top.join(project_file)));
-    }
-    let folder = match std::env::var_os(variable).filter(|value| !value.is_empty()) {
-        Some(value) => Path::new(&value).join(inside),
-        None => std::env::home_dir().ok_or("the home folder is not known; set HOME")?.join(folder),
-    };
-    Ok((folder.clone(), folder.join(file)))
-}
-
-fn apply(SettingsChange { adapter, file, old, new }: &SettingsChange, options: &Init) -> io::Result<()> {
+fn apply(SettingsChange { place, old, new }: &SettingsChange, options: &Init) -> io::Result<()> {
+    let adapter = place.agent.adapter();
     let name = adapter.name;
+    let file = &place.file;
     let shown = file.display().to_string();
     if old == new {
         output::line(&format!("{name}: nothing to change in {shown}"));
@@ -129,8 +114,13 @@ fn apply(SettingsChange { adapter, file, old, new }: &SettingsChange, options: &
     } else if options.remove {
         let is_left_empty =
             matches!(&*String::from_iter(new.split_whitespace()), "" | "{}") && !file.is_symlink();
-        if is_left_empty { fs::remove_file(file) } else { replace(file, new) }?;
-        output::line(&format!("{name}: took the hooks out of {shown}"));
+        if is_left_empty {
+            remove_with_empty_folders(place)?;
+            output::line(&format!("{name}: took the hooks out of {shown}, and deleted the file"));
+        } else {
+            replace(file, new)?;
+            output::line(&format!("{name}: took the hooks out of {shown}, whose other settings remain"));
+        }
     } else {
         replace(file, new)?;
         output::line(&format!("{name}: wrote the hooks to {shown}"));
@@ -141,10 +131,52 @@ fn apply(SettingsChange { adapter, file, old, new }: &SettingsChange, options: &
     Ok(())
 }
 
+fn remove_with_empty_folders(Place { file, top, .. }: &Place) -> io::Result<()> {
+    fs::remove_file(file)?;
+    for folder in file.ancestors().skip(1).take_while(|folder| folder != top) {
+        // This fails for a folder that holds anything.
+        if fs::remove_dir(folder).is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Without a project, the hooks were taken out of the user's own settings.
+fn say_what_remains(project: Option<&Project>) {
+    let here = project.cloned().or_else(|| Project::around(".".as_ref()).ok());
+    for &agent in Agent::value_variants() {
+        let name = agent.adapter().name;
+        let in_project = here.as_ref().map(|here| Place::in_project(agent, here));
+        for (place, option) in [(in_project, ""), (Place::of_user(agent).ok(), " --user")] {
+            let Some(place) = place else { continue };
+            let file = place.file.display();
+            match place.has_hooks() {
+                Ok(false) => {}
+                Ok(true) => output::line(&format!(
+                    "{name}: hooks remain in {file}; `tidings init {name} --remove{option}` takes them out"
+                )),
+                Err(cause) => output::line(&format!("{name}: hooks may remain in {file}: {cause}")),
+            }
+        }
+    }
+    match project {
+        Some(project) if project.state.exists() => output::line(&format!(
+            "The project's state and history remain in {}; `tidings stop --forget` deletes them.",
+            project.state.display()
+        )),
+        Some(_) => {}
+        None => output::line(
+            "Each project's state and history remain; `tidings stop --forget` in it deletes them.",
+        ),
+    }
+}
+
 fn warn_of_worktrees(project: &Project, changes: &[SettingsChange]) {
     // The warning is also given if git cannot say, since it does no harm.
     let may_be_untracked = |file: &Path| is_tracked(&project.root, file) != Ok(true);
-    if changes.iter().any(|change| change.adapter.name != "codex" && may_be_untracked(&change.file)) {
+    if changes.iter().any(|change| change.place.agent != Agent::Codex && may_be_untracked(&change.place.file))
+    {
         output::line(
             "A new worktree, as from `claude --worktree`, has no hooks until you commit these files, or run `tidings init --user`.",
         );
@@ -169,10 +201,4 @@ fn replace(file: &Path, text: &str) -> io::Result<()> {
     new.as_file().sync_all()?;
     new.persist(&file)?;
     Ok(())
-}
-
-fn find_on_path(program: &str) -> Option<PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|folder| folder.join(program))
-        .find(|file| file.is_file())
 }

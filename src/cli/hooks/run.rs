@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tidings::project::{
     history::RestoreKind,
     hooks::{
-        agents::{Adapter, Parsed},
+        agents::{Adapter, NO_DECISION, Parsed, is_from_cursor},
         event::{CallKind, Event, HOOK_TIME, Step, Verdict},
         summarize_prompt, unguarded_line,
     },
@@ -22,6 +22,7 @@ use tidings::project::{
 use ureq::http::Method;
 
 use super::{
+    heard::note_heard,
     input,
     visits::{self, Answer},
 };
@@ -115,9 +116,15 @@ pub fn hook(Hook { agent, no_guard }: &Hook) {
 fn answer(run: &Run, has_guard: bool) -> Outcome {
     let at = SystemTime::now();
     let adapter = run.adapter;
-    let parsed = (adapter.parse)(&input::read()?)
-        .map_err(|cause| format!("the input is not a hook's event: {cause}"))?;
-    let Some(Parsed { event_name, session, subagent, cwd, mut step, prompt }) = parsed else { return Ok(()) };
+    let input = input::read()?;
+    let parsed =
+        (adapter.parse)(&input).map_err(|cause| format!("the input is not a hook's event: {cause}"))?;
+    let Some(Parsed { event_name, session, subagent, cwd, mut step, prompt }) = parsed else {
+        if is_from_cursor(&input) {
+            writeln!(std::io::stdout(), "{NO_DECISION}")?;
+        }
+        return Ok(());
+    };
     let mut needs_guard = false;
     if let Step::BeforeCall { call, is_guarded } = &mut step {
         *is_guarded = has_guard;
@@ -160,6 +167,7 @@ fn answer(run: &Run, has_guard: bool) -> Outcome {
             return Err(cause);
         }
     };
+    note_heard(own, adapter.name);
     let (own_event, visits) = visits::begin(&own.root, &asked.session, event);
     let own_verdict = ask(&server, &own_event)?;
     run.has_verdict.store(true, Ordering::Relaxed);

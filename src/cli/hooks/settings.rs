@@ -5,7 +5,7 @@ use jsonc_parser::{
     cst::{CstArray, CstObject, CstRootNode},
     json,
 };
-use tidings::project::hooks::agents::{Adapter, Invocation, Setup};
+use tidings::project::hooks::agents::{Adapter, Invocation, Setup, part_for_sh};
 
 use crate::Outcome;
 
@@ -60,11 +60,12 @@ fn objects(list: &CstArray) -> impl Iterator<Item = CstObject> + use<> {
 
 /// Whether a command is the hook and nothing else, wherever the user may have said that the program is.
 fn is_the_hook(command: &str, agent: &str) -> bool {
-    let words = shlex::split(command).unwrap_or_default();
+    let words = shlex::split(part_for_sh(command)).unwrap_or_default();
     let words = Vec::from_iter(
         words.iter().map(String::as_str).skip_while(|word| word.contains('=') || *word == "env"),
     );
-    let is_ending = |word: &&str| matches!(*word, "--no-guard" | "2>/dev/null" | "||" | "true");
+    let is_ending =
+        |word: &&str| matches!(*word, "--no-guard" | "2>/dev/null" | "||" | "true" | "echo" | "{}");
     match &words[..] {
         [program, "hook", name, ending @ ..] => {
             program.rsplit('/').next() == Some("tidings") && *name == agent && ending.iter().all(is_ending)
@@ -92,8 +93,11 @@ fn add(groups: &CstArray, agent: &str, invocation: &Invocation, tools: Option<&s
         let handlers = handlers(&group);
         for (handler, old) in handlers.iter().filter(|(_, command)| is_the_hook(command, agent)) {
             is_present = true;
-            let is_as_written = old.starts_with(&plain)
-                || (old.starts_with("PATH=\"$PATH:") && old.contains(&format!("\" {plain}")));
+            let for_sh = part_for_sh(old);
+            let extends_path =
+                for_sh.starts_with("PATH=\"$PATH:") || for_sh.starts_with("PATH=\"$(printenv PATH");
+            let is_as_written =
+                for_sh.starts_with(&plain) || (extends_path && for_sh.contains(&format!("\" {plain}")));
             // A command that the user has given a path keeps it.
             let flag = if standard.contains("--no-guard") { " --no-guard" } else { "" };
             let own = old

@@ -14,8 +14,9 @@ use super::{
     record::{Build, ServerRecord, own_pid_namespace},
     state::{log_hook_failure, open_to_append},
 };
-use crate::{Outcome, address::Address, output};
+use crate::{Outcome, address::Address, args::Stop, output};
 
+pub(super) const LOCK: &str = "lock";
 const LOOK_INTERVAL: Duration = Duration::from_millis(2);
 const TIME_TO_START: Duration = Duration::from_secs(30);
 /// A server that is not frozen ends within three seconds.
@@ -79,7 +80,7 @@ impl Project {
     /// `None` while a server is starting, running or ending.
     fn lock(&self) -> Outcome<Option<File>> {
         let unusable = |cause| format!("{} cannot be used: {cause}", self.state.display());
-        let lock = open_to_append(&self.state.join("lock")).map_err(unusable)?;
+        let lock = open_to_append(&self.state.join(LOCK)).map_err(unusable)?;
         match lock.try_lock() {
             Ok(()) => Ok(Some(lock)),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -135,8 +136,21 @@ fn signal(server: &ServerRecord, signal: Signal) -> Outcome {
     }
 }
 
-pub fn stop() -> Outcome {
+pub fn stop(options: &Stop) -> Outcome {
     let project = Project::current()?;
+    end_server(&project)?;
+    if options.forget {
+        let root = project.root.display();
+        if project.forget()? {
+            output::line(&format!("deleted the state of {root}, with its history"));
+        } else {
+            output::line(&format!("there is no state of {root}"));
+        }
+    }
+    Ok(())
+}
+
+fn end_server(project: &Project) -> Outcome {
     let Some(server) = project.running() else {
         output::line(&format!("no server runs for {}", project.root.display()));
         return Ok(());

@@ -12,7 +12,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Project, state};
+use super::{Project, client::LOCK, state};
 use crate::Outcome;
 
 const HISTORY: &str = "history";
@@ -79,7 +79,7 @@ impl Project {
         None
     }
 
-    /// Brings the project's history into its own state, and returns where it is. Only its server may call this.
+    /// Brings the project's history into its own state, and returns where it is. The caller has the state's lock.
     pub fn claim_history(&self) -> Outcome<PathBuf> {
         let own = self.state.join(HISTORY);
         let elsewhere = self.history_elsewhere();
@@ -103,6 +103,33 @@ impl Project {
             tracing::warn!(cause = cause.to_string(), "the history would not be found if the project moved");
         }
         Ok(own)
+    }
+
+    /// Deletes its state and its history. False if it has none.
+    pub fn forget(&self) -> Outcome<bool> {
+        if !self.state.exists() && !self.history().exists() {
+            return Ok(false);
+        }
+        let _lock = self.stop_server()?;
+        // This sets a history aside that is another folder's, and that one is kept.
+        self.claim_history()?;
+        let undeletable = |cause| format!("{} cannot be deleted: {cause}", self.state.display());
+        for entry in fs::read_dir(&self.state).map_err(undeletable)? {
+            let entry = entry.map_err(undeletable)?;
+            let name = entry.file_name();
+            if name == LOCK || name.to_string_lossy().starts_with(&format!("{HISTORY}.")) {
+                continue;
+            }
+            if entry.file_type().map_err(undeletable)?.is_dir() {
+                fs::remove_dir_all(entry.path()).map_err(undeletable)?;
+            } else {
+                fs::remove_file(entry.path()).map_err(undeletable)?;
+            }
+        }
+        // The lock goes last, so that no server starts among the remains.
+        fs::remove_file(self.state.join(LOCK)).map_err(undeletable)?;
+        let _ = fs::remove_dir(&self.state);
+        Ok(true)
     }
 
     /// Whether the folder that was here before lies beside this one now, as after `mv app app.old; git clone`.

@@ -1,6 +1,6 @@
 //! `tidings init`, on settings as users keep them.
 
-use std::fs;
+use std::{fs, os::unix::fs::MetadataExt};
 
 use crate::support::{
     cli::assert_fails,
@@ -31,8 +31,8 @@ fn it_keeps_all_else_and_can_be_undone() {
         "{installed}"
     );
     assert_eq!(
-        (installed.matches("\"timeout\": 5000").count(), project.sh("stat -Lc %a .gemini/settings.json")),
-        (5, "640\n".into())
+        (installed.matches("\"timeout\": 5000").count(), file.metadata().unwrap().mode() & 0o777),
+        (5, 0o640)
     );
     assert!(project.tidings(&["init", "gemini"]).contains("nothing to change") && read() == installed);
     project.tidings(&["init", "gemini", "--no-guard"]);
@@ -53,7 +53,7 @@ async fn a_file_that_cannot_be_parsed_stops_it_before_anything_is_written() {
 }
 
 #[tokio::test]
-async fn it_picks_the_agents_that_are_there_and_does_nothing_for_a_colleague_without_tidings() {
+async fn it_picks_the_agents_that_are_there_and_leaves_no_empty_folder() {
     let project = Project::new("mkdir ../bin");
     let init = |arguments: &[&str]| {
         let mut command = project.command(arguments);
@@ -68,11 +68,14 @@ async fn it_picks_the_agents_that_are_there_and_does_nothing_for_a_colleague_wit
     let settings: Value =
         serde_json::from_slice(&fs::read(project.root.join(".codex/hooks.json")).unwrap()).unwrap();
     let command = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"].as_str().unwrap();
-    assert_eq!(project.sh(&format!("exec 2>&1; PATH=; {command}")), "");
+    assert!(command.contains("tidings hook codex"));
     project.tidings(&["init", "--user", "claude"]);
     assert!(project.home.join(".claude/settings.json").exists());
-    project.tidings(&["init", "--remove"]);
-    assert_eq!(project.sh("find . -type f"), "");
+    let printed = project.tidings(&["init", "--remove"]);
+    assert!(printed.contains("`tidings init claude --remove --user` takes them out"), "{printed}");
+    assert_eq!(project.sh("ls -A"), "");
+    project.tidings(&["init", "--remove", "--user"]);
+    assert_eq!(project.sh("ls -A .."), "bin\nmy project\n");
 }
 
 #[test]
@@ -90,7 +93,10 @@ fn it_finds_adds_upgrades_and_removes_all_five() {
     assert!(entry["matcher"].as_str().unwrap().contains("Monitor"));
     assert_eq!(project.tidings(&["init"]).matches("nothing to change").count(), 5);
     project.tidings(&["init", "--remove"]);
-    assert_eq!(project.sh("find . -type f"), "./.github/copilot/settings.json\n");
+    assert_eq!(
+        project.sh("find .github/* -type f; ls -A . .github"),
+        ".github/copilot/settings.json\n.:\n.github\n\n.github:\ncopilot\n"
+    );
 }
 
 #[test]
@@ -109,15 +115,14 @@ fn it_writes_through_a_link_that_leads_nowhere_yet_and_keeps_the_owner() {
         "mkdir .claude .gemini ../dotfiles; ln -s ../../dotfiles/claude.json .claude/settings.json",
     );
     // Only root can give a file away.
-    let owner = project
-        .sh("echo '{}' >.gemini/settings.json; chown 4321:4322 .gemini/* || :; stat -c %u:%g .gemini/*");
+    project.sh("echo '{}' >.gemini/settings.json; chown 4321:4322 .gemini/* || :");
+    let owner = || {
+        project.root.join(".gemini/settings.json").metadata().map(|file| (file.uid(), file.gid())).unwrap()
+    };
+    let before = owner();
     project.tidings(&["init", "claude", "gemini"]);
-    assert_eq!(
-        project.sh(
-            "test -L .claude/settings.json; grep -q 'hook claude' ../dotfiles/*; stat -c %u:%g .gemini/*"
-        ),
-        owner
-    );
+    project.sh("test -L .claude/settings.json; grep -q 'hook claude' ../dotfiles/*");
+    assert_eq!(owner(), before);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::Invocation;
 use crate::project::hooks::event::{Step, Verdict};
 
 pub struct Adapter {
@@ -38,27 +39,6 @@ pub enum Setup {
     },
     /// The file is Tidings' own.
     OwnFile(fn(&Invocation) -> String),
-}
-
-/// How an agent is to run the hook.
-pub struct Invocation {
-    /// Where to look for `tidings` after the `PATH`. `$HOME` stands for the home folder.
-    pub folders: Vec<String>,
-    pub has_guard: bool,
-}
-
-impl Invocation {
-    /// Without Tidings it does nothing, and says nothing.
-    pub fn shell_command(&self, agent: &str, is_before_tool: bool) -> String {
-        let in_quotes = |folder: &String| match folder.strip_prefix("$HOME") {
-            Some(inside) => format!("$HOME{inside}"),
-            None => folder.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$").replace('`', "\\`"),
-        };
-        let folders = Vec::from_iter(self.folders.iter().map(in_quotes)).join(":");
-        // Codex asks again about each hook that changes, so only the one that guards has the flag.
-        let flag = if is_before_tool && !self.has_guard { " --no-guard" } else { "" };
-        format!("PATH=\"$PATH:{folders}\" tidings hook {agent}{flag} 2>/dev/null || true")
-    }
 }
 
 /// One event of an agent's.

@@ -104,6 +104,10 @@ struct FileRead {
     total_lines: u64,
 }
 
+pub fn is_from_cursor(text: &str) -> bool {
+    serde_json::from_str::<Sender>(text).is_ok_and(|sender| sender.cursor_version.is_some())
+}
+
 fn parse(text: &str) -> serde_json::Result<Option<Parsed>> {
     let Sender { timestamp, cursor_version } = serde_json::from_str(text)?;
     if timestamp.is_some() || cursor_version.is_some() {

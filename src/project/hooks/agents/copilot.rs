@@ -6,7 +6,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{
-    adapter::{Adapter, Invocation, Parsed, Setup},
+    Invocation,
+    adapter::{Adapter, Parsed, Setup},
     calls::{self, RawJson, Tool, after, before},
     patch::patched_files,
 };
@@ -186,6 +187,8 @@ struct HooksFile {
 struct Handler {
     r#type: &'static str,
     bash: String,
+    /// Tidings does not run on Windows, where a hook that fails would deny the call.
+    powershell: &'static str,
     timeout_sec: u8,
 }
 
@@ -193,6 +196,7 @@ fn hooks_file(invocation: &Invocation) -> String {
     let handler = |event| Handler {
         r#type: "command",
         bash: invocation.shell_command("copilot", event == "preToolUse"),
+        powershell: "exit 0",
         timeout_sec: 5,
     };
     let file =

@@ -7,10 +7,13 @@ mod claude_format;
 mod codex;
 mod copilot;
 mod gemini;
+mod invocation;
 mod opencode;
 mod patch;
 
-pub use adapter::{Adapter, Invocation, Parsed, Setup};
+pub use adapter::{Adapter, Parsed, Setup};
+pub use claude::is_from_cursor;
+pub use invocation::{Invocation, NO_DECISION, part_for_sh};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Agent {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    adapter::{Adapter, Invocation, Parsed, Setup},
+    Invocation,
+    adapter::{Adapter, Parsed, Setup},
     calls::{self, RawJson, Tool, after, before},
     patch::patched_files,
 };

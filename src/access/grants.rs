@@ -3,6 +3,7 @@
 use std::{path::Path, sync::Arc, time::SystemTime};
 
 use super::claims::Claims;
+use crate::common::folding::folded;
 
 /// Git and the coding agents run code that is named in these files and folders.
 const GUARDED_NAMES: &[&str] = &[
@@ -118,9 +119,15 @@ impl Grants {
     }
 }
 
+/// Any spelling counts that some disk takes for such a name, whichever disk this is.
+fn is_among(name: &[u8], all: &[&str]) -> bool {
+    let mut name = folded(name);
+    // FAT and SMB drop these from the end of a name.
+    while name.pop_if(|last| matches!(last, b'.' | b' ')).is_some() {}
+    all.iter().any(|one| name == one.as_bytes())
+}
+
 fn has_guarded_name<'a>(base: &'a [u8], names: impl Iterator<Item = &'a [u8]>) -> bool {
-    let is_among =
-        |name: &[u8], all: &[&str]| all.iter().any(|one| name.eq_ignore_ascii_case(one.as_bytes()));
     let mut parent = base.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
     for name in names {
         if is_among(name, GUARDED_NAMES)

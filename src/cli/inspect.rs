@@ -3,6 +3,7 @@
 use std::{
     io::IsTerminal,
     os::unix::ffi::OsStrExt,
+    path::Path,
     process::{Command, Stdio},
 };
 
@@ -79,7 +80,19 @@ pub fn explain(Explain { path, remote }: &Explain) -> Outcome {
     let here = std::env::current_dir()?;
     // Elsewhere, as beside a container, this folder means nothing to the server.
     let is_from_here = here.join(path).exists() || roots.iter().any(|root| here.starts_with(&root.path));
-    let path = if is_from_here { here.join(path) } else { path.clone() };
+    let mut path = if is_from_here { here.join(path) } else { path.clone() };
+    // The server follows no link above its roots, such as macOS's `/tmp`. Those below are its to explain.
+    let is_served = |path: &Path| roots.iter().any(|root| path.starts_with(&root.path));
+    if !is_served(&path) {
+        let steps = Vec::from_iter(path.ancestors());
+        let into_root = steps.into_iter().rev().find_map(|above| {
+            let real = above.canonicalize().ok().filter(|real| is_served(real))?;
+            Some(real.join(path.strip_prefix(above).ok()?))
+        });
+        let is_folder = path.as_os_str().as_bytes().ends_with(b"/");
+        path = into_root
+            .map_or(path, |real| if is_folder { real.join("") } else { real.components().collect() });
+    }
     show(&server, remote, &format!("/explain?path={}", percent_encode(path.as_os_str().as_bytes(), ESCAPED)))
 }
 

@@ -1,7 +1,9 @@
 //! Values, errors, ids, limits and metrics that every part uses. Nothing here knows a service.
 
 pub mod conditions;
+pub mod durable;
 pub mod failure;
+pub mod folding;
 pub mod ids;
 pub mod json;
 pub mod limits;

@@ -87,7 +87,7 @@ fn copy_entry(stat: &Stat, from: (&OwnedFd, &[u8]), to: (&OwnedFd, &[u8])) -> Re
                 mode,
             )?);
             io::copy(&mut original, &mut copy)?;
-            copy.sync_all()?;
+            crate::common::durable::sync(&copy)?;
         }
     }
     Ok(())

@@ -75,7 +75,7 @@ impl Staged {
 pub fn sync(folder: &OwnedFd) -> Result<()> {
     match open_to_list(folder, b".").and_then(fs::fsync) {
         // The change is made, and a folder that cannot be read or synced is no reason to deny that.
-        Err(Errno::ACCESS | Errno::INVAL) => Ok(()),
+        Err(Errno::ACCESS | Errno::INVAL | Errno::NOTSUP) => Ok(()),
         synced => synced,
     }
 }

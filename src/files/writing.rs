@@ -121,7 +121,7 @@ fn replace(staged: Staged, old: Option<Stat>, folder: &OwnedFd, name: &[u8]) -> 
     }
     // The kernel's own times are coarse and inodes are reused, so an earlier etag could come back.
     let _ = staged.file.set_modified(SystemTime::now());
-    staged.file.sync_all()?;
+    crate::common::durable::sync(&staged.file)?;
     Ok(FileStamp::of(&fs::fstat(staged.put(folder, name)?)?).etag())
 }
 
@@ -249,7 +249,7 @@ impl Upload {
     /// Returns the new etag, and whether the file is new. All is checked again, since the upload took a while.
     pub fn finish(self) -> Result<(String, bool), FileError> {
         // The slow part, before others have to wait.
-        self.staged.file.sync_data()?;
+        crate::common::durable::sync(&self.staged.file)?;
         let place = self.files.locate_to_write(&self.principal, &self.uri, Follow::Link)?;
         let _turn = self.files.take_turn(&[&place]);
         let old = replaceable(&place, &self.conditions)?;

@@ -46,13 +46,18 @@ impl Checkout {
         }
     }
 
+    /// Has the index read again, because the disk may spell its paths otherwise now.
+    pub fn forget_index(&mut self) {
+        self.index_from = None;
+    }
+
     /// The file is read again only if it may have changed.
     pub fn index(&mut self) -> Result<Arc<Index>, GitError> {
         if self.index_from.as_ref().is_none_or(Dependencies::may_have_changed) {
             let file = self.location.index();
             let exists = self.index_from.insert(Dependencies::default()).add(&file);
-            self.index =
-                if exists { Index::read(&file, self.hash).map(Arc::new) } else { Ok(Arc::default()) };
+            let index = if exists { Index::read(&file, self.hash) } else { Ok(Index::default()) };
+            self.index = index.map(|index| Arc::new(index.spelled_as_in(&self.location.work_tree)));
         }
         self.index.clone()
     }

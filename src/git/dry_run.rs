@@ -4,7 +4,7 @@
 //! the index that earlier commands of the same line would leave.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     ffi::OsStr,
     io::{BufWriter, Write},
     os::unix::ffi::OsStrExt,
@@ -18,8 +18,12 @@ use tempfile::NamedTempFile;
 use super::{
     program::{Finished, GitError, output_of, run_with_index},
     repository::Location,
+    spellings::{Spellings, speller_for},
 };
-use crate::roots::{RelPath, path::resolve};
+use crate::{
+    common::folding::composed,
+    roots::{RelPath, path::resolve},
+};
 
 pub struct Query<'a> {
     /// Where the command runs, relative to the top of the work tree.
@@ -30,6 +34,19 @@ pub struct Query<'a> {
     pub submodules: &'a [RelPath],
     /// Those of the files that are in conflict. A pathspec that excludes one by name only excludes its first side.
     pub unmerged: &'a BTreeSet<RelPath>,
+    /// Those of the real index. Pathspecs match git's spelling, and not the disk's.
+    pub spellings: &'a Spellings,
+}
+
+impl Query<'_> {
+    fn in_git(&self, path: &[u8]) -> RelPath {
+        let path = self.spellings.in_git(path);
+        match str::from_utf8(path) {
+            // There git composes the accents of each name that it adds, and of each pathspec.
+            Ok(text) if cfg!(target_os = "macos") => composed(text).as_bytes().into(),
+            _ => path.into(),
+        }
+    }
 }
 
 /// Paths are relative to the top of the work tree.
@@ -73,7 +90,15 @@ pub fn matches(work_tree: &Path, query: &Query<'_>) -> Result<Matches, GitError>
     let arguments = ["ls-files", "-z", "--full-name", "--error-unmatch"].map(String::from);
     let Finished { output, exit_code } = ask(work_tree, query, arguments.into())?;
     let paths = output.split(|byte| *byte == 0).filter(|path| !path.is_empty());
-    Ok(Matches { paths: paths.map(RelPath::from).collect(), fault: fault_for(exit_code) })
+    let mut on_disk = HashMap::new();
+    for &path in &query.files {
+        let in_git = query.in_git(path);
+        if in_git != *path {
+            on_disk.insert(in_git, path);
+        }
+    }
+    let paths = paths.map(|path| on_disk.get(path).map_or_else(|| path.into(), |&path| path.clone()));
+    Ok(Matches { paths: paths.collect(), fault: fault_for(exit_code) })
 }
 
 /// Whether `git rm` would take the pathspecs without `-r`, which it does not if one of them means a folder.
@@ -101,11 +126,14 @@ pub fn would_clean(work_tree: &Path, query: &Query<'_>, options: &CleanOptions) 
     arguments.extend(options.excluded.iter().map(|pattern| format!("--exclude={pattern}")));
     let Finished { output, exit_code } = ask(work_tree, query, arguments)?;
     let mut paths = Vec::new();
+    let mut speller = speller_for(work_tree);
     for name in output.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"Would remove ")) {
         let (name, _) = gix_quote::ansi_c::undo(name.into()).map_err(|cause| {
             GitError::Failed(format!("git's list of files cannot be read: {cause}").into())
         })?;
-        paths.extend(resolve(query.folder, &name));
+        if let Some(path) = resolve(query.folder, &name) {
+            paths.push((*speller.on_disk(work_tree, &path)).into());
+        }
     }
     Ok(Matches { paths, fault: fault_for(exit_code) })
 }
@@ -126,23 +154,22 @@ fn ask(work_tree: &Path, query: &Query<'_>, mut arguments: Vec<String>) -> Resul
 fn write_index(work_tree: &Path, query: &Query<'_>) -> Result<NamedTempFile, GitError> {
     let hash = Location::at(work_tree).map_or(gix_hash::Kind::Sha1, |location| location.hash_kind());
     let files = query.files.iter().map(|path| (*path, Mode::FILE));
-    let mut names = Vec::from_iter(files.chain(query.submodules.iter().map(|path| (path, Mode::COMMIT))));
-    names.sort_by_key(|(path, _)| *path);
-    names.dedup_by_key(|(path, _)| *path);
+    let all = files.chain(query.submodules.iter().map(|path| (path, Mode::COMMIT)));
+    let mut names =
+        Vec::from_iter(all.map(|(path, mode)| (query.in_git(path), mode, query.unmerged.contains(path))));
+    names.sort_by(|(one, ..), (other, ..)| one.cmp(other));
+    names.dedup_by(|(one, ..), (other, ..)| one == other);
     let mut index = gix_index::State::new(hash);
-    for (path, mode) in names {
-        let stages: &[Stage] = if query.unmerged.contains(path) {
-            &[Stage::Ours, Stage::Theirs]
-        } else {
-            &[Stage::Unconflicted]
-        };
+    for (path, mode, is_unmerged) in names {
+        let stages: &[Stage] =
+            if is_unmerged { &[Stage::Ours, Stage::Theirs] } else { &[Stage::Unconflicted] };
         for stage in stages {
             index.dangerously_push_entry(
                 Stat::default(),
                 hash.empty_blob(),
                 Flags::from_stage(*stage),
                 mode,
-                (**path).into(),
+                (*path).into(),
             );
         }
     }

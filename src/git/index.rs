@@ -1,18 +1,22 @@
 //! A repository's index, once it has been read.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use gix_index::entry::{Flags, Stage};
 use serde::{Deserialize, Serialize};
 
 use super::{
     program::GitError,
+    spellings::Spellings,
     tree::{Blob, BlobId},
 };
 use crate::roots::{FileStamp, path::ancestors};
 
 /// Paths are relative to the top of the work tree.
-pub struct Index(pub gix_index::State);
+pub struct Index {
+    state: gix_index::State,
+    pub spellings: Arc<Spellings>,
+}
 
 /// The blob that git found in a file, when the file had the size and times that it still has.
 ///
@@ -41,31 +45,53 @@ pub struct Conflict {
 
 impl Default for Index {
     fn default() -> Self {
-        Self(gix_index::State::new(gix_hash::Kind::Sha1))
+        gix_index::State::new(gix_hash::Kind::Sha1).into()
+    }
+}
+
+impl From<gix_index::State> for Index {
+    fn from(state: gix_index::State) -> Self {
+        Self { state, spellings: Arc::default() }
     }
 }
 
 impl Index {
     pub fn read(file: &Path, hash: gix_hash::Kind) -> Result<Self, GitError> {
         match gix_index::File::at(file, hash, true, Default::default()) {
-            Ok(index) => Ok(Self(index.into_parts().0)),
+            Ok(index) => Ok(index.into_parts().0.into()),
             Err(cause) => Err(GitError::Failed(format!("git's index cannot be read: {cause}").into())),
         }
     }
 
+    /// Gives each path the spelling that it has on the disk.
+    pub fn spelled_as_in(self, work_tree: &Path) -> Self {
+        let spellings = Arc::new(Spellings::find(work_tree, self.paths()));
+        if spellings.is_empty() {
+            return Self { spellings, ..self };
+        }
+        let mut state = gix_index::State::new(self.state.object_hash());
+        for entry in self.state.entries() {
+            let path = spellings.on_disk(entry.path(&self.state));
+            state.dangerously_push_entry(entry.stat, entry.id, entry.flags, entry.mode, path.into());
+        }
+        state.sort_entries();
+        state.set_timestamp(self.state.timestamp());
+        Self { state, spellings }
+    }
+
     /// Sorted. A path that is in conflict comes once for each side.
     pub fn paths(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.entries().iter().map(|entry| &**entry.path(&self.0))
+        self.state.entries().iter().map(|entry| &**entry.path(&self.state))
     }
 
     pub fn staged(&self, path: &[u8]) -> Option<Blob> {
-        self.0.entry_by_path(path.into()).map(blob_of)
+        self.state.entry_by_path(path.into()).map(blob_of)
     }
 
     /// The folders that a sparse index has in place of their files are left out.
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        self.0.entries().iter().filter(|entry| !entry.mode.is_sparse()).map(|entry| Entry {
-            path: entry.path(&self.0),
+        self.state.entries().iter().filter(|entry| !entry.mode.is_sparse()).map(|entry| Entry {
+            path: entry.path(&self.state),
             blob: BlobId(entry.id),
             is_submodule: entry.mode.is_submodule(),
             is_unmerged: entry.stage() != Stage::Unconflicted,
@@ -75,7 +101,7 @@ impl Index {
     /// `None` unless a merge, a rebase or the like has left the file for someone to resolve.
     pub fn conflict_in(&self, path: &[u8]) -> Option<Conflict> {
         let mut conflict = Conflict::default();
-        for entry in &self.0.entries()[self.0.entry_range(path.into())?] {
+        for entry in &self.state.entries()[self.state.entry_range(path.into())?] {
             let side = match entry.stage() {
                 Stage::Unconflicted => return None,
                 Stage::Base => &mut conflict.ancestor,
@@ -89,7 +115,7 @@ impl Index {
 
     /// Whether git has been told to leave the file on the disk alone, by `--skip-worktree`.
     pub fn is_skipped(&self, path: &[u8]) -> bool {
-        self.0.entry_by_path(path.into()).is_some_and(|entry| entry.flags.contains(Flags::SKIP_WORKTREE))
+        self.state.entry_by_path(path.into()).is_some_and(|entry| entry.flags.contains(Flags::SKIP_WORKTREE))
     }
 
     /// Whether git leaves the file alone, or a sparse index leaves out one of its folders.
@@ -100,11 +126,11 @@ impl Index {
 
     /// The size that the file had when git last looked at it, before any filter.
     pub fn size_on_disk(&self, path: &[u8]) -> Option<u64> {
-        Some(self.0.entry_by_path(path.into())?.stat.size.into())
+        Some(self.state.entry_by_path(path.into())?.stat.size.into())
     }
 
     pub fn match_stamp(&self, path: &[u8], file: &FileStamp) -> Option<StampMatch> {
-        let entry = self.0.entry_by_path(path.into())?;
+        let entry = self.state.entry_by_path(path.into())?;
         let stat = entry.stat;
         // The index has only the low 32 bits of each number.
         let mtime = (file.mtime.0 as u32, file.mtime.1);
@@ -112,7 +138,7 @@ impl Index {
         let is_same = stat.size == file.size as u32
             && (stat.mtime.secs, stat.mtime.nsecs) == mtime
             && (stat.ctime.secs, stat.ctime.nsecs) == ctime;
-        let written = self.0.timestamp();
+        let written = self.state.timestamp();
         let is_racy = mtime >= (written.unix_seconds() as u32, written.nanoseconds());
         is_same.then(|| StampMatch { blob: blob_of(entry), is_racy })
     }

@@ -19,6 +19,7 @@ mod repository;
 mod rules;
 pub mod scratch;
 mod secrets;
+pub mod spellings;
 mod tracked;
 pub mod tree;
 pub mod worktrees;

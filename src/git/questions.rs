@@ -12,6 +12,7 @@ use super::{
     checkout::HeadMarker,
     program::{GitError, output_of},
     repository::Location,
+    spellings::Spellings,
     tree::{BlobId, Tree},
 };
 
@@ -47,7 +48,9 @@ pub fn head_tree(work_tree: &Path, marker: &HeadMarker) -> Result<Option<Tree>, 
 
 pub fn tree_of(work_tree: &Path, commit: String) -> Result<Tree, GitError> {
     let listing = output_of(work_tree, &["ls-tree", "-r", "-z", &commit])?;
-    Ok(Tree::parse(commit, &listing))
+    let tree = Tree::parse(commit, &listing);
+    let spellings = Spellings::find(work_tree, tree.paths());
+    Ok(tree.spelled(spellings))
 }
 
 /// The files of the commit that a command line calls `revision`. `None` if there is no such commit.

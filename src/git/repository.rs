@@ -181,12 +181,13 @@ impl Repository {
 
     /// Returns the paths that were tracked before. An index that cannot be read changes nothing.
     fn read_index(&mut self) -> Option<Tracked> {
-        let index = self.location.as_ref()?.index();
+        let location = self.location.as_ref()?;
+        let index = location.index();
         self.tracked_from = Dependencies::default();
         let read = if self.tracked_from.add(&index) {
             Index::read(&index, self.settings.hash)
                 .map_err(Into::into)
-                .and_then(|index| Tracked::of(&index, &self.prefix))
+                .and_then(|index| Tracked::of(&index.spelled_as_in(&location.work_tree), &self.prefix))
         } else {
             Ok(Tracked::default())
         };

@@ -143,6 +143,9 @@ impl ScratchRepository {
     ///
     /// It takes as long as the files do, however many others the repository has.
     pub fn commit(&self, head: &Tree, written: &[RelPath], deleted: &[RelPath]) -> Result<String, GitError> {
+        let in_git = |path: &RelPath| RelPath::from(head.spellings.in_git(path));
+        let written = &Vec::from_iter(written.iter().map(in_git));
+        let deleted = Vec::from_iter(deleted.iter().map(in_git));
         let index = self.add(head, written)?;
         let mut script = format!("{COMMIT_HEADER}from {}\n", head.commit).into_bytes();
         for parent in self.location.merge_heads() {
@@ -172,7 +175,7 @@ impl ScratchRepository {
         // How git converts line ends, and which mode it takes, depends on the version that the index has.
         let mut committed = Vec::new();
         for path in paths {
-            if let Some(blob) = head.get(path) {
+            if let Some(blob) = head.get(head.spellings.on_disk(path)) {
                 committed.extend([format!("{:o} {}\t", blob.mode, blob.id).as_bytes(), path, b"\0"].concat());
             }
         }

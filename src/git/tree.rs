@@ -4,6 +4,8 @@ use std::{fmt, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
+use super::spellings::Spellings;
+
 /// The id that git gives a file's content. In JSON it is hexadecimal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlobId(pub gix_hash::ObjectId);
@@ -21,12 +23,13 @@ pub struct Tree {
     paths: Vec<u8>,
     /// Sorted by path.
     files: Vec<(Range<usize>, Blob)>,
+    pub spellings: Spellings,
 }
 
 impl Tree {
     /// The files must be sorted by path.
     pub fn new<'a>(commit: String, files: impl IntoIterator<Item = (&'a [u8], Blob)>) -> Self {
-        let mut tree = Self { commit, paths: Vec::new(), files: Vec::new() };
+        let mut tree = Self { commit, paths: Vec::new(), files: Vec::new(), spellings: Spellings::default() };
         for (path, blob) in files {
             let start = tree.paths.len();
             tree.paths.extend_from_slice(path);
@@ -38,6 +41,17 @@ impl Tree {
     /// `listing` is what `git ls-tree -r -z` prints, which is sorted by the bytes of the whole path.
     pub fn parse(commit: String, listing: &[u8]) -> Self {
         Self::new(commit, listing.split(|&byte| byte == 0).filter_map(parse_row))
+    }
+
+    /// Gives each path the spelling that it has on the disk.
+    pub fn spelled(self, spellings: Spellings) -> Self {
+        if spellings.is_empty() {
+            return Self { spellings, ..self };
+        }
+        let mut files = Vec::from_iter(self.files().map(|(path, blob)| (spellings.on_disk(path), blob)));
+        files.sort_unstable_by_key(|(path, _)| *path);
+        let tree = Self::new(self.commit.clone(), files);
+        Self { spellings, ..tree }
     }
 
     pub fn get(&self, path: &[u8]) -> Option<Blob> {

@@ -17,6 +17,7 @@ use crate::{
         AccessError, Follow, Located, RelPath, Root, Roots,
         open::file_type,
         path::{is_temporary, names, split},
+        spelling::Speller,
         uri,
     },
     watch::{Detection, WatchError},
@@ -91,7 +92,8 @@ struct ExaminedPath {
 }
 
 fn locate(roots: &Roots, path: &Path, follow: Follow) -> Result<Located, AccessError> {
-    roots.locate(&Principal::Agent, &uri::from_path(path.as_os_str().as_bytes()), follow)
+    let found = roots.locate(&Principal::Agent, &uri::from_path(path.as_os_str().as_bytes()), follow)?;
+    Ok(found.as_listed(&mut Speller::default()))
 }
 
 /// The last link on the way that lies in a root.

@@ -449,7 +449,13 @@ impl Indexer {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
-        let requests = self.actor.send(PlanHashing(keys)).await?;
+        let mut requests = self.actor.send(PlanHashing(keys)).await?;
+        for request in &mut requests {
+            // What a tree has reported is newer than the ledger.
+            if let Some(presence) = self.dirty.get(&Key::File(request.root, request.path.clone())) {
+                request.is_thought_gone = *presence == Presence::Absent;
+            }
+        }
         Ok(take_snapshots(self.sources.watches.roots(), requests, deadline).await)
     }
 

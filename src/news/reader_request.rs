@@ -30,7 +30,7 @@ use crate::{
     access::Principal,
     common::run_result::RunResult,
     resources::Consistency,
-    roots::{AccessError, Follow, Roots, open::file_type, uri},
+    roots::{AccessError, Follow, Roots, open::file_type, spelling::Speller, uri},
     supervise::blocking,
 };
 
@@ -90,10 +90,11 @@ pub fn locate(
     principal: &Principal,
     path: &Path,
     follow: Follow,
+    speller: &mut Speller,
 ) -> Result<LocatedKey, AccessError> {
     let absolute = roots.first().unwrap_or("/".as_ref()).join(path);
     let uri = uri::from_path(absolute.as_os_str().as_bytes());
-    let found = roots.locate(principal, &uri, follow)?.or_missing()?;
+    let found = roots.locate(principal, &uri, follow)?.as_listed(speller).or_missing()?;
     let is_folder = found.stat().is_ok_and(|stat| file_type(&stat).is_dir());
     Ok(LocatedKey { key: Key::File(found.root_index, found.path), is_folder })
 }

@@ -16,6 +16,7 @@ use crate::{
     roots::{
         FileStamp, RelPath, Roots,
         reader::{FileBytes, FileReader, Reading},
+        spelling::Speller,
     },
     supervise::blocking,
 };
@@ -47,6 +48,8 @@ pub struct SnapshotRequest {
     pub depth: Depth,
     pub is_covered: bool,
     pub is_quotable: bool,
+    /// Where case does not count, a file that was renamed still answers to its old name. That is then checked.
+    pub is_thought_gone: bool,
 }
 
 #[derive(Clone)]
@@ -65,7 +68,14 @@ pub struct FileSnapshot {
 
 impl SnapshotRequest {
     pub fn presence(root: usize, path: RelPath) -> Self {
-        Self { root, path, depth: Depth::Presence, is_covered: false, is_quotable: false }
+        Self {
+            root,
+            path,
+            depth: Depth::Presence,
+            is_covered: false,
+            is_quotable: false,
+            is_thought_gone: false,
+        }
     }
 }
 
@@ -139,8 +149,12 @@ fn take_in_order(
 ) -> Vec<Result<FileSnapshot, SnapshotError>> {
     let mut outcomes = Vec::new();
     for same_root in requests.chunk_by(|one, next| one.root == next.root) {
-        let mut reader = FileReader::new(roots.outermost()[same_root[0].root].clone());
-        for &SnapshotRequest { ref path, ref depth, is_covered, is_quotable, .. } in same_root {
+        let root = &roots.outermost()[same_root[0].root];
+        let mut reader = FileReader::new(root.clone());
+        let mut speller = Speller::default();
+        for &SnapshotRequest { ref path, ref depth, is_covered, is_quotable, is_thought_gone, .. } in
+            same_root
+        {
             // Each call gets somewhere, however late it starts.
             if deadline.is_some_and(|deadline| Instant::now() > deadline)
                 && !(is_first && outcomes.is_empty())
@@ -148,7 +162,11 @@ fn take_in_order(
                 outcomes.push(Err(SnapshotError::OutOfTime));
                 continue;
             }
-            let outcome = snapshot(&mut reader, path, depth);
+            let mut outcome = snapshot(&mut reader, path, depth);
+            let is_found = matches!(outcome, Ok(FileSnapshot { stamp: Some(_), .. }));
+            if is_thought_gone && is_found && *speller.on_disk(&root.path(), path) != **path {
+                outcome = Ok(FileSnapshot::NOTHING);
+            }
             outcomes.push(outcome.map(|snapshot| FileSnapshot { is_covered, is_quotable, ..snapshot }));
         }
     }

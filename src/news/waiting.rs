@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     access::Principal,
-    roots::{AccessError, Follow, Roots},
+    roots::{AccessError, Follow, Roots, spelling::Speller},
     supervise::blocking,
     watch::RootFilter,
 };
@@ -137,9 +137,10 @@ async fn locate_seen(request: &ReaderRequest, paths: Vec<PathBuf>) -> Result<Vec
 
 fn locate_files(roots: &Roots, principal: &Principal, paths: Vec<PathBuf>) -> Result<Vec<Key>, NewsError> {
     let mut keys = IndexSet::new();
+    let mut speller = Speller::default();
     for path in paths {
-        let file = |follow| {
-            let located = locate(roots, principal, &path, follow)?;
+        let mut file = |follow| {
+            let located = locate(roots, principal, &path, follow, &mut speller)?;
             if located.is_folder { Err(AccessError::NotAFile) } else { Ok(located.key) }
         };
         // Whoever has read through a link knows where it leads, and what is there.

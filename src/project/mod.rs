@@ -7,6 +7,8 @@ pub(crate) mod work;
 pub mod worktrees;
 
 pub use crate::{
+    common::durable::sync,
     git::{questions::is_tracked, worktrees::worktrees_of},
     news::quoting::for_shell,
+    roots::spelling::Speller,
 };

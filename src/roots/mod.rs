@@ -13,6 +13,7 @@ pub mod reader;
 mod resolve;
 mod root;
 mod served;
+pub mod spelling;
 mod stamp;
 pub mod uri;
 

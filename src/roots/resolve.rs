@@ -13,6 +13,7 @@ use super::{
     open::pass_to,
     path,
     root::bytes,
+    spelling::Speller,
     uri,
 };
 use crate::{access::Principal, common::limits::URI_BYTES};
@@ -43,6 +44,14 @@ impl Located {
     pub fn or_missing(mut self) -> Result<Self, AccessError> {
         self.obstacle.take_if(|obstacle| matches!(obstacle, AccessError::Missing));
         self.existing()
+    }
+
+    /// The same place, under the name that listings and events give it. Blocks on the disk.
+    pub fn as_listed(mut self, speller: &mut Speller) -> Self {
+        if matches!(self.obstacle, None | Some(AccessError::Missing)) {
+            self.path = (*speller.on_disk(&self.root.path(), &self.path)).into();
+        }
+        self
     }
 
     pub fn existing(mut self) -> Result<Self, AccessError> {

@@ -9,7 +9,7 @@ use std::{
 use crate::{
     access::Principal,
     common::ids::WatcherId,
-    roots::{Follow, RelPath, Roots},
+    roots::{Follow, RelPath, Roots, spelling::Speller},
 };
 
 /// Many links are followed less often, to stay under a tenth of a core.
@@ -30,7 +30,11 @@ pub struct LinkedPath {
 impl LinkedPath {
     /// Where it leads now, if that is in its root.
     fn resolve(&self) -> Option<RelPath> {
-        let found = self.roots.locate(&self.principal, &self.uri, Follow::Link).ok()?;
+        let found = self
+            .roots
+            .locate(&self.principal, &self.uri, Follow::Link)
+            .ok()?
+            .as_listed(&mut Speller::default());
         (found.root_index == self.root_index).then_some(found.path)
     }
 }

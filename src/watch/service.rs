@@ -27,7 +27,7 @@ use crate::{
         metrics::Counted,
         report::{RootReport, RootState, Sample},
     },
-    roots::{Follow, RelPath, Root, Roots, uri},
+    roots::{Follow, RelPath, Root, Roots, spelling::Speller, uri},
     supervise::{Kind, Supervisor},
 };
 
@@ -66,7 +66,7 @@ fn locate(
     principal: Principal,
     descriptor: &Descriptor,
 ) -> Result<WatchTarget, WatchError> {
-    let located = roots.locate(&principal, &descriptor.uri, Follow::Link)?;
+    let located = roots.locate(&principal, &descriptor.uri, Follow::Link)?.as_listed(&mut Speller::default());
     let located = if descriptor.may_be_missing { located.or_missing()? } else { located.existing()? };
     let root_index = located.root_index;
     Ok(WatchTarget {

@@ -118,7 +118,9 @@ impl Tree {
         let started = Instant::now();
         if self.poll_due().is_some_and(|due| due <= started || !self.settling.is_empty()) {
             self.scanner.poll(&|folder| self.distribution.any_enters(folder));
-            self.supervisor.metrics().rescans.inc();
+            if !self.scanner.watched_dirs.polled().is_empty() {
+                self.supervisor.metrics().rescans.inc();
+            }
             self.next_poll =
                 (Instant::now() + started.elapsed() * REST_FACTOR).max(started + self.poll_interval);
         }
@@ -142,7 +144,7 @@ impl Tree {
     }
 
     fn poll_due(&self) -> Option<Instant> {
-        (!self.scanner.watched_dirs.polled().is_empty()).then_some(self.next_poll)
+        self.scanner.needs_polling().then_some(self.next_poll)
     }
 
     fn report(&mut self) {

@@ -299,3 +299,14 @@ async fn a_seen_ignored_file_a_missing_folder_and_the_home_folder_are_explained_
     let reasons = server.get(&format!("/explain/news?{query}")).await.json();
     assert_eq!([0, 1, 2].map(|index| reasons[index].is_string()), [false, true, false]);
 }
+
+/// On macOS, `/tmp` is such a link.
+#[test]
+fn a_path_through_a_link_above_the_project_is_explained() {
+    let project = Project::new("echo '*.log' >.gitignore; ln -s . ../above; ln -s .. away");
+    let explained = |path: &str| {
+        project.tidings(&["explain", "-p", &format!("{}/above/my project/{path}", project.home.display())])
+    };
+    assert!(explained("a.log").contains("it is ignored by"), "{}", explained("a.log"));
+    assert!(explained("away/x").contains("away leads outside the roots"), "{}", explained("away/x"));
+}

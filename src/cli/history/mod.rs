@@ -5,10 +5,15 @@ mod restore;
 mod style;
 mod undo;
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Component, Path, PathBuf},
+};
 
 pub use list::history;
 pub use restore::restore;
+use tidings::project::Speller;
 pub use undo::{redo, undo};
 
 use crate::{Outcome, project::Project};
@@ -42,9 +47,12 @@ fn inside(project: &Project, paths: &[PathBuf]) -> Outcome<Vec<PathBuf>> {
     let here = std::env::current_dir()?;
     let start = if here.starts_with(&project.root) { &here } else { &project.root };
     let mut all = Vec::new();
+    let mut speller = Speller::default();
     for path in paths {
         let outside = |_| format!("{} is outside the project {}", path.display(), project.root.display());
-        all.push(resolved(&start.join(path))?.strip_prefix(&project.root).map_err(outside)?.into());
+        let absolute = resolved(&start.join(path))?;
+        let inside = absolute.strip_prefix(&project.root).map_err(outside)?;
+        all.push(OsStr::from_bytes(&speller.on_disk(&project.root, inside.as_os_str().as_bytes())).into());
     }
     Ok(all)
 }

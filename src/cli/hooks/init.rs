@@ -10,7 +10,7 @@ use std::{
 use clap::ValueEnum;
 use tidings::project::{
     hooks::agents::{Agent, Invocation},
-    is_tracked,
+    is_tracked, sync,
 };
 
 use super::{
@@ -198,7 +198,7 @@ fn replace(file: &Path, text: &str) -> io::Result<()> {
         new.as_file().set_permissions(old.permissions())?;
     }
     new.write_all(text.as_bytes())?;
-    new.as_file().sync_all()?;
+    sync(new.as_file())?;
     new.persist(&file)?;
     Ok(())
 }

@@ -208,9 +208,17 @@ impl Handler<PlanHashing> for NewsActor {
         let mut requests = Vec::new();
         for key in keys {
             let is_covered = self.covers(&key);
+            let is_thought_gone = self.state.ledger.observed(&key).content == Content::Absent;
             if let Key::File(root, path) = key {
                 let depth = if is_covered { Depth::Hash } else { Depth::Presence };
-                requests.push(SnapshotRequest { root, path, depth, is_covered, is_quotable: false });
+                requests.push(SnapshotRequest {
+                    root,
+                    path,
+                    depth,
+                    is_covered,
+                    is_quotable: false,
+                    is_thought_gone,
+                });
             }
         }
         requests

@@ -215,8 +215,16 @@ impl Handler<PlanSnapshots> for NewsActor {
                 _ if is_quotable || needs_all_texts => Depth::Text,
                 _ => Depth::Hash,
             };
+            let is_thought_gone = self.state.ledger.observed(&key).content == Content::Absent;
             if let Key::File(root, path) = key {
-                requests.push(SnapshotRequest { root, path, depth, is_covered, is_quotable });
+                requests.push(SnapshotRequest {
+                    root,
+                    path,
+                    depth,
+                    is_covered,
+                    is_quotable,
+                    is_thought_gone,
+                });
             }
         }
         requests

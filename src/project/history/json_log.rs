@@ -157,7 +157,7 @@ impl JsonLog {
             text.write_all(&header()?)?;
             write_rows(&mut text, rows)?;
             text.flush()?;
-            file.sync_data()?;
+            crate::common::durable::sync(&file)?;
             fs::rename(&staged, &self.path)?;
             file.metadata()
         };

@@ -11,7 +11,7 @@ use crate::{
     common::limits::MAX_FILES_PER_CALL,
     news::reader_request::locate,
     project::work::GitCommand,
-    roots::{Follow, RelPath, Roots},
+    roots::{Follow, RelPath, Roots, spelling::Speller},
     supervise::blocking,
 };
 
@@ -29,10 +29,11 @@ pub async fn locate_files(
     let principal = principal.clone();
     blocking(move || {
         let mut named = Vec::new();
+        let mut speller = Speller::default();
         for FileUse { path, how, certainty, original } in files {
             let is_link_meant = matches!(how, Use::Delete | Use::MoveAway | Use::Discard(_));
             let follow = if is_link_meant { Follow::NoLink } else { Follow::Link };
-            if let Ok(located) = locate(&roots, &principal, &path, follow) {
+            if let Ok(located) = locate(&roots, &principal, &path, follow, &mut speller) {
                 named.push(NamedFile { key: located.key, how, certainty, original });
             }
         }
@@ -55,7 +56,7 @@ pub async fn locate_git_commands(
     blocking(move || {
         let mut located = Vec::new();
         for GitCommand { folder, actions, conditions, follows_writes } in commands {
-            let found = locate(&roots, &principal, &folder, Follow::Link).ok();
+            let found = locate(&roots, &principal, &folder, Follow::Link, &mut Speller::default()).ok();
             let folder = found.and_then(|found| found.key.path().cloned());
             located.push(GitCommand { folder, actions, conditions, follows_writes });
         }

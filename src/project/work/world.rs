@@ -23,12 +23,16 @@ use crate::{
 pub trait Disk {
     /// With a `max_bytes` of 0, this only takes the file's stamp.
     fn read(&mut self, path: &RelPath, max_bytes: u64) -> Reading;
+    /// False for a path that the disk lists under another spelling.
+    fn is_spelled_so(&mut self, path: &RelPath) -> bool;
     fn is_ignored(&mut self, path: &RelPath) -> bool;
     /// The project's files at and below a path. `None` if there are too many to list at once.
     fn list(&mut self, base: &RelPath) -> Option<Vec<RelPath>>;
     /// `None` unless the folder is the top of a work tree.
     fn head(&mut self, top: &RelPath) -> Option<HeadMarker>;
     fn index(&mut self, top: &RelPath) -> Result<Arc<Index>, GitError>;
+    /// Has the index read again, because the disk may spell its paths otherwise now.
+    fn forget_index(&mut self, top: &RelPath);
     /// What the project's own repository has checked out, if that is known.
     fn branch(&mut self) -> Option<Branch>;
     /// The command of Tidings that made a change, if one did.

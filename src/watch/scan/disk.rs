@@ -11,7 +11,10 @@ use rustix::{
     io::{Errno, Result},
 };
 
-use super::index::{Name, Stamp};
+use super::{
+    index::{Name, Stamp},
+    recent::RECENT,
+};
 use crate::roots::{
     FileStamp, digest,
     mounts::{MountKind, Mounts, remote_file_system},
@@ -40,6 +43,8 @@ pub struct Listing {
     /// Why changes in the folder may raise no events.
     pub silence: Option<String>,
     pub newest_change: SystemTime,
+    /// The files that changed a short while ago, each with when.
+    pub recent: Vec<(Name, SystemTime)>,
 }
 
 pub fn is_gone(errno: Errno) -> bool {
@@ -143,6 +148,8 @@ impl<'a> Disk<'a> {
         let mut silence = remote.map(|kind| format!("a {kind} mount raises no events for remote changes"));
         let mut entries = Vec::<(Name, Stamp)>::new();
         let mut newest_change = SystemTime::UNIX_EPOCH;
+        let mut recent = Vec::new();
+        let recent_from = SystemTime::now() - RECENT;
         for_each_entry(folder, |folder, name, kind| {
             progress();
             let mount = mounts.iter().find(|(mounted, _)| *mounted == name.to_bytes());
@@ -152,7 +159,11 @@ impl<'a> Disk<'a> {
             };
             let stamp = match stat {
                 Ok(stat) => {
-                    newest_change = newest_change.max(FileStamp::of(&stat).changed());
+                    let changed = FileStamp::of(&stat).changed();
+                    newest_change = newest_change.max(changed);
+                    if changed > recent_from && file_type(&stat).is_file() {
+                        recent.push((name.to_bytes().into(), changed));
+                    }
                     stamp_of(&stat)
                 }
                 Err(Errno::NOENT) => return Ok(()),
@@ -170,6 +181,6 @@ impl<'a> Disk<'a> {
         entries.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
         // A name can be listed twice while its folder changes.
         entries.dedup_by(|(one, _), (other, _)| one == other);
-        Ok(Listing { entries, silence, newest_change })
+        Ok(Listing { entries, silence, newest_change, recent })
     }
 }

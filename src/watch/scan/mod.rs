@@ -7,6 +7,7 @@ mod disk;
 mod hints;
 mod index;
 mod listing;
+mod recent;
 mod scanner;
 #[cfg(test)]
 mod tests;

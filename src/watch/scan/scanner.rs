@@ -15,6 +15,7 @@ use super::{
     hints::{Hints, PendingHints},
     index::{Hint, Index, Stamp},
     listing::{Threads, watch_and_list},
+    recent::RecentFiles,
     watched_dirs::WatchedDirs,
 };
 use crate::{
@@ -23,7 +24,10 @@ use crate::{
         mounts::Mounts,
         path::{ancestors, split},
     },
-    watch::{change::Change, scope::Scope},
+    watch::{
+        change::{Change, ChangeKind},
+        scope::Scope,
+    },
 };
 
 /// The listings of this many folders are held at a time.
@@ -70,7 +74,8 @@ pub struct Scanner {
     mounts: Mounts,
     pub index: Index,
     pub watched_dirs: WatchedDirs,
-
+    /// Empty where events are exact.
+    recent: RecentFiles,
     newest_change: SystemTime,
 }
 
@@ -88,7 +93,7 @@ impl Scanner {
             mounts: Mounts::default(),
             index: Index::default(),
             watched_dirs,
-
+            recent: RecentFiles::default(),
             newest_change: SystemTime::UNIX_EPOCH,
         }
     }
@@ -100,6 +105,14 @@ impl Scanner {
     pub fn take_changes(&mut self) -> Vec<Change> {
         self.unwatch_closed();
         self.watched_dirs.publish_gauges();
+        if self.watched_dirs.events == Events::Coarse {
+            let now = SystemTime::now();
+            for change in &self.index.changes {
+                if !change.is_folder && change.kind != ChangeKind::Deleted {
+                    self.recent.note(change.path.clone(), now);
+                }
+            }
+        }
         std::mem::take(&mut self.index.changes)
     }
 
@@ -128,10 +141,14 @@ impl Scanner {
         let mounts = self.mounts.clone();
         let mut disk = Disk::new(&root, &mounts);
         let mut to_walk = HashSet::new();
-        for (path, hint) in paths {
+        for (path, mut hint) in paths {
             let Some((folder, _)) = split(&path).filter(|(folder, _)| self.index.is_open(folder)) else {
                 continue;
             };
+            // A coarse event can come after a scan has found its write, so a stamp that would show a write decides.
+            if self.watched_dirs.events == Events::Coarse && hint.changed && self.has_fine_times(&path) {
+                hint.changed = false;
+            }
             match self.look(&mut disk, &path, hint) {
                 Ok(now) => {
                     let changed = self.index.set(&path, now, hint);
@@ -156,6 +173,15 @@ impl Scanner {
         if overflowed {
             self.outwait_clock_tick();
         }
+    }
+
+    fn has_fine_times(&self, path: &[u8]) -> bool {
+        FileStamp::at(&self.root.absolute(path)).is_some_and(|stamp| stamp.ctime.1 != 0)
+    }
+
+    /// Whether there is anything for [`poll`](Self::poll) to look at.
+    pub fn needs_polling(&self) -> bool {
+        !self.watched_dirs.polled().is_empty() || !self.recent.is_empty()
     }
 
     /// What is at a path that a hint names.
@@ -201,9 +227,16 @@ impl Scanner {
         None
     }
 
-    /// Compares the polled folders with the disk.
+    /// Compares the polled folders and the recent files with the disk.
     pub fn poll(&mut self, needed: Needed<'_>) {
         self.index.quiet = false;
+        if !self.recent.is_empty() {
+            let mut hints = PendingHints::default();
+            for path in self.recent.at(SystemTime::now()).filter(|path| self.index.contains(path)) {
+                hints.paths.insert(path.clone(), Hint::default());
+            }
+            self.follow(hints, needed);
+        }
         let Some(root) = self.check_root(Hint::default(), needed) else { return };
         let polled = self.watched_dirs.polled().iter().map(|folder| (folder.clone(), Depth::Shallow));
         self.walk(&root, polled.collect(), needed);
@@ -335,7 +368,11 @@ impl Scanner {
                     self.watched_dirs.fall_back(&folder, cause);
                 }
                 self.newest_change = self.newest_change.max(listing.newest_change);
-
+                if self.watched_dirs.events == Events::Coarse {
+                    for (name, changed) in listing.recent {
+                        self.recent.note(folder.join(&name), changed);
+                    }
+                }
                 self.index.set_listing(&folder, listing.entries)
             }
             Err(errno) => {

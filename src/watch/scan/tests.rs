@@ -197,6 +197,32 @@ fn a_catch_up_sees_everything_however_late_and_merged_the_events_are() {
     }
 }
 
+/// FSEvents says nothing of a file that its writer keeps open.
+#[test]
+fn with_coarse_events_a_log_that_is_kept_open_is_followed_and_a_late_event_is_no_change() {
+    let folder = TempDir::new().unwrap();
+    let root = &folder.path().canonicalize().unwrap();
+    fs::write(root.join("old.log"), "1").unwrap();
+    let mut scanner = scanner(root, Polling::Auto, Events::Coarse);
+    scanner.extend(&whole()).unwrap();
+    let hints = Hints::default();
+    let event = |kind, name| backend::note(&hints, root, &Event::new(kind).add_path(root.join(name)));
+    fs::write(root.join("new.log"), "1").unwrap();
+    event(EventKind::Create(CreateKind::File), "new.log");
+    scanner.follow(hints.take(), &everything);
+    assert_eq!(told(&mut scanner), ["added new.log"]);
+
+    for name in ["old.log", "new.log"] {
+        fs::write(root.join(name), "12").unwrap();
+    }
+    assert!(scanner.needs_polling());
+    scanner.poll(&everything);
+    assert_eq!(told(&mut scanner), ["updated new.log", "updated old.log"]);
+    event(EventKind::Modify(ModifyKind::Data(DataChange::Content)), "new.log");
+    scanner.follow(hints.take(), &everything);
+    assert_eq!(told(&mut scanner), [""; 0]);
+}
+
 #[test]
 #[ignore = "needs FUSE, fusefat and dosfstools, to make a disk on which case does not count"]
 fn a_rename_that_changes_only_the_case_leaves_no_ghost() {

@@ -250,9 +250,11 @@ async fn a_listing_has_each_files_etag_and_mode_and_a_links_target() {
 async fn a_grant_of_the_project_reaches_no_file_from_which_an_agent_runs_code() {
     let server = Server::start_signed(&WRITABLE).await;
     let writer = server.with_token(&token("w", |token| token.write(&server.root)));
-    for path in
-        [".mcp.json", "opencode.json", ".opencode/plugins/a.js", ".github/hooks/a.json", "sub/.mcp.json"]
-    {
+    let names =
+        [".mcp.json", "opencode.json", ".opencode/plugins/a.js", ".github/hooks/a.json", "sub/.mcp.json"];
+    // Some disk takes each of these for one of those, or for `.git`.
+    let spellings = [".mcp.j\u{17f}on", ".github/hoo\u{212a}s/a.json", ".g\u{200c}it/config", ".git./config"];
+    for path in names.into_iter().chain(spellings) {
         assert_eq!(
             Answer::to(writer.request(Method::PUT, &server.file(path)).body("{}")).await.status,
             403,

@@ -1,6 +1,8 @@
 //! A project's own server: hooks, the guard and the history.
 
 mod evidence;
+#[cfg(target_os = "linux")]
+mod folding_disk;
 mod git_oracle;
 mod guard;
 mod history;

@@ -113,7 +113,6 @@ impl Project {
         (!lacks_git()).then(|| Self::new(&script))
     }
 
-    #[allow(dead_code, reason = "for the benchmark")]
     pub fn at(root: PathBuf, home: PathBuf) -> Self {
         Self { root, home, program: process::BINARY.into(), expects_failing_hooks: false, _scratch: None }
     }

@@ -179,7 +179,7 @@ impl WorkActor {
         let syncing = blocking(move || {
             for file in files {
                 // A copy that this fails for is found to be damaged when it is next verified.
-                let _ = File::open(file).and_then(|file| file.sync_data());
+                let _ = File::open(file).and_then(|file| crate::common::durable::sync(&file));
             }
         });
         ctx.spawn(syncing.into_actor(self).map(|(), actor, _| actor.is_syncing = false));

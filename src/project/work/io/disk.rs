@@ -24,6 +24,7 @@ use crate::{
         FileStamp, RelPath, Root,
         path::is_temporary,
         reader::{FileReader, Reading},
+        spelling::Speller,
     },
 };
 
@@ -40,9 +41,10 @@ pub struct ProjectDisk {
     is_scan_saved: bool,
     checkouts: HashMap<RelPath, Checkout>,
     restores: Restores,
-    /// These two hear of no change, so they last for one turn only.
+    /// These three hear of no change, so they last for one turn only.
     reader: Option<FileReader>,
     rules: Option<ProjectRules>,
+    speller: Speller,
     /// Why the history cannot be written, until it can again.
     pub failure: Option<String>,
     /// Why the last tidying failed.
@@ -64,6 +66,7 @@ impl ProjectDisk {
             restores: Restores::default(),
             reader: None,
             rules: None,
+            speller: Speller::default(),
             failure: None,
             tidy_failure: None,
         };
@@ -82,6 +85,7 @@ impl ProjectDisk {
     pub fn end_turn(&mut self) {
         self.reader = None;
         self.rules = None;
+        self.speller = Speller::default();
     }
 
     fn rules(&mut self) -> &mut ProjectRules {
@@ -171,6 +175,10 @@ impl Disk for ProjectDisk {
         }
     }
 
+    fn is_spelled_so(&mut self, path: &RelPath) -> bool {
+        *self.speller.on_disk(&self.root.path(), path) == **path
+    }
+
     fn is_ignored(&mut self, path: &RelPath) -> bool {
         !self.rules().covers(path)
     }
@@ -220,6 +228,12 @@ impl Disk for ProjectDisk {
 
     fn index(&mut self, top: &RelPath) -> Result<Arc<Index>, GitError> {
         self.checkouts.get_mut(top).map_or(Ok(Arc::default()), Checkout::index)
+    }
+
+    fn forget_index(&mut self, top: &RelPath) {
+        if let Some(checkout) = self.checkouts.get_mut(top) {
+            checkout.forget_index();
+        }
     }
 
     fn branch(&mut self) -> Option<Branch> {

@@ -191,6 +191,21 @@ impl Heads {
         }
     }
 
+    /// Reads the index and HEAD again if a new file may be one of theirs, under another spelling.
+    pub fn follow_spelling(&mut self, path: &[u8], disk: &mut dyn Disk, now: Timestamp) {
+        let Some(found) = self.repositories.around(path) else { return };
+        if found.staged().is_some() || !found.repository.index.spellings.may_be_outdated_by(found.path) {
+            return;
+        }
+        let top = found.top.clone();
+        disk.forget_index(&top);
+        let Some(repository) = self.repositories.0.get_mut(&top) else { return };
+        read_index(&top, repository, disk);
+        if let Some(Asked { marker, .. }) = self.asked.remove(&top) {
+            self.follow_one(top, marker, false, now);
+        }
+    }
+
     fn discover(&mut self, folder: &[u8], disk: &mut dyn Disk, now: Timestamp) {
         if self.repositories.0.contains_key(folder) || self.plain_folders.contains(folder) {
             return;

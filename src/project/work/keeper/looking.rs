@@ -87,10 +87,16 @@ impl Keeper {
         // An ignored file raises no notice, so one may have taken the place of a file that was deleted.
         let is_listed =
             reasons.listed_as.map_or(self.is_covered(path), |presence| presence == Presence::Present);
+        if !is_listed && !disk.is_spelled_so(path) {
+            return Observation::Absent;
+        }
         if !is_listed && disk.is_ignored(path) {
             return Observation::Ignored(stamp);
         }
         self.heads.discover_above(path, disk, now);
+        if !self.is_covered(path) {
+            self.heads.follow_spelling(path, disk, now);
+        }
         let found = self.heads.repositories.around(path);
         let known = self.files.get(path).filter(|known| known.stamp == Some(stamp.digest()));
         let untouched = known.filter(|_| reasons.written.is_none()).and_then(|known| known.version.clone());

@@ -78,7 +78,7 @@ impl Git {
     }
 
     pub fn write_index(&mut self) {
-        let mut index = Index::default();
+        let mut index = gix_index::State::new(gix_hash::Kind::Sha1);
         for (path, (blob, stamp)) in &self.staged {
             let time = |(secs, nsecs): (i64, u32)| Time { secs: secs as u32, nsecs };
             let stat = Stat {
@@ -88,9 +88,9 @@ impl Git {
                 ..Stat::default()
             };
             let mode = Mode::from_bits_retain(blob.mode);
-            index.0.dangerously_push_entry(stat, blob.id.0, Flags::empty(), mode, (**path).into());
+            index.dangerously_push_entry(stat, blob.id.0, Flags::empty(), mode, (**path).into());
         }
-        self.index = Arc::new(index);
+        self.index = Arc::new(index.into());
     }
 
     pub fn files_of(&self, commit: &str) -> Option<&Files> {

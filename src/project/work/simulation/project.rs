@@ -253,6 +253,12 @@ impl Disk for Project {
         }
     }
 
+    fn is_spelled_so(&mut self, _: &RelPath) -> bool {
+        true
+    }
+
+    fn forget_index(&mut self, _: &RelPath) {}
+
     fn is_ignored(&mut self, path: &RelPath) -> bool {
         !self.covers(path)
     }

@@ -161,7 +161,7 @@ pub fn lines_in_commit(
     base_text: &Bytes,
     sources: &mut Sources<'_>,
 ) -> Result<HeldLines, GitError> {
-    let name = [commit.as_bytes(), b":", found.path].concat();
+    let name = [commit.as_bytes(), b":", found.repository.index.spellings.in_git(found.path)].concat();
     Ok(match sources.ask_git(|git| git.read_from_git(found.top, &name, MAX_TEXT_BYTES))? {
         BlobBytes::Read(text) => HeldLines::These(keys_of_work(base_text, text)),
         BlobBytes::TooLarge(_) => HeldLines::Unread,

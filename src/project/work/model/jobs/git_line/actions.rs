@@ -292,5 +292,6 @@ fn query<'a>(
         files,
         submodules: &checkout.submodules,
         unmerged: &checkout.unmerged,
+        spellings: &checkout.spellings,
     }
 }

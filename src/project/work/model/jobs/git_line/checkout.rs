@@ -5,10 +5,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
+    sync::Arc,
 };
 
 use crate::{
-    git::tree::{BlobId, Tree},
+    git::{
+        spellings::Spellings,
+        tree::{BlobId, Tree},
+    },
     project::work::model::git_command::{Added, Conflicts, Force, ResetMode, RestoreOptions, Stashed},
     roots::{RelPath, path::ancestors},
 };
@@ -53,6 +57,7 @@ pub struct Checkout {
     /// A merge has been begun, and has been neither committed nor given up.
     pub is_merging: bool,
     pub submodules: Vec<RelPath>,
+    pub spellings: Arc<Spellings>,
     /// The branches that the line has made, as they began.
     pub new_branches: BTreeMap<String, Branch>,
     stashes: Vec<Stash>,

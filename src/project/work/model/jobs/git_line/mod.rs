@@ -110,6 +110,7 @@ impl Line<'_, '_> {
             if let Head::Commit(tree) = &repository.head { Branch::at(tree) } else { Branch::default() };
         let mut checkout = Checkout::new(head);
         checkout.is_merging = self.sources.ask_git(|git| Ok(git.has_unfinished_merge(top)))?;
+        checkout.spellings = repository.index.spellings.clone();
         let mut staged = Vec::new();
         for entry in repository.index.entries() {
             if entry.is_submodule {

@@ -5,7 +5,7 @@ use reqwest::Method;
 use crate::support::{
     http::Answer,
     mcp::McpSession,
-    process::{BINARY, command, tidings, with_two_kernel_watches},
+    process::{BINARY, command, tidings},
     project::Project,
     *,
 };
@@ -32,7 +32,7 @@ async fn explain_gives_each_reason_and_is_borne_out() {
     server.sh(
         "mkdir -p src/cache real out; printf '# logs\\n*.log\\n' >src/.gitignore; echo /out/ >.gitignore
         ln -s real link; ln -s ../out away; ln -s loop loop; mkfifo pipe; printf 'a\\0b' >binary
-        touch plain src/a.log src/cache/c real/f 'a b+c'; truncate -s 300K long; truncate -s 17M huge",
+        touch plain src/a.log src/cache/c real/f 'a b+c'; dd if=/dev/null of=long bs=1024 seek=300 2>/dev/null; dd if=/dev/null of=huge bs=1048576 seek=17 2>/dev/null",
     );
     let (root, beside) = (server.root.display(), server.outside.join("f").display().to_string());
     for (path, expected) in [
@@ -111,10 +111,11 @@ async fn polling_that_was_asked_for_is_explained() {
     assert_eq!(explained(&server, "."), format!("{ARRIVES} | note its folder is polled: --poll is 200ms"));
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 #[ignore = "needs user namespaces"]
 async fn polling_that_could_not_be_helped_is_explained() {
-    let server = with_two_kernel_watches(&[]).await;
+    let server = process::with_two_kernel_watches(&[]).await;
     assert!(explained(&server, "c/d").contains("polled: the kernel's limit on watches is reached"));
     server.cursor().await;
     let polled = &server.get("/status").await.json()["roots"][0]["polled"][0];
@@ -122,7 +123,7 @@ async fn polling_that_could_not_be_helped_is_explained() {
         polled["folders"] == 3 && polled["why"].as_str().unwrap().contains("max_user_watches"),
         "{polled}"
     );
-    let server = with_two_kernel_watches(&["--poll", "never"]).await;
+    let server = process::with_two_kernel_watches(&["--poll", "never"]).await;
     assert!(explained(&server, "c/d").starts_with("watches no: polling is off, and the kernel's limit"));
     let server =
         Server::start_unshared(&[], "touch out/conf root/conf; mount --bind out/conf root/conf").await;

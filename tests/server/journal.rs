@@ -17,9 +17,11 @@ async fn a_page_has_the_net_changes_and_its_cursor_can_be_used_again() {
     let server = Server::start(&[]).await;
     server.sh("mkdir -p .git sub/node_modules; touch old");
     server.put("gone", "0").await;
+    #[cfg(target_os = "linux")]
     assert!(server.process.kernel_watches().is_empty());
     let cursor = now(&server).await;
     let _watch = server.mirror(json!({"uri": server.uri("sub"), "recursive": false})).await;
+    #[cfg(target_os = "linux")]
     assert_eq!(server.process.kernel_watches().len(), 2);
     server.sh("rm old; touch brief new .git/index sub/node_modules/x; echo x >new; rm brief");
     for answer in [server.put("r", "0").await, server.put("r", "1").await, server.delete("gone").await] {

@@ -92,3 +92,40 @@ fn the_keeper_and_the_model_name_no_file_system_call_process_or_clock() {
         assert_eq!(forbidden.find(&code).map(|found| found.as_str()), None, "{}", file.display());
     }
 }
+
+/// The lines of a file, but for the items and statements that are ignored or compiled only for Linux.
+fn lines_that_run_everywhere(code: &str) -> Vec<&str> {
+    let mut lines = Vec::new();
+    let mut indent_of_mark = None;
+    for line in code.lines() {
+        let text = line.trim_start();
+        let indent = line.len() - text.len();
+        if text.starts_with("#[ignore") || text == r#"#[cfg(target_os = "linux")]"# {
+            indent_of_mark = Some(indent);
+        } else if indent_of_mark.is_none() {
+            lines.push(line);
+        } else if indent_of_mark == Some(indent) && text.ends_with(['}', ';']) {
+            indent_of_mark = None;
+        }
+    }
+    lines
+}
+
+/// A Mac has BSD's tools, and no `/proc`.
+#[test]
+fn no_test_that_runs_by_default_needs_gnu_tools_or_proc_unless_it_is_marked_as_linuxs() {
+    let only_linux = Regex::new(concat!(
+        r"/proc/|/dev/full|-printf|-perm /|--no-dereference|\b(mv -T|stat -|truncate -|touch (-h )?-d|date -d|readlink -",
+        r"|echo -[ne]|head -[nc] ?-|ls (-A )?-I|grep -\w*P|xargs -[rd]|oflag=|(flock|setsid|sha\d+sum|md5sum|tac|shuf) )",
+    ))
+    .unwrap();
+    let mut found = Vec::new();
+    for (file, code) in code_within(&source().with_file_name("tests/server")) {
+        for line in lines_that_run_everywhere(&code) {
+            if only_linux.is_match(line) && !file.ends_with("layout.rs") {
+                found.push(format!("{}: {line}", file.display()));
+            }
+        }
+    }
+    assert_eq!(found, [""; 0]);
+}

@@ -1,12 +1,8 @@
 //! Nothing outside the roots is read, listed, watched or shown to exist.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
 };
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -47,7 +43,7 @@ async fn what_is_outside_is_refused_alike_whether_it_exists_or_not() {
 #[tokio::test]
 async fn a_link_that_ends_inside_a_root_works() {
     let server = Server::start_with(&["alias"], |scratch| {
-        sh(scratch, "mkdir second; echo -n two >second/f; ln -s second alias");
+        sh(scratch, "mkdir second; printf two >second/f; ln -s second alias");
         process::command(process::BINARY)
     })
     .await;
@@ -100,6 +96,11 @@ async fn a_link_swapped_in_after_the_check_leads_nowhere() {
             break;
         }
     }
-    let outside = format!(" ino:{:x} ", fs::metadata(server.outside.join("sub")).unwrap().ino());
-    assert!(!server.process.kernel_watches().concat().contains(&outside));
+    #[cfg(target_os = "linux")]
+    {
+        use std::os::unix::fs::MetadataExt;
+
+        let outside = format!(" ino:{:x} ", std::fs::metadata(server.outside.join("sub")).unwrap().ino());
+        assert!(!server.process.kernel_watches().concat().contains(&outside));
+    }
 }

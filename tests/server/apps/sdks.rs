@@ -133,6 +133,7 @@ async fn a_property_with_a_default_is_optional_and_input_may_have_any_type() {
     assert_eq!(asked["input"], "hi");
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn costly_patterns_in_a_hello_take_no_memory() {
     let server = Server::start(&[]).await;

@@ -1,6 +1,7 @@
 //! Changing files, over HTTP and AHP.
 
 use reqwest::Method;
+#[cfg(target_os = "linux")]
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use crate::support::{
@@ -26,6 +27,7 @@ async fn put(server: &Server, path: &str, body: &str, condition: Option<(&str, &
 }
 
 /// Sends half of a body, and waits until the server has written some of it.
+#[cfg(target_os = "linux")]
 async fn begin_upload(server: &Server, path: &str) -> TcpStream {
     let written = || {
         std::fs::read_to_string(server.process.proc("io"))
@@ -57,7 +59,7 @@ async fn put_and_delete_keep_their_conditions_and_show_no_temporary_file() {
     assert_eq!(mirror.changes().await, ["U d/e/f"]);
     server.sh("test $(cat d/e/f) = 2; chmod 750 d/e/f; ln -s d/e/f link");
     assert_eq!(put(&server, "link", "4", None).await.0, 204);
-    server.sh("test $(stat -c %a d/e/f)$(cat d/e/f) = 7504 -a -L link");
+    server.sh("test $(find d -type f -perm 750)$(cat d/e/f) = d/e/f4 -a -L link");
     for (path, body, status) in [("d", "", 409), ("d/e/f/g", "", 409), ("big", &"x".repeat(1_000_001), 413)] {
         assert_eq!(put(&server, path, body, None).await.0, status, "{path}");
     }
@@ -77,7 +79,7 @@ async fn put_and_delete_keep_their_conditions_and_show_no_temporary_file() {
         );
     }
     assert_eq!(Answer::to(server.request(Method::DELETE, &server.file("d"))).await.status, 404);
-    server.sh("test -z \"$(ls -A -I '~~*')\"");
+    server.sh("! ls -A | grep -v '^~~'");
     assert_eq!(put(&Server::start(&[]).await, "f", "", None).await.0, 403);
 }
 
@@ -110,6 +112,7 @@ async fn of_writers_that_race_with_one_etag_exactly_one_wins() {
     assert_eq!(server.get(&server.file("f")).await.text.len(), 21);
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_cut_upload_and_kill_9_leave_the_old_content_and_no_litter() {
     let mut server = Server::start(&WRITABLE).await;
@@ -180,7 +183,7 @@ async fn the_ahp_client_performs_each_write() {
         |source, destination| json!({"source": server.uri(source), "destination": server.uri(destination)});
     client.resource_copy(params(transfer("d", "copy"))).await.unwrap();
     client.resource_move(params(transfer("copy", "taken"))).await.unwrap();
-    server.sh("diff -r --no-dereference d taken; test $(cat taken/link) = hi -a $(ls -A | wc -l) = 2");
+    server.sh("diff -r d taken; test $(readlink taken/link)$(cat taken/link) = fhi -a $(ls -A | wc -l) = 2");
     for (method, path, field, value, code) in [
         ("resourceWrite", "d/f", "createOnly", json!(true), -32010),
         ("resourceWrite", "d/f", "ifMatch", json!(etag), -32011),

@@ -51,7 +51,10 @@ fn random_step(random: &mut fastrand::Rng) -> String {
         6 => format!("cat {path} >~/same && cat ~/same >{path}"),
         7 | 8 => format!("mv {path} {other}"),
         9 => format!("rm -r {path}"),
-        10 => format!("mv -T '{folder}' '{}'", random.choice(folders).unwrap()),
+        10 => format!(
+            "to='{}'; ! test -e \"$to\" || rmdir \"$to\" && mv '{folder}' \"$to\"",
+            random.choice(folders).unwrap()
+        ),
         11 | 12 => format!("echo '{rule}' >'{folder}/.gitignore'"),
         13 => format!("echo '{rule}' >.git/info/exclude"),
         14 => "git add -A; git commit -qm step".into(),

@@ -28,8 +28,11 @@ async fn content_decides() {
             server.told_after("rm a; mkdir a; echo x >a/x; mkfifo pipe").await,
             ["deleted a", "added a/x"]
         );
-        assert_eq!(server.told_after("truncate -s 17M big").await, ["added big"]);
-        assert_eq!(server.told_after("touch -d yesterday big").await, ["updated big"]);
+        assert_eq!(
+            server.told_after("dd if=/dev/null of=big bs=1048576 seek=17 2>/dev/null").await,
+            ["added big"]
+        );
+        assert_eq!(server.told_after("touch -t 202001010000 big").await, ["updated big"]);
         assert_eq!(
             server.news(json!({"reader": "r"})).await,
             json!({"reader": "r", "fresh": false, "text": "", "files": [], "omitted": 0, "resources": []})
@@ -42,6 +45,7 @@ async fn ignored_files_are_left_out_and_cost_no_kernel_watch() {
     let setup = r"printf '\357\273\277build/\r\n*.log\r\n!keep.log\r\n' >.gitignore; mkdir -p build/a/b node_modules/x venv/lib src ~/.config/git
         touch venv/pyvenv.cfg; echo '*.mine' >~/.config/git/ignore; echo s >src/s";
     let server = Server::with_reader(&[], setup).await;
+    #[cfg(target_os = "linux")]
     assert_eq!(
         server.process.kernel_watches().len(),
         Server::with_reader(&[], "mkdir src").await.process.kernel_watches().len()
@@ -245,7 +249,12 @@ async fn readers_survive_kill_9_and_hear_what_they_missed() {
 #[tokio::test]
 async fn a_damaged_or_newer_news_file_costs_only_the_readers() {
     let data = ["--data", "data"];
-    for damage in ["echo junk >news.redb", "truncate -s 5000 news.redb", ": >news.redb", "newer"] {
+    for damage in [
+        "echo junk >news.redb",
+        "dd if=/dev/null of=news.redb bs=1 seek=5000 2>/dev/null",
+        ": >news.redb",
+        "newer",
+    ] {
         let mut server = Server::with_reader(&data, "echo a >a").await;
         server.put("kept", "1").await;
         server.process.signal(rustix::process::Signal::TERM);

@@ -4,8 +4,7 @@ use crate::support::project::Project;
 
 const FILES: &str = "mkdir src; for f in cart price tax stock; do seq -f \"${f}_%g = 0\" 20 >src/$f.py; done";
 /// Its words mention the file, but do not plainly write it.
-const SCRIPT: &str =
-    "sh -c \"echo 'added = by(script)' | dd of=src/cart.py oflag=append conv=notrunc status=none\"";
+const SCRIPT: &str = r#"awk 'BEGIN { print "added = by(script)" >>"src/cart.py" }'"#;
 
 fn assert_quiet(told: &str) {
     assert!(!told.contains("BLOCKED") && !told.contains("uncommitted"), "{told}");

@@ -106,7 +106,10 @@ async fn a_file_that_git_spells_otherwise_is_still_the_tracked_file() {
                 [("one", "git reset --hard".into()), ("two", format!("git checkout -- {in_git}"))]
             {
                 let reason = project.session("claude", session).reason_to_stop(&command);
-                assert!(reason.contains(&format!("updated {on_disk} (1 uncommitted line)")), "{command}: {reason}");
+                assert!(
+                    reason.contains(&format!("updated {on_disk} (1 uncommitted line)")),
+                    "{command}: {reason}"
+                );
             }
             assert_eq!(uncommitted_files(&project), 1, "{on_disk}");
         }

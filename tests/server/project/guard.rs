@@ -89,7 +89,7 @@ fn it_stops_git_from_discarding_and_never_from_keeping() {
 #[test]
 fn a_huge_file_or_a_costly_glob_in_the_command_does_not_switch_it_off() {
     let Some(project) = Project::committed(&format!("{FILES}; echo 'dump\nl' >.gitignore")) else { return };
-    project.sh("truncate -s 2G dump; mkdir l; for i in 1 2 3 4 5 6 7 8 9; do ln -s . l/$i; done");
+    project.sh("dd if=/dev/null of=dump bs=1073741824 seek=2 2>/dev/null; mkdir l; for i in 1 2 3 4 5 6 7 8 9; do ln -s . l/$i; done");
     let agent = project.session("claude", "s");
     project.sh("echo theirs >>plan");
     assert!(agent.is_stopped("sed -n 1,5p dump; rm plan"));
@@ -316,7 +316,7 @@ fn what_git_wrote_into_a_conflict_is_nobodys_work_but_resolving_it_is() {
     );
     let agent = project.session("claude", "s");
     assert_eq!(agent.shell("git checkout -q --theirs plan"), "");
-    project.sh("git checkout -q -m plan; sed -i '1,5d' plan; sed -i '1i a third way' plan");
+    project.sh("git checkout -q -m plan; sed -i '1,5d' plan; sed -i '1{h;s/.*/a third way/;G;}' plan");
     assert!(agent.is_stopped("git checkout --ours plan"));
 }
 

@@ -38,10 +38,11 @@ fn a_loss_is_listed_and_restored_with_no_server_and_nothing_is_written_to_git() 
     assert!(!project.root.join("tool").exists());
     project.tidings(&["restore", &id]);
     assert_eq!(fs::read(project.root.join("tool")).unwrap(), b"\xff\0binary");
-    assert_eq!(project.sh("stat -c %a tool; readlink link; cat own"), "755\na\nmine\n");
+    assert_eq!(project.sh("find tool -perm 755; readlink link; cat own"), "tool\na\nmine\n");
     assert!(project.servers().is_empty());
     assert_eq!(project.sh("find .git -type f | sort"), git);
-    assert_eq!(project.sh("grep -rl noise ../.local || :; find ../.local -path '*history*' -perm /077"), "");
+    assert_eq!(project.sh("grep -rl noise ../.local || :"), "");
+    assert_eq!(project.sh("find ../.local -path '*history*' ! -perm 700 ! -perm 600 ! -perm 400"), "");
 }
 
 #[tokio::test]
@@ -98,7 +99,7 @@ fn a_file_that_is_made_during_a_command_is_kept() {
 #[test]
 fn what_is_too_large_to_keep_is_said_to_be() {
     let Some(project) = Project::committed(FILES) else { return };
-    project.sh("truncate -s 17M large");
+    project.sh("dd if=/dev/null of=large bs=1048576 seek=17 2>/dev/null");
     let agent = project.session("claude", "s");
     assert!(project.tidings(&["explain", "-p", "large"]).contains("16 MiB"));
     let told = agent.shell("echo large | xargs rm");

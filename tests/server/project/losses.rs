@@ -18,7 +18,7 @@ fn follow_advice(project: &Project, told: &str) {
 #[test]
 fn whatever_program_destroys_work_the_agent_hears_how_to_bring_it_back() {
     let ways = [
-        ("echo src/cart.py | xargs truncate -s 0", "src/cart.py", "2 lines"),
+        ("echo src/cart.py | xargs cp /dev/null", "src/cart.py", "2 lines"),
         (r#"f=$(echo src/cart.py); echo x >"$f""#, "src/cart.py", "2 lines"),
         ("git diff | git apply -R", "src/cart.py", "2 lines"),
         ("tar -C ../backup -c src | tar -x", "src/cart.py", "2 lines"),

@@ -53,7 +53,7 @@ fn a_change_of_line_ends_is_said_in_words_and_hides_nothing() {
     let project = Project::new("seq -f 'line %g' 400 >a");
     let agent = project.session("claude", "s");
     agent.read("a", None);
-    project.sh(r"sed -i 's/^line 200$/theirs/; s/$/\r/' a");
+    project.sh("sed -i 's/^line 200$/theirs/; s/$/\r/' a");
     let told = agent.prompt();
     assert!(told.contains("\n-line 200\n+theirs\n") && told.contains("CRLF") && told.len() < 300, "{told}");
 }

@@ -54,6 +54,7 @@ async fn a_killed_or_frozen_server_costs_no_news() {
     assert!(project.tidings(&["stop"]).starts_with("stopped") && project.servers().is_empty());
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn news_that_could_not_be_printed_is_told_again() {
     let project = Project::new("").expecting_failing_hooks();
@@ -152,9 +153,10 @@ async fn a_server_that_stays_frozen_is_replaced() {
 
 #[test]
 fn a_session_whose_record_is_gone_is_told_to_read_again() {
-    for damage in
-        ["truncate -s 5000 ../.local/state/tidings/*/data/news.redb", "rm -r ../.local/state/tidings/*-*"]
-    {
+    for damage in [
+        "cd ../.local/state/tidings/*/data; dd if=/dev/null of=news.redb bs=1 seek=5000",
+        "rm -r ../.local/state/tidings/*-*",
+    ] {
         let project = Project::new("echo a >a");
         let agent = project.session("claude", "s");
         project.tidings(&["stop"]);
@@ -170,7 +172,7 @@ fn damaged_published_values_do_not_turn_the_hooks_off() {
     let project = Project::new("");
     let agent = project.session("claude", "s");
     project.tidings(&["stop"]);
-    project.sh("truncate -s 0 ../.local/state/tidings/*/data/tidings.redb; echo a >a");
+    project.sh("cp /dev/null ../.local/state/tidings/*/data/tidings.redb; echo a >a");
     project.tidings(&["health", "-p"]);
     assert_eq!(agent.prompt(), "added a\n");
 }
@@ -178,13 +180,26 @@ fn damaged_published_values_do_not_turn_the_hooks_off() {
 #[tokio::test]
 async fn a_server_whose_state_is_removed_ends_and_holds_nothing_of_its_starters() {
     let project = Project::new("");
-    project.sh(&format!("flock ../lock '{}' health -p; flock -n ../lock true", process::BINARY));
+    let lock = fs::File::create(project.home.join("lock")).unwrap();
+    lock.lock().unwrap();
+    let mut starter = process::shell(&format!("'{}' health -p 5<&0", process::BINARY));
+    assert!(
+        news::isolate(&mut starter, &project.home)
+            .current_dir(&project.root)
+            .stdin(lock)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    drop(starter);
+    let is_free = async || fs::File::open(project.home.join("lock")).unwrap().try_lock().is_ok();
+    until("the lock to be free", is_free).await;
     let first = project.servers()[0];
     // A server that has just started may add a file while `rm` is at work.
     project.sh("rm -r ../.local/state || rm -r ../.local/state || rm -r ../.local/state");
     project.tidings(&["health", "-p"]);
-    // A process that has ended has no program, even before it is reaped.
-    until("the first to end", async || fs::read_link(format!("/proc/{first}/exe")).is_err()).await;
+    until("the first to end", async || process::has_ended(first)).await;
 }
 
 #[tokio::test]
@@ -194,7 +209,7 @@ async fn the_state_of_a_project_that_is_long_gone_is_removed() {
     project.sh(&format!(
         "for p in gone recent; do (cd ../$p; '{program}' health -p; '{program}' stop); rmdir ../$p; done"
     ));
-    project.sh("touch -h -d '100 days ago' ../.local/state/tidings/gone-*/project");
+    project.sh("touch -h -t 202001010000 ../.local/state/tidings/gone-*/project");
     project.tidings(&["health", "-p"]);
     until("its removal", async || !project.sh("ls ../.local/state/tidings").contains("gone")).await;
     assert!(project.sh("ls ../.local/state/tidings").contains("recent"));

@@ -118,7 +118,9 @@ fn a_conflict_changes_nothing_and_is_named() {
 fn what_is_only_probable_is_marked_and_what_is_left_is_named() {
     let Some(project) = Project::committed(FILES) else { return };
     let agent = project.session("codex", "s");
-    agent.shell("truncate -s 17M large; echo named >>a; echo b | xargs sed -i 1d");
+    agent.shell(
+        "dd if=/dev/null of=large bs=1048576 seek=17 2>/dev/null; echo named >>a; echo b | xargs sed -i 1d",
+    );
     agent.shell_while("make", "echo typed >notes");
     project.sh("sed -i 1s/.*/later/ a");
     assert_eq!(

@@ -59,7 +59,7 @@ async fn a_conflict_is_told_once_to_both_sides_and_again_when_it_comes_back() {
     let [codex, claude] = all.sessions();
     let bystander = all.project.session_in(&all.b, "gemini", "other");
     codex.shell("sed -i '5,7s/.*/theirs/' src/cart.py");
-    assert_eq!(all.after(&claude, "sed -i -e '30s/.*/far/' -e '1i first' src/cart.py").await, "");
+    assert_eq!(all.after(&claude, "sed -i -e '30s/.*/far/' -e '1{h;s/.*/first/;G;}' src/cart.py").await, "");
     let told = "Your changes conflict with worktree feat-a (codex, uncommitted) in src/cart.py, lines 6-8.\n";
     assert_eq!(all.after(&claude, &set_line(7, "mine")).await, told);
     assert_eq!(
@@ -274,7 +274,7 @@ async fn nothing_is_written_to_git_and_no_filter_or_merge_driver_runs() {
 async fn a_file_over_the_limit_is_named_as_not_compared() {
     let Some(all) = Checkouts::with("") else { return };
     let _sessions = all.sessions();
-    all.project.sh_in(&all.a, "truncate -s 17M huge");
+    all.project.sh_in(&all.a, "dd if=/dev/null of=huge bs=1048576 seek=17 2>/dev/null");
     until_not_compared(&all.project, &all.a, "huge, because of the limits on size").await;
 }
 

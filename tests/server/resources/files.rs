@@ -17,7 +17,7 @@ async fn every_way_of_saving_is_pushed_once() {
     let mut agent = server.follower("r").await;
     let saves = [
         "echo 1 >c.json",
-        "mkdir v2; echo 2 >v2/c.json; ln -s v2 next; mv -T next data",
+        "mkdir v2; echo 2 >v2/c.json; relink v2 data",
         "echo 3 >t; mv t c.json",
         "rm c.json; echo 4 >c.json",
         r"touch c.json; printf '\357\273\277 5\r\n' >c.json",

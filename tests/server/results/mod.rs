@@ -7,9 +7,10 @@ mod telling;
 
 use std::process::{Command, Stdio};
 
-use rustix::process::{Pid, test_kill_process};
-
-use crate::support::{process::tidings, *};
+use crate::support::{
+    process::{has_ended, tidings},
+    *,
+};
 
 /// A command's script goes on from this line once the test has called `release`.
 const HOLD: &str = "echo held; until rm ../out/go 2>/dev/null; do sleep 0.02; done";
@@ -48,11 +49,4 @@ async fn standing(server: &Endpoint) -> String {
 fn wait(server: &Server, options: &[&str]) -> (i32, String) {
     let output = tidings(&["wait", "t", "--url", &server.url("")]).args(options).output().unwrap();
     (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
-}
-
-/// An orphan that nobody has reaped has ended too.
-fn has_ended(process: i32) -> bool {
-    let is_zombie =
-        std::fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|stat| stat.contains(") Z "));
-    is_zombie || test_kill_process(Pid::from_raw(process).unwrap()).is_err()
 }

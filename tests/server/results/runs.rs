@@ -1,6 +1,6 @@
 //! A run from its start to its end: its output, its signals, and the server's restart.
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
 use super::*;
 use crate::support::mcp::McpSession;
@@ -89,7 +89,7 @@ async fn a_run_that_is_stopped_or_killed_is_interrupted_and_leaves_no_child() {
         process.signal(signal);
         assert_eq!(process.exit().await.code(), code);
         assert_eq!(wait(&server, &[]), (1, "t was interrupted\n".into()));
-        let child = server.run("cat ../out/pid").trim().parse().unwrap();
+        let child = Pid::from_raw(server.run("cat ../out/pid").trim().parse().unwrap()).unwrap();
         until("the child's end", async || has_ended(child)).await;
     }
 }

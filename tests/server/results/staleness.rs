@@ -1,5 +1,7 @@
 //! What makes a result stale, and what `--watch` does about it.
 
+use rustix::process::Pid;
+
 use super::*;
 
 const FILES: &str = "mkdir d; echo good >a; echo good >d/b; echo 'exit 0' >t; chmod +x t; echo good >.env
@@ -148,7 +150,7 @@ async fn a_fix_gets_past_a_hung_run(launch: impl FnOnce(&Server) -> Command) {
     let server = Server::with_reader(&[], &format!("cat >t <<'END'\n{hang}\nEND")).await;
     let mut watcher = Process::spawn(&mut launch(&server));
     assert_eq!(watcher.line().await.trim(), "held");
-    let child = server.run("cat ../out/pid").trim().parse().unwrap();
+    let child = Pid::from_raw(server.run("cat ../out/pid").trim().parse().unwrap()).unwrap();
     server.run("echo 'exit 0' >new; mv new t");
     assert_eq!(wait(&server, &["--timeout", "50s"]).0, 0);
     until("the child's end", async || has_ended(child)).await;

@@ -97,6 +97,7 @@ async fn changes_made_while_a_large_watch_is_armed_reach_it_and_its_neighbour() 
     assert_eq!(neighbour.changes().await.len(), 40);
     server.sh("for folder in big/*/*; do : >$folder/f; done");
     mirror.equals_disk().await;
+    #[cfg(target_os = "linux")]
     assert_eq!(server.process.kernel_watches().len(), 3 + 40 + 2000);
 }
 

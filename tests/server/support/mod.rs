@@ -105,7 +105,7 @@ pub fn token(subject: &str, grant: impl FnOnce(ScopedToken) -> ScopedToken) -> S
 
 /// Runs a shell script in a folder, as a user would.
 pub fn sh(folder: &Path, script: &str) {
-    let status = std::process::Command::new("sh").args(["-ec", script]).current_dir(folder).status().unwrap();
+    let status = process::shell(script).current_dir(folder).status().unwrap();
     assert!(status.success(), "{script}");
 }
 

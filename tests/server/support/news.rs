@@ -20,11 +20,7 @@ pub fn isolate<'a>(command: &'a mut std::process::Command, home: &Path) -> &'a m
 
 /// Runs a script that may use git, and returns what it prints.
 pub fn output_of(folder: &Path, home: &Path, script: &str) -> String {
-    let output = isolate(&mut process::command("sh"), home)
-        .args(["-ec", script])
-        .current_dir(folder)
-        .output()
-        .unwrap();
+    let output = isolate(&mut process::shell(script), home).current_dir(folder).output().unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }

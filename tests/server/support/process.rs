@@ -8,11 +8,11 @@ use std::{
     process::{Child, Command, ExitStatus, Stdio},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use tempfile::{NamedTempFile, TempDir};
 use tokio::sync::mpsc;
 
-use super::{Endpoint, sh, soon, until, uri};
+use super::{Endpoint, soon, until, uri};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tidings");
 
@@ -23,6 +23,23 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         command.env_remove(name);
     }
     command
+}
+
+/// A script has to work with macOS's tools too, and `tests/bin` has what it needs for that.
+pub fn shell(script: &str) -> Command {
+    let mut shell = command("sh");
+    let path = format!("{}/tests/bin:{}", env!("CARGO_MANIFEST_DIR"), std::env::var("PATH").unwrap());
+    shell.args(["-ec", script]).env("PATH", path);
+    shell
+}
+
+/// An orphan that nobody has reaped has ended too.
+pub fn has_ended(process: Pid) -> bool {
+    #[cfg(target_os = "linux")]
+    if fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|stat| stat.contains(") Z ")) {
+        return true;
+    }
+    test_kill_process(process).is_err()
 }
 
 pub fn tidings(arguments: &[&str]) -> Command {
@@ -85,11 +102,13 @@ impl Process {
         self.child.wait().unwrap()
     }
 
+    #[cfg(target_os = "linux")]
     pub fn proc(&self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.child.id()).into()
     }
 
     /// A figure from `/proc/PID/status`, such as `VmRSS`.
+    #[cfg(target_os = "linux")]
     pub fn kibibytes(&self, field: &str) -> usize {
         let status = fs::read_to_string(self.proc("status")).unwrap();
         status
@@ -104,6 +123,7 @@ impl Process {
     }
 
     /// The kernel's own list of the process's watches.
+    #[cfg(target_os = "linux")]
     pub fn kernel_watches(&self) -> Vec<String> {
         let infos = fs::read_dir(self.proc("fdinfo"))
             .unwrap()
@@ -246,9 +266,10 @@ impl Deref for Server {
 }
 
 /// The limit is lowered in a user namespace of the server's own, so the machine's stays as it is.
+#[cfg(target_os = "linux")]
 pub async fn with_two_kernel_watches(options: &[&str]) -> Server {
     Server::start_with(options, |scratch| {
-        sh(scratch, "mkdir -p root/a root/b root/c/d");
+        super::sh(scratch, "mkdir -p root/a root/b root/c/d");
         let mut limited = command("unshare");
         limited.args([
             "-Ur",

@@ -11,7 +11,7 @@ use std::{
 use rustix::process::Signal;
 
 use crate::support::{
-    process::{BINARY, command, with_two_kernel_watches},
+    process::{BINARY, command},
     *,
 };
 
@@ -80,6 +80,7 @@ async fn the_mirror_equals_the_disk_after_a_loop_a_large_copy_and_moves() {
     server.metric_reaches("watched_directories", 1).await;
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn nothing_is_lost_when_the_kernels_queue_overflows() {
     let (server, mut mirror) = watching("mkdir old moved; echo 1 >old/f; touch moved/g", json!({})).await;
@@ -201,6 +202,7 @@ async fn a_served_root_that_goes_is_reported_and_watched_again() {
         assert_eq!(mirror.changes().await, ["A", "A g"]);
         server.sh("touch h");
         assert_eq!(mirror.changes().await, ["A h"]);
+        #[cfg(target_os = "linux")]
         assert_eq!(server.process.kernel_watches().len(), 1);
     }
 }
@@ -226,9 +228,11 @@ async fn links_are_entries_and_cycles_cost_nothing() {
     let (server, mut mirror) = watching("mkdir a b; ln -s .. a/up; ln -s .. b/up", json!({})).await;
     server.sh("touch f; ln -s $OUT out; touch $OUT/unseen");
     assert_eq!(mirror.changes().await, ["A f", "A out"]);
+    #[cfg(target_os = "linux")]
     assert_eq!(server.process.kernel_watches().len(), 3);
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn an_excluded_folder_costs_no_kernel_watch() {
     let server = Server::start(&[]).await;
@@ -275,10 +279,11 @@ async fn an_unreadable_folder_is_an_entry_until_it_can_be_read() {
     mirror.equals_disk().await;
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 #[ignore = "needs unshare and user namespaces"]
 async fn folders_that_the_kernel_refuses_are_polled_with_one_warning() {
-    let server = with_two_kernel_watches(&[]).await;
+    let server = process::with_two_kernel_watches(&[]).await;
     let mut mirror = server.mirror(json!({})).await;
     assert_eq!(
         (server.metric("watched_directories").await, server.metric("polled_directories").await),
@@ -293,10 +298,11 @@ async fn folders_that_the_kernel_refuses_are_polled_with_one_warning() {
     server.metric_reaches("polled_directories", 2).await;
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 #[ignore = "needs unshare and user namespaces"]
 async fn without_polling_a_watch_that_the_kernel_cannot_cover_is_refused() {
-    let server = with_two_kernel_watches(&["--poll", "never"]).await;
+    let server = process::with_two_kernel_watches(&["--poll", "never"]).await;
     let created = server
         .agent()
         .await
@@ -338,6 +344,7 @@ async fn polling_everywhere_takes_no_kernel_watch() {
         server.sh(script);
         mirror.equals_disk().await;
     }
+    #[cfg(target_os = "linux")]
     assert_eq!((server.process.kernel_watches().len(), server.metric("polled_directories").await), (0, 2));
 }
 
@@ -350,9 +357,12 @@ async fn a_watch_that_is_not_recursive_sees_only_direct_children() {
 async fn any_legal_name_is_reported_with_a_uri_that_can_be_read() {
     let (server, mut mirror) = watching(":", json!({})).await;
     let longest = "n".repeat(255);
-    for name in
-        [&b"a b#c?d%41"[..], b"new\nline\\\"", b"\xff\xfe", "é😀".as_bytes(), b"...", longest.as_bytes()]
-    {
+    let mut names = vec![&b"a b#c?d%41"[..], b"new\nline\\\"", "é😀".as_bytes(), b"...", longest.as_bytes()];
+    // A Mac's disk takes only UTF-8.
+    if cfg!(target_os = "linux") {
+        names.push(b"\xff\xfe");
+    }
+    for name in names {
         // A shell writes it, since a process that another test starts could inherit it here and close it late.
         server.sh("printf text >$OUT/t");
         fs::rename(server.outside.join("t"), server.root.join(OsStr::from_bytes(name))).unwrap();
@@ -363,6 +373,7 @@ async fn any_legal_name_is_reported_with_a_uri_that_can_be_read() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_client_that_reads_nothing_costs_memory_for_paths_and_not_for_changes() {
     let server = Server::start(&["--stall-timeout", "10m"]).await;

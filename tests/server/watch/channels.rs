@@ -88,6 +88,7 @@ async fn a_busy_tree_does_not_keep_a_batch_open() {
     }
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn watches_share_kernel_watches_and_give_back_only_their_own() {
     let server = Server::start(&[]).await;
@@ -102,6 +103,7 @@ async fn watches_share_kernel_watches_and_give_back_only_their_own() {
 }
 
 async fn assert_released(server: &Server) {
+    #[cfg(target_os = "linux")]
     until("no kernel watch", async || server.process.kernel_watches().is_empty()).await;
     for gauge in ["watches", "watched_directories", "subscriptions", "actors{kind=\"watcher\"}"] {
         server.metric_reaches(gauge, 0).await;
@@ -148,6 +150,7 @@ async fn a_watch_that_nobody_subscribes_to_expires() {
     let mut agent = server.agent().await;
     let channel = agent.create_watch(json!({"uri": server.uri("")})).await;
     assert_eq!(server.metric("watches").await, 1);
+    #[cfg(target_os = "linux")]
     until("no kernel watch", async || server.process.kernel_watches().is_empty()).await;
     assert_refused(agent.call("subscribe", json!({"channel": channel})).await, -32008, "Unknown channel");
 }

@@ -9,7 +9,7 @@ async fn a_root_goes_where_its_link_is_pointed() {
     let server = Server::start_linked(&[]).await;
     server.sh("echo one >f; touch old; mkdir ../v2; echo two >../v2/f");
     let (mut mirror, cursor) = (server.mirror(json!({})).await, server.cursor().await);
-    server.sh("cd ..; ln -s v2 next; mv -T next root");
+    server.sh("cd ..; relink v2 root");
     assert_eq!(mirror.agent.ok("resourceRead", json!({"uri": server.uri("f")})).await["data"], "two\n");
     assert_eq!(mirror.changes().await, ["D old", "U", "U f"]);
     let changes = server.page_since(&cursor).await["changes"].take();
@@ -19,6 +19,7 @@ async fn a_root_goes_where_its_link_is_pointed() {
     );
     server.sh("touch new ../v1/unseen");
     assert_eq!(mirror.changes().await, ["A new"]);
+    #[cfg(target_os = "linux")]
     assert_eq!(server.process.kernel_watches().len(), 1);
 }
 
@@ -28,7 +29,7 @@ async fn a_root_whose_link_was_away_between_two_looks_is_reported_whole() {
     server.sh("mkdir d ../v2; touch d/f");
     let mut mirror = server.mirror(json!({})).await;
     server.process.signal(Signal::STOP);
-    server.sh("cd ..; for version in v2 v1; do ln -s $version next; mv -T next root; done");
+    server.sh("cd ..; for version in v2 v1; do relink $version root; done");
     server.process.signal(Signal::CONT);
     assert_eq!(mirror.changes().await, ["U", "U d", "U d/f"]);
     server.sh("touch d/g");
@@ -41,14 +42,14 @@ async fn a_root_is_gone_while_its_link_leads_nowhere_or_to_a_secret() {
     server.sh("touch f");
     let mut mirror = server.mirror(json!({})).await;
     for target in ["nowhere", "out", "/"] {
-        sh(&server.outside, &format!("cd ..; ln -s {target} next; mv -T next root"));
+        sh(&server.outside, &format!("cd ..; relink {target} root"));
         assert_refused(
             mirror.agent.call("resourceList", json!({"uri": server.uri("")})).await,
             -32008,
             "root",
         );
         assert_eq!(mirror.batch().await, [('D', "f".into()), ('D', "".into())]);
-        sh(&server.outside, "cd ..; ln -s v1 next; mv -T next root");
+        sh(&server.outside, "cd ..; relink v1 root");
         assert_eq!(mirror.changes().await, ["A", "A f"].map(String::from));
         server.sh("rm ~~*");
         mirror.batch().await;
@@ -72,9 +73,7 @@ async fn a_file_behind_a_config_maps_link_is_updated_by_each_swap() {
     server.sh("mkdir ..0; echo 0 >..0/conf; ln -s ..0 ..data; ln -s ..data/conf conf");
     let mut mirror = server.mirror(json!({"uri": server.uri("conf"), "recursive": false})).await;
     for (old, new) in [(0, 1), (1, 2)] {
-        server.sh(&format!(
-            "mkdir ..{new}; echo {new} >..{new}/conf; ln -s ..{new} ..t; mv -T ..t ..data; rm -r ..{old}"
-        ));
+        server.sh(&format!("mkdir ..{new}; echo {new} >..{new}/conf; relink ..{new} ..data; rm -r ..{old}"));
         assert_eq!(mirror.batch().await, [('U', "conf".into())]);
     }
     // It stays open, since on a busy machine its close would be an update in a batch of its own.
@@ -91,6 +90,6 @@ async fn a_watched_folder_follows_its_link() {
     server.sh("mkdir -p v1 v2/d; touch v1/both v1/old v2/both v2/d/new; ln -s v1 current");
     let mut mirror = server.mirror(json!({"uri": server.uri("current")})).await;
     mirror.replica = mirror::Replica::of(&server.root.join("current"));
-    server.sh("ln -s v2 next; mv -T next current; touch v1/unseen");
+    server.sh("relink v2 current; touch v1/unseen");
     assert_eq!(mirror.changes().await, ["D old", "U", "U both", "A d", "A d/new"]);
 }

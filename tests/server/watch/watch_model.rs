@@ -127,6 +127,7 @@ async fn run(seed: u64) {
         }
     }
     drop(watchers);
+    #[cfg(target_os = "linux")]
     until("no kernel watch", async || server.process.kernel_watches().is_empty()).await;
     until("no polled folder", async || server.metric("polled_directories").await == 0).await;
     assert_eq!(server.metric("actor_restarts_total").await, 0);

@@ -93,7 +93,7 @@ struct ExaminedPath {
 
 fn locate(roots: &Roots, path: &Path, follow: Follow) -> Result<Located, AccessError> {
     let found = roots.locate(&Principal::Agent, &uri::from_path(path.as_os_str().as_bytes()), follow)?;
-    Ok(found.as_listed(&mut Speller::default()))
+    Ok(found.into_listed(&mut Speller::default()))
 }
 
 /// The last link on the way that lies in a root.

@@ -94,7 +94,7 @@ pub fn locate(
 ) -> Result<LocatedKey, AccessError> {
     let absolute = roots.first().unwrap_or("/".as_ref()).join(path);
     let uri = uri::from_path(absolute.as_os_str().as_bytes());
-    let found = roots.locate(principal, &uri, follow)?.as_listed(speller).or_missing()?;
+    let found = roots.locate(principal, &uri, follow)?.into_listed(speller).or_missing()?;
     let is_folder = found.stat().is_ok_and(|stat| file_type(&stat).is_dir());
     Ok(LocatedKey { key: Key::File(found.root_index, found.path), is_folder })
 }

@@ -98,10 +98,18 @@ impl StoredReader {
     }
 }
 
+/// A row of an older format ends early, so the fields are read one by one.
+#[derive(Serialize)]
+pub struct StoredEntry {
+    entry: LedgerEntry,
+    notes: FileNotes,
+    modes: Vec<Mode>,
+}
+
 /// What has changed since the last commit. `None` is a removal.
 pub struct Unsaved {
     pub sequence: Sequence,
-    pub entries: Vec<(StoredKey, Option<(LedgerEntry, FileNotes, Vec<Mode>)>)>,
+    pub entries: Vec<(StoredKey, Option<StoredEntry>)>,
     pub readers: Vec<(ReaderId, Option<(StoredReader, Lifetime)>)>,
     pub texts: Vec<(Hash, Option<Arc<str>>)>,
 }
@@ -140,7 +148,8 @@ impl NewsState {
         let keys = take(&mut self.ledger.unsaved);
         let row_of = |key: &Key| {
             let entry = self.ledger.get(key)?;
-            Some((entry.clone(), self.ledger.notes.get(key).cloned().unwrap_or_default(), entry.modes()))
+            let notes = self.ledger.notes.get(key).cloned().unwrap_or_default();
+            Some(StoredEntry { entry: entry.clone(), notes, modes: entry.modes() })
         };
         let entries = keys.map(|key| (numbers.encode(&key), row_of(&key)));
         let readers = take(&mut self.unsaved_readers);

@@ -47,7 +47,7 @@ impl Located {
     }
 
     /// The same place, under the name that listings and events give it. Blocks on the disk.
-    pub fn as_listed(mut self, speller: &mut Speller) -> Self {
+    pub fn into_listed(mut self, speller: &mut Speller) -> Self {
         if matches!(self.obstacle, None | Some(AccessError::Missing)) {
             self.path = (*speller.on_disk(&self.root.path(), &self.path)).into();
         }

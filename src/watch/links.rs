@@ -34,7 +34,7 @@ impl LinkedPath {
             .roots
             .locate(&self.principal, &self.uri, Follow::Link)
             .ok()?
-            .as_listed(&mut Speller::default());
+            .into_listed(&mut Speller::default());
         (found.root_index == self.root_index).then_some(found.path)
     }
 }

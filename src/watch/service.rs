@@ -66,7 +66,8 @@ fn locate(
     principal: Principal,
     descriptor: &Descriptor,
 ) -> Result<WatchTarget, WatchError> {
-    let located = roots.locate(&principal, &descriptor.uri, Follow::Link)?.as_listed(&mut Speller::default());
+    let located =
+        roots.locate(&principal, &descriptor.uri, Follow::Link)?.into_listed(&mut Speller::default());
     let located = if descriptor.may_be_missing { located.or_missing()? } else { located.existing()? };
     let root_index = located.root_index;
     Ok(WatchTarget {

@@ -150,6 +150,7 @@ fn geminis_command_has_no_variable_and_finds_tidings_in_any_folder() {
     std::fs::create_dir(&folder).unwrap();
     std::os::unix::fs::symlink(process::BINARY, folder.join("tidings")).unwrap();
     project.program = folder.join("tidings");
+    let variable = regex::Regex::new(r"\$(\w|\{)").unwrap();
     for (options, file) in [(&["--user"][..], "../.gemini/settings.json"), (&[], ".gemini/settings.json")] {
         assert!(
             project
@@ -165,7 +166,7 @@ fn geminis_command_has_no_variable_and_finds_tidings_in_any_folder() {
         collect_commands(&serde_json::from_str(&project.text_of(file)).unwrap(), &mut found);
         let command = found.pop_first().unwrap();
         // This is what Gemini CLI looks for.
-        assert!(!regex::Regex::new(r"\$(\w|\{)").unwrap().is_match(&command), "{command}");
+        assert!(!variable.is_match(&command), "{command}");
         project.sh(&format!("echo {} >a", options.len()));
         assert!(run_in(&["sh", "-c"], &command, &project, &agent_input).contains(" a\\n"), "{command}");
         if !options.is_empty() {

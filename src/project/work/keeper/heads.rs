@@ -46,7 +46,7 @@ pub enum GitAnswer {
     Head {
         top: RelPath,
         marker: HeadMarker,
-        tree: Result<Option<Tree>, GitError>,
+        tree: Result<Option<Arc<Tree>>, GitError>,
     },
     /// A size is `None` if git could not say.
     Sizes(Vec<(SizeQuestion, Option<u64>)>),
@@ -56,7 +56,8 @@ impl GitQuestion {
     pub fn ask(self, lookup: &mut dyn Lookup) -> GitAnswer {
         match self {
             Self::Head { top, marker } => {
-                GitAnswer::Head { tree: lookup.head_tree(&top, &marker), top, marker }
+                let tree = lookup.head_tree(&top, &marker).map(|tree| tree.map(Arc::new));
+                GitAnswer::Head { tree, top, marker }
             }
             Self::Sizes(questions) => {
                 let mut sizes = Vec::new();
@@ -243,7 +244,7 @@ impl Heads {
                 {
                     asked.is_answered = true;
                     repository.head = match tree {
-                        Ok(Some(tree)) => Head::Commit(Arc::new(tree)),
+                        Ok(Some(tree)) => Head::Commit(tree),
                         Ok(None) => Head::Unborn,
                         Err(cause) => Head::Unknown(cause),
                     };

@@ -96,6 +96,25 @@ pub async fn hooks(report: &mut Report) {
     report.line("the first hook, with 5,000 uncommitted files", &first, "ms");
 }
 
+/// A server that polls scans the tree for each hook, as one on macOS does.
+pub async fn scanning(report: &mut Report) {
+    for files in [10_000, 100_000] {
+        let repository = Repository::of(files);
+        let project = project_in(&repository, "home");
+        assert!(
+            project.command(&["news", "-p"]).env("TIDINGS_POLL", "1h").output().unwrap().status.success()
+        );
+        assert!(project.tidings(&["explain", "-p", "0"]).contains("polled"));
+        project.session("claude", "s");
+        std::thread::sleep(Duration::from_secs(3));
+        let mut no_news = Samples::default();
+        for _ in 0..10 * RUNS {
+            no_news.push(time_hook(&project, "s", "PostToolUse", "ls | head"));
+        }
+        report.line(&format!("a hook with no news, scanning {files} files"), &no_news, "ms");
+    }
+}
+
 /// Each save is followed by a hook, so each one is a version to keep.
 pub async fn churn(report: &mut Report) {
     let project = Project::committed("seq 9 >other").unwrap();

@@ -65,6 +65,7 @@ async fn main() {
         watching::idle,
         news::answers,
         hooks::hooks,
+        hooks::scanning,
         hooks::churn,
         judgement::alone,
         hooks::runs,

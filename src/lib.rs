@@ -1,5 +1,12 @@
-//! Tidings lets any number of AI agents read and follow live state: named resources, and the
-//! files under a folder. Agents connect with Tesseron, the Agent Host Protocol, MCP or plain HTTP.
+//! Tidings is a real-time state server for AI agents. This crate puts the server inside your program, so that any
+//! number of agents can read its state, follow that state as it changes, call its functions and watch its files.
+//!
+//! Agents connect over WebSocket, with [Tesseron](https://github.com/Eigenwise/tesseron) or the
+//! [Agent Host Protocol](https://microsoft.github.io/agent-host-protocol/). They can also use MCP or plain HTTP.
+//!
+//! # Example
+//!
+//! This program offers one resource, which holds the last message of a chat, and one action, which changes it.
 //!
 //! ```
 //! use tidings::{Action, App, Resource};
@@ -34,10 +41,27 @@
 //! }
 //! ```
 //!
-//! An [`App`] collects [`Resource`]s, [`Action`]s, [roots](App::root) and options. Listening turns
-//! it into a [`Host`], which serves on threads of its own and logs through `tracing`.
+//! # The main types
 //!
-//! The default features `cli`, `mcp`, `nats` and `news` can be left out. The first two need `news`.
+//! | Type | What it is |
+//! |---|---|
+//! | [`App`] | The server's settings. Add resources, actions and [folders](App::root) to it, and then [listen](App::listen). |
+//! | [`Host`] | The running server. It serves on threads of its own, and logs through `tracing`. |
+//! | [`Resource`] | A named JSON value that agents read and follow. Publish new values through its [`ResourceHandle`]. |
+//! | [`Action`] | A function that agents can call. |
+//! | [`WatchRequest`] | The files that your own program wants to [watch](Host::watch). |
+//! | [`ScopedToken`] | A token that expires, and grants only the names and paths that you choose. |
+//!
+//! # Features
+//!
+//! All four features are on by default.
+//!
+//! | Feature | What it adds |
+//! |---|---|
+//! | `cli` | The `tidings` command. It needs `news`. |
+//! | `mcp` | The MCP server. It needs `news`. |
+//! | `nats` | Replicas that share their published values through NATS |
+//! | `news` | Summaries of changes for models, test results, and hooks for coding agents |
 
 mod access;
 mod actions;

@@ -70,8 +70,12 @@ impl Wire {
 
     /// Creates a watch, and subscribes to it with no delay.
     pub async fn watch(&mut self, descriptor: Value) {
+        self.watch_with_delivery(descriptor, json!({"maxLatencyMs": 0})).await;
+    }
+
+    pub async fn watch_with_delivery(&mut self, descriptor: Value, delivery: Value) {
         let channel = self.call("createResourceWatch", descriptor).await["channel"].take();
-        self.call("subscribe", json!({"channel": channel, "delivery": {"maxLatencyMs": 0}})).await;
+        self.call("subscribe", json!({"channel": channel, "delivery": delivery})).await;
     }
 
     pub async fn send(&mut self, bytes: &[u8]) {

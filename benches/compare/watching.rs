@@ -127,31 +127,43 @@ pub async fn arming(report: &mut Report) {
     }
 }
 
+const WRITES: usize = 200;
+
+fn fill(root: &Path) {
+    for number in 0..WRITES {
+        fs::write(root.join(number.to_string()), "").unwrap();
+    }
+}
+
+/// The median time from a write to the client, for a subscription with these delivery options.
+async fn median_delay_ms(delivery: serde_json::Value) -> f64 {
+    let server = Server::start(&[]).await;
+    fill(&server.root);
+    let mut wire = Wire::agent(&server.address).await;
+    let ping = request("ping", json!({}));
+    wire.watch_with_delivery(json!({"uri": server.uri(""), "recursive": true}), delivery).await;
+    let mut delays = Samples::default();
+    for number in 0..WRITES {
+        let file = server.root.join(number.to_string());
+        let reported = format!("/{number}\"");
+        // A push that follows a reply is the one that Nagle's algorithm would hold back.
+        round_trip(&mut wire, &ping).await;
+        std::thread::sleep(PAUSE);
+        let started = Instant::now();
+        fs::write(file, "x").unwrap();
+        wire.until(&reported).await;
+        delays.push(millis(started.elapsed()));
+    }
+    delays.median()
+}
+
 pub async fn latency(report: &mut Report) {
-    const WRITES: usize = 200;
     let mut peers = installed(report);
     let mut ours = Samples::default();
-    let fill =
-        |root: &Path| (0..WRITES).for_each(|number| fs::write(root.join(number.to_string()), "").unwrap());
+    let mut by_default = Samples::default();
     for _ in 0..RUNS {
-        let server = Server::start(&[]).await;
-        fill(&server.root);
-        let mut wire = Wire::agent(&server.address).await;
-        let ping = request("ping", json!({}));
-        wire.watch(json!({"uri": server.uri(""), "recursive": true})).await;
-        let mut delays = Samples::default();
-        for number in 0..WRITES {
-            let file = server.root.join(number.to_string());
-            let reported = format!("/{number}\"");
-            // A push that follows a reply is the one that Nagle's algorithm would hold back.
-            round_trip(&mut wire, &ping).await;
-            std::thread::sleep(PAUSE);
-            let started = Instant::now();
-            fs::write(file, "x").unwrap();
-            wire.until(&reported).await;
-            delays.push(millis(started.elapsed()));
-        }
-        ours.push(delays.median());
+        ours.push(median_delay_ms(json!({"maxLatencyMs": 0})).await);
+        by_default.push(median_delay_ms(json!({})).await);
         for (peer, samples) in &mut peers {
             let root = TempDir::new().unwrap();
             fill(root.path());
@@ -162,6 +174,7 @@ pub async fn latency(report: &mut Report) {
         }
     }
     report.line("Tidings", &ours, "ms");
+    report.line("Tidings, with default batching", &by_default, "ms");
     for (peer, samples) in &peers {
         report.line(peer.name(), samples, "ms");
     }

@@ -106,7 +106,7 @@ impl Claims {
     }
 }
 
-/// A token that expires, and grants only what it names. A server takes it if it has the
+/// A token that expires, and grants only what it names. A server accepts it if the server has the
 /// [signing key](crate::App::signing_key).
 #[derive(Clone, Debug)]
 #[must_use]
@@ -119,7 +119,7 @@ impl ScopedToken {
         key.sign(&self.0)
     }
 
-    /// It grants nothing yet. Watches, readers and sessions belong to its subject.
+    /// Makes a token that grants nothing yet. Its subject is the tenant that owns its watches, news readers and sessions.
     pub fn new(subject: impl Into<String>, lifetime: Duration) -> Self {
         let expiry = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_add(lifetime);
         let exp = (expiry.as_secs_f64().ceil() as u64).into();

@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::common::{failure::ActionError, json::Json};
 
-/// A handler's line to the agent that invoked it.
+/// Lets a handler report to the agent that invoked it, and ask that agent's user.
 ///
 /// On cancellation, a timeout or a disconnect, the handler's future is dropped. Work that it has
 /// handed to other tasks or threads learns of that from a clone of this context.

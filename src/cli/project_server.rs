@@ -30,7 +30,7 @@ pub fn serve(ProjectServer { idle_limit, serve: mut options }: ProjectServer) ->
     options.publish_token = Some(token.clone());
     options.data = Some(project.state.join("data"));
     options.workers = Some(1);
-    options.max_sessions = MAX_SESSIONS;
+    options.max_sessions = Some(MAX_SESSIONS);
     let folder = FolderId::of(&project.root)?;
     let history = project.claim_history()?;
     serve::run(options, async |app, stop| {

@@ -1,7 +1,8 @@
 //! `serve` and `mcp`.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 
+use anstream::{AutoStream, ColorChoice};
 use tidings::{App, BoxError};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
@@ -92,8 +93,9 @@ pub fn run(options: Serve, serve: impl AsyncFnOnce(App, Stop) -> Outcome) -> Out
 /// Only Tidings' own messages are logged: those of its libraries can hold a URL with a token in it.
 pub fn start_logging(options: &Serve) {
     let layer = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let has_colour = AutoStream::choice(&std::io::stderr()) != ColorChoice::Never;
     let layer = match options.log_format {
-        LogFormat::Text => layer.with_ansi(std::io::stderr().is_terminal()).with_target(false).boxed(),
+        LogFormat::Text => layer.with_ansi(has_colour).with_target(false).boxed(),
         LogFormat::Json => layer.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry()
@@ -112,7 +114,6 @@ fn app(options: Serve) -> App {
         .polling(options.poll)
         .reconnect_grace(options.reconnect_grace)
         .stall_timeout(options.stall_timeout)
-        .max_sessions(options.max_sessions)
         .max_share(options.max_share)
         .writable(options.writable)
         .max_upload(options.max_upload as u64)
@@ -131,6 +132,7 @@ fn app(options: Serve) -> App {
     app = each(app, options.file, |app, (name, path)| app.file(name, path));
     app = each(app, options.attach, App::attach);
     app = each(app, options.workers, App::workers);
+    app = each(app, options.max_sessions, App::max_sessions);
     app = each(app, Some(options.journal_exclude).filter(|given| !given.is_empty()), App::journal_excludes);
     #[cfg(feature = "nats")]
     let app = each(app, options.nats, |app, url| app.nats(url, &options.nats_bucket));

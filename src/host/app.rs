@@ -43,12 +43,12 @@ impl App {
         self.with(|options| options.files.push((name.into(), path.into())))
     }
 
-    /// Lets agents read and watch a folder. Nothing is ever written in it.
+    /// Lets agents read and watch a folder. They can change its files only if you make it [writable](Self::writable).
     pub fn root(self, folder: impl Into<PathBuf>) -> Self {
         self.with(|options| options.roots.push(folder.into()))
     }
 
-    /// Sets the token that agents present. Without one, only loopback can be listened on.
+    /// Sets the read token, which agents present. Without a token, the host listens only on a loopback address.
     pub fn token(self, token: impl Into<String>) -> Self {
         self.with(|options| options.token = Some(Secret::Given(token.into().into_bytes())))
     }
@@ -58,60 +58,60 @@ impl App {
         self.with(|options| options.token = Some(Secret::InFile(file.into())))
     }
 
-    /// Sets the token that publishers present. It also reads.
+    /// Sets the publish token, which allows publishing as well as reading.
     pub fn publish_token(self, token: impl Into<String>) -> Self {
         self.with(|options| options.publish_token = Some(Secret::Given(token.into().into_bytes())))
     }
 
-    /// Reads the [publishers' token](Self::publish_token) from a file, which must lie outside the roots.
+    /// Reads the [publish token](Self::publish_token) from a file, which must lie outside the roots.
     pub fn publish_token_file(self, file: impl Into<PathBuf>) -> Self {
         self.with(|options| options.publish_token = Some(Secret::InFile(file.into())))
     }
 
-    /// Dials a Tesseron app, and serves its resources and actions as `{app id}__{name}`. `app` is a
-    /// `ws://` URL, or a name in `~/.tesseron/instances`. It is waited for, and dialled again when it restarts.
+    /// Connects to a Tesseron app, and serves its resources and actions as `{app id}__{name}`. `app` is a
+    /// `ws://` URL, or a name in `~/.tesseron/instances`. The host waits for the app, and reconnects when it restarts.
     pub fn attach(self, app: impl Into<String>) -> Self {
         self.with(|options| options.attached.push(app.into()))
     }
 
-    /// Also takes [scoped tokens](crate::ScopedToken) that are signed with this key, of at least 32
+    /// Accepts [scoped tokens](crate::ScopedToken) that are signed with this key, of at least 32
     /// bytes. Give several to rotate them. Every caller then needs some token.
     pub fn signing_key(self, key: impl Into<Vec<u8>>) -> Self {
         self.with(|options| options.signing_keys.push(Secret::Given(key.into())))
     }
 
-    /// The same with a file's bytes, less a final newline. It must lie outside the roots.
+    /// Reads a [signing key](Self::signing_key) from a file, which must lie outside the roots. A final newline is ignored.
     pub fn signing_key_file(self, file: impl Into<PathBuf>) -> Self {
         self.with(|options| options.signing_keys.push(Secret::InFile(file.into())))
     }
 
-    /// Also takes scoped tokens that are signed with RS256, ES256 or EdDSA by a key of this JWKS. It must
+    /// Accepts scoped tokens that are signed with RS256, ES256 or EdDSA by a key of this JWKS. The file must
     /// lie outside the roots. Like the other files of keys and tokens, it is read again when it changes.
     pub fn jwks_file(self, file: impl Into<PathBuf>) -> Self {
         self.with(|options| options.key_sets.push(Secret::InFile(file.into())))
     }
 
-    /// Takes only scoped tokens that have this `aud`. Without it, one that has any is refused.
+    /// Accepts only scoped tokens that have this `aud`. By default, a token with an `aud` is refused.
     pub fn audience(self, audience: impl Into<String>) -> Self {
         self.with(|options| options.audience = Some(audience.into()))
     }
 
-    /// Takes only scoped tokens that have this `iss`.
+    /// Accepts only scoped tokens that have this `iss`.
     pub fn issuer(self, issuer: impl Into<String>) -> Self {
         self.with(|options| options.issuer = Some(issuer.into()))
     }
 
-    /// Sets how much of each server-wide limit the tokens of one subject may hold. The default is 50.
+    /// Sets the percentage of each limit that one tenant (a token's `sub`) may hold. The default is 50.
     pub fn max_share(self, percent: u8) -> Self {
         self.with(|options| options.max_share = percent)
     }
 
-    /// Lets whoever may publish everything, and scoped tokens that grant it, change the files in the roots.
+    /// Allows changes to the files in the roots, by callers that may publish everything or have a write grant.
     pub fn writable(self, is_writable: bool) -> Self {
         self.with(|options| options.is_writable = is_writable)
     }
 
-    /// Refuses to write a file, or to make a copy, of more bytes. The default is 1 GiB.
+    /// Limits the bytes of a file that is written, or of a copy. The default is 1 GiB.
     pub fn max_upload(self, bytes: u64) -> Self {
         self.with(|options| options.max_upload = bytes)
     }
@@ -121,27 +121,27 @@ impl App {
         self.with(|options| options.origins.push(origin.into()))
     }
 
-    /// Whether to publish the manifest by which a Tesseron gateway on this machine finds the host.
+    /// Sets whether to write a manifest, so that a Tesseron gateway on this machine finds the host.
     pub fn announce(self, announce: bool) -> Self {
         self.with(|options| options.announce = announce)
     }
 
-    /// Sets how many threads carry sessions. The default is one a core.
+    /// Sets the number of threads that serve sessions. The default is one per core.
     pub fn workers(self, workers: usize) -> Self {
         self.with(|options| options.workers = workers)
     }
 
-    /// Sets where file changes are found by scanning.
+    /// Sets when file changes are found by rescanning, instead of by the operating system's events.
     pub fn polling(self, polling: Polling) -> Self {
         self.with(|options| options.polling = polling)
     }
 
-    /// Keeps a dropped client's watches this long, for replay. The default is not at all.
+    /// Keeps a disconnected client's watches this long, so that it can replay what it missed. The default is zero.
     pub fn reconnect_grace(self, reconnect_grace: Duration) -> Self {
         self.with(|options| options.reconnect_grace = reconnect_grace)
     }
 
-    /// Resets a peer that takes no bytes, or answers no ping, for this long. The default is 30 seconds.
+    /// Disconnects a client that takes no bytes, or answers no ping, for this long. The default is 30 seconds.
     pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
         self.with(|options| options.stall_timeout = stall_timeout)
     }
@@ -149,30 +149,30 @@ impl App {
     /// Refuses sessions beyond this many. The default is 20,000. The process's soft limit on
     /// descriptors is raised to fit, as far as its hard limit allows.
     pub fn max_sessions(self, max_sessions: usize) -> Self {
-        self.with(|options| options.max_sessions = max_sessions)
+        self.with(|options| options.max_sessions = Some(max_sessions))
     }
 
-    /// Refuses values that are published over HTTP beyond this many bytes in all. The default is 512 MiB.
+    /// Limits the bytes of all values that clients publish, taken together. The default is 512 MiB.
     pub fn max_stored(self, bytes: usize) -> Self {
         self.with(|options| options.max_stored = bytes)
     }
 
-    /// Makes large replies wait while this many bytes of them are unsent. The default is 256 MiB.
+    /// Limits the bytes of large replies that clients have not taken yet. Further ones wait. The default is 256 MiB.
     pub fn max_unsent(self, bytes: usize) -> Self {
         self.with(|options| options.max_unsent = bytes)
     }
 
-    /// Sets what the journal of changes leaves out, in place of `**/.git`, `**/node_modules` and `**/target`.
+    /// Sets what the journal of changes leaves out, instead of `**/.git`, `**/node_modules` and `**/target`.
     pub fn journal_excludes(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.with(|options| options.journal_excludes = patterns.into_iter().map(Into::into).collect())
     }
 
-    /// Keeps resources that are published over HTTP in this folder, which must lie outside the roots.
+    /// Keeps the resources that clients publish in this folder, which must lie outside the roots.
     pub fn data(self, folder: impl Into<PathBuf>) -> Self {
         self.with(|options| options.stores.push(Location::Disk(folder.into())))
     }
 
-    /// Shares resources that are published over HTTP with other replicas, through a JetStream
+    /// Shares the resources that clients publish with other replicas, through a JetStream
     /// key-value bucket. The URL may carry credentials, and may be a list with commas.
     #[cfg(feature = "nats")]
     pub fn nats(self, url: impl Into<String>, bucket: impl Into<String>) -> Self {
@@ -195,7 +195,7 @@ impl App {
 
     /// Starts serving, on threads of the host's own. Port 0 picks a free one.
     ///
-    /// It must be called within a Tokio runtime, on which readers and handlers will run.
+    /// It must be called within a Tokio runtime, on which read functions and handlers will run.
     pub async fn listen(self, address: impl ToSocketAddrs) -> Result<Host, Error> {
         let needs_token =
             self.0.token.is_some() || !self.0.signing_keys.is_empty() || !self.0.key_sets.is_empty();

@@ -23,6 +23,7 @@ use crate::{
 
 /// MCP lists actions among its tools, beside these.
 const BUILT_IN_TOOLS: [&str; 3] = ["changes_since", "list_resources", "read_resource"];
+const DEFAULT_SESSIONS: usize = 20_000;
 const MAX_WORKERS: usize = 512;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -101,7 +102,7 @@ pub fn options(options: &Options) -> Result<(), Error> {
     );
     require(is_valid_app_id(&options.id), &bad_id)?;
     require((1..=MAX_WORKERS).contains(&options.workers), "--workers must be from 1 to 512")?;
-    require(options.max_sessions > 0, "--max-sessions must be at least 1")?;
+    require(options.max_sessions != Some(0), "--max-sessions must be at least 1")?;
     require((1..=100).contains(&options.max_share), "--max-share must be from 1 to 100")?;
     require(is_sane(options.stall_timeout), "--stall-timeout must be from 1ms to a year")?;
     require(
@@ -167,7 +168,8 @@ pub fn read_file(noun: &str, file: &Path, option: &str) -> Result<Vec<u8>, Error
 
 /// Raises the limit on descriptors, and returns how many sessions fit under it, and how many
 /// connections with them.
-pub fn fit_sessions(wanted: usize, workers: usize) -> (usize, usize) {
+pub fn fit_sessions(wanted: Option<usize>, workers: usize) -> (usize, usize) {
+    let wanted = wanted.unwrap_or(DEFAULT_SESSIONS);
     let limit = getrlimit(Nofile);
     let _ = setrlimit(Nofile, Rlimit { current: limit.maximum, ..limit });
     let descriptors = getrlimit(Nofile).current.map_or(usize::MAX, |limit| limit as usize);
@@ -176,9 +178,11 @@ pub fn fit_sessions(wanted: usize, workers: usize) -> (usize, usize) {
     (wanted.min(fitting), wanted.saturating_mul(2).saturating_add(1024).min(fitting))
 }
 
-/// It comes after all that can refuse a start, so that a refusal stays one line.
-pub fn warn_if_capped(wanted: usize, fitting: usize) {
-    if fitting < wanted {
+/// Warns if fewer sessions fit than the user asked for. The default is more than many machines allow, so it gets no warning.
+///
+/// The warning comes after every check that can refuse a start, so that a refusal stays one line.
+pub fn warn_if_capped(wanted: Option<usize>, fitting: usize) {
+    if wanted.is_some_and(|wanted| fitting < wanted) {
         let descriptors = getrlimit(Nofile).current.unwrap_or_default();
         tracing::warn!(
             "the limit of {descriptors} open files caps --max-sessions at {fitting}; raise it with ulimit -n"

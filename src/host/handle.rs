@@ -42,14 +42,14 @@ impl Host {
         self.address
     }
 
-    /// For how long nobody has called or been connected. The end of a session is known only as
-    /// precisely as this is asked.
+    /// How long it has been since the last request or open session. Sessions are counted only when you
+    /// call this, so the answer is as precise as your calls are frequent.
     pub fn idle_time(&self) -> std::time::Duration {
         self.running.parts.connections.idle_time()
     }
 
     /// Registers a resource, or replaces the one of that name. A replacement keeps its place in
-    /// the list, and ends the old one's subscriptions.
+    /// the list, and ends the old one's subscriptions, except for those that have `follow`.
     pub async fn resource(&self, resource: Resource) -> Result<ResourceHandle, Error> {
         checks::name(&resource.descriptor.name)?;
         let handle = resource.handle();
@@ -57,8 +57,8 @@ impl Host {
         had_room.then_some(handle).ok_or_else(Error::too_many_resources)
     }
 
-    /// Removes a resource, and ends its subscriptions. False if there was none of that name, or if
-    /// it was published, and its store could not remove it, which is logged.
+    /// Removes a resource, and ends its subscriptions. Returns false if no resource has that name. It
+    /// also returns false, and logs the cause, if the store fails to remove a value that a client published.
     pub async fn remove_resource(&self, name: &str) -> bool {
         let parts = &self.running.parts;
         let name = std::sync::Arc::<str>::from(name);
@@ -78,7 +78,7 @@ impl Host {
         checks::action(action).map(|action| self.core().actions.upsert(action))
     }
 
-    /// Removes an action. False if there was none of that name.
+    /// Removes an action. Returns false if no action has that name.
     pub async fn remove_action(&self, name: &str) -> bool {
         self.core().actions.remove(name)
     }
@@ -106,8 +106,8 @@ impl Host {
         .await
     }
 
-    /// What has really changed since a reader was last told, as `POST /news` gives it. If the future
-    /// is dropped, the reader stays where it was.
+    /// The net changes since a news reader last asked, as `POST /news` gives them. If you drop the
+    /// future, the reader gets the same news next time.
     #[cfg(feature = "news")]
     pub async fn news(&self, request: crate::NewsRequest) -> Result<crate::News, Error> {
         let (news, receipt) = self
@@ -117,7 +117,7 @@ impl Host {
         Ok(news)
     }
 
-    /// Forgets a reader of news. False if there was none of that name.
+    /// Forgets a news reader. Returns false if no reader has that name.
     #[cfg(feature = "news")]
     pub async fn forget_reader(&self, name: &str) -> Result<bool, Error> {
         self.unless_stopped(async { self.core().news.forget(OWN, name).await.map_err(Error::of_news) }).await

@@ -41,7 +41,7 @@ pub struct Options {
     pub polling: Polling,
     pub reconnect_grace: Duration,
     pub stall_timeout: Duration,
-    pub max_sessions: usize,
+    pub max_sessions: Option<usize>,
     pub journal_excludes: Vec<String>,
     pub stores: Vec<Location>,
     #[cfg(feature = "nats")]
@@ -79,7 +79,7 @@ impl Options {
             polling: Polling::Auto,
             reconnect_grace: Duration::ZERO,
             stall_timeout: Duration::from_secs(30),
-            max_sessions: 20_000,
+            max_sessions: None,
             journal_excludes: ["**/.git", "**/node_modules", "**/target"].map(String::from).into(),
             stores: Vec::new(),
             #[cfg(feature = "nats")]

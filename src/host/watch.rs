@@ -22,7 +22,7 @@ use crate::{
 
 const CHANGES_PER_BATCH: usize = 4096;
 
-/// The batches of changes to a path in a root. While they are not taken, later changes fold.
+/// The batches of changes to a path in a root. If you are slow to take them, later changes are coalesced.
 ///
 /// It ends when the host stops, or after an error. Dropping it releases the watch.
 #[derive(Debug)]

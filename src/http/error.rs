@@ -36,6 +36,12 @@ impl HttpError {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
     }
 
+    pub fn too_many_sessions(limit: usize) -> Self {
+        Self::unavailable(format!(
+            "at the limit of {limit} sessions; raise --max-sessions, or the limit on open files"
+        ))
+    }
+
     pub fn refused_token(cause: &TokenError) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, format!("the token is refused: {cause}"))
     }

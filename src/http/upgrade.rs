@@ -124,8 +124,7 @@ fn admit(
     let shares =
         [state.core.shares.sessions.take(subject, 1)?, state.core.shares.connections.take(subject, 1)?];
     let Some(slot) = state.connections.sessions.take_below(state.max_sessions) else {
-        let cause = format!("at the limit of {} sessions (--max-sessions)", state.max_sessions);
-        return Err(HttpError::unavailable(cause));
+        return Err(HttpError::too_many_sessions(state.max_sessions));
     };
     if !state.connections.has_room() {
         return Err(HttpError::unavailable(state.connections.refusal()));

@@ -23,7 +23,7 @@ pub struct ChangesRequest {
 }
 
 impl ChangesRequest {
-    /// Asks for no changes, and a cursor for now.
+    /// Asks only for a cursor that marks the present moment.
     pub fn now() -> Self {
         Self::default()
     }
@@ -38,7 +38,7 @@ impl ChangesRequest {
         Self { wait_ms: Some(wait.as_millis().try_into().unwrap_or(u64::MAX)), ..self }
     }
 
-    /// Gives only what matches this pattern, or another that is included, and no resources.
+    /// Includes only the paths that match this pattern, and no resources. Call it again to include more.
     pub fn include(mut self, pattern: impl Into<String>) -> Self {
         self.include.push(pattern.into());
         self
@@ -50,7 +50,7 @@ impl ChangesRequest {
         self
     }
 
-    /// Sets the most changes and names in a page. The default is 1,000.
+    /// Limits the number of changes and names in a page. The default is 1,000.
     pub fn limit(self, limit: u64) -> Self {
         Self { limit: Some(limit), ..self }
     }
@@ -60,9 +60,9 @@ impl ChangesRequest {
 #[derive(Clone, Debug, Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct ChangesPage {
-    /// Pass this next time.
+    /// The cursor to pass to the next call.
     pub cursor: String,
-    /// Files and folders, one entry a path.
+    /// The changed files and folders, with one entry per path.
     pub changes: Vec<FileChange>,
     /// The names of resources that were published to, registered or removed.
     pub resources: Vec<String>,

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use crate::git::GitHead;
 
-/// The difference between what a reader was last told, and now.
+/// The net changes since a news reader last asked.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct News {
@@ -15,9 +15,9 @@ pub struct News {
     pub reader: String,
     /// This call made the reader, so nothing is known of what changed before it.
     pub fresh: bool,
-    /// All of it, written for a model. Empty if there is no news.
+    /// The whole news as text for a model. It is empty if there is no news.
     pub text: String,
-    /// At most 1,000: the seen ones first, and then by path.
+    /// The changed files, at most 1,000. Those that the reader has seen come first, and the rest are sorted by path.
     pub files: Vec<FileNews>,
     /// How many more files there are.
     pub omitted: usize,

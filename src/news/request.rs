@@ -36,12 +36,12 @@ pub struct NewsRequest {
 }
 
 impl NewsRequest {
-    /// Makes a fresh reader, which the answer names.
+    /// Creates a new reader, whose name is in the answer.
     pub fn fresh() -> Self {
         Self::default()
     }
 
-    /// Asks for a reader's news. An unknown one is made, with now as its baseline.
+    /// Asks for a reader's news. A new name creates a reader, which hears of the changes from now on.
     pub fn reader(name: impl Into<String>) -> Self {
         Self { reader: Some(name.into()), ..Self::default() }
     }
@@ -53,13 +53,13 @@ impl NewsRequest {
         self
     }
 
-    /// Tells only what matches this pattern, or another that is included. The rest stays news.
+    /// Reports only the paths that match this pattern. Call it again to include more. Other changes are kept for later.
     pub fn include(mut self, pattern: impl Into<String>) -> Self {
         self.include.get_or_insert_default().push(pattern.into());
         self
     }
 
-    /// Leaves out what matches this pattern. It stays news.
+    /// Leaves out the paths that match this pattern. Their changes are kept for later.
     pub fn exclude(mut self, pattern: impl Into<String>) -> Self {
         self.exclude.get_or_insert_default().push(pattern.into());
         self
@@ -75,7 +75,7 @@ impl NewsRequest {
         Self { max_bytes: Some(bytes), ..self }
     }
 
-    /// Answers without moving the reader's baseline.
+    /// Returns the news without consuming it.
     pub fn peek(self) -> Self {
         Self { peek: Some(true), ..self }
     }

@@ -66,7 +66,7 @@ impl Resource {
         Self::of_json(name.into(), move || read().map(|value| Ok(Json::of(&value?)?)).boxed())
     }
 
-    /// A subscribable resource that needs no reader: a read gives the last value that was
+    /// A subscribable resource that needs no read function: a read gives the last value that was
     /// [published](ResourceHandle::publish), and until then `value`.
     pub fn value(name: impl Into<String>, value: &(impl Serialize + ?Sized)) -> Result<Self, ValueError> {
         let descriptor =

@@ -31,25 +31,25 @@ impl WatchRequest {
         })
     }
 
-    /// The same for a path. A relative one is taken from the current folder.
+    /// Watches a file, or a folder and its direct children. A relative path starts at the current folder.
     pub fn path(path: impl AsRef<Path>) -> Self {
         let absolute = std::path::absolute(&path).unwrap_or_else(|_| path.as_ref().into());
         Self::new(uri::from_path(absolute.as_os_str().as_bytes()))
     }
 
-    /// Watches all that is below the folder.
+    /// Watches everything below the folder.
     pub fn recursive(mut self) -> Self {
         self.0.recursive = true;
         self
     }
 
-    /// Takes a path that does not exist yet, and reports it when it does.
+    /// Accepts a path that does not exist yet, and reports it when it is created.
     pub fn allow_missing(mut self) -> Self {
         self.0.may_be_missing = true;
         self
     }
 
-    /// Reports only what matches this glob or path, or another that is included.
+    /// Reports only the paths that match this glob or path. Call it again to include more.
     pub fn include(mut self, pattern: impl Into<String>) -> Self {
         self.0.includes.get_or_insert_default().push(pattern.into());
         self

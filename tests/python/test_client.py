@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import textwrap
 import tracemalloc
 
 import pytest
@@ -23,12 +24,22 @@ def with_client(url, test, **options):
     asyncio.run(run())
 
 
-def test_the_first_example_of_the_readme_runs_as_pasted(rig):
+def test_the_examples_of_the_readme_run_as_pasted(rig):
     server = rig.run(BINARY, "serve", rig.root, "--listen=127.0.0.1:0", kind=Server, stdout=subprocess.PIPE)
-    example = re.search(r"```python\n(.*?)```", (CHECKOUT / "clients/python/README.md").read_text(), re.S)[1]
-    assert len(example.splitlines()) < 15
-    running = rig.run(sys.executable, "-c", example.replace("http://127.0.0.1:7480", server.url), stdout=subprocess.PIPE)
-    assert running.process.stdout.readline() == "build {'passing': True}\n"
+    readme = (CHECKOUT / "clients/python/README.md").read_text().replace("http://127.0.0.1:7480", server.url)
+    following, watching, sharing = re.findall(r"```python\n(.*?)```", readme, re.S)
+    assert len(following.splitlines()) < 15
+
+    def first_line(program):
+        return rig.run(sys.executable, "-c", program, cwd=rig.root, stdout=subprocess.PIPE).process.stdout.readline()
+
+    def inside_the_block(sample):
+        return following.replace("        await ", textwrap.indent(sample, " " * 8) + "        await ", 1)
+
+    assert first_line(following) == "build {'passing': True}\n"
+    assert first_line(inside_the_block(sharing)) == "1\n"
+    with_a_write = watching.replace("as watch:\n", "as watch:\n    os.mkdir('new')\n")
+    assert first_line(inside_the_block(with_a_write)) == f"[('added', '{rig.root}/new')]\n"
 
 
 def test_values_are_published_followed_patched_and_removed(rig):

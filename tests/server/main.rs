@@ -12,6 +12,7 @@ mod http;
 mod inspect;
 mod journal;
 mod layout;
+mod manual;
 mod news;
 mod project;
 mod protocol;

@@ -17,16 +17,24 @@ async function connected(context, url, token = "publisher") {
 
 const next = async (iterator) => (await iterator.next()).value;
 
-test("the package installs elsewhere, and the README's first example runs as pasted", LIMIT, async (context) => {
-  const { url, folder } = await serve(context, []);
+test("the package installs elsewhere, and the README's examples run as pasted", LIMIT, async (context) => {
+  const { url, folder, root } = await serve(context, []);
   const npm = (...words) => execFileSync("npm", ["--silent", ...words], { cwd: folder, encoding: "utf8" }).trim();
   npm("install", "--prefix", ".", "--prefer-offline", npm("pack", PACKAGE, "--ignore-scripts"));
-  const example = /```js\n(.*?)```/s.exec(readFileSync(join(PACKAGE, "README.md"), "utf8"))[1];
-  assert(example.split("\n").length < 15);
-  writeFileSync(join(folder, "example.mjs"), example.replace("http://127.0.0.1:7480", url));
-  const running = spawn(process.execPath, ["example.mjs"], { cwd: folder });
-  context.after(() => running.kill());
-  assert.equal(String((await once(running.stdout, "data"))[0]), "build { passing: true }\n");
+  const readme = readFileSync(join(PACKAGE, "README.md"), "utf8").replace("http://127.0.0.1:7480", url);
+  const [following, watching, sharing] = [...readme.matchAll(/```js\n(.*?)```/gs)].map((match) => match[1]);
+  assert(following.split("\n").length < 15);
+  async function firstOutput(program) {
+    writeFileSync(join(folder, "example.mjs"), program);
+    const running = spawn(process.execPath, [join(folder, "example.mjs")], { cwd: root });
+    context.after(() => running.kill());
+    return String((await once(running.stdout, "data"))[0]);
+  }
+  const connecting = following.slice(0, following.indexOf("await tidings."));
+  assert.equal(await firstOutput(following), "build { passing: true }\n");
+  assert.equal(await firstOutput(connecting + sharing), "1\n");
+  const withAWrite = watching.replace("for await", `(await import("node:fs")).mkdirSync("new");\nfor await`);
+  assert.match(await firstOutput(connecting + withAWrite), /'added', '.*\/new'/);
 });
 
 test("values are published, followed, patched and removed", LIMIT, async (context) => {

@@ -10,19 +10,19 @@ use crate::time::parse_past_time;
 
 #[derive(Args)]
 pub struct History {
-    /// Only these files, and what is in these folders
+    /// List only the changes to these files and folders
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
-    /// Only where someone's work was discarded, also with a worktree that has been removed
+    /// List only entries that discarded work, including that of a removed worktree
     #[arg(long)]
     pub lost: bool,
-    /// Only this session's turns: its short name, its id, or an agent's name for all of that agent's
+    /// List only one session, given by its short name or id; an agent's name selects all of its sessions
     #[arg(long)]
     pub session: Option<String>,
-    /// Only from this time on: a duration ago (10m), a local time (14:05), or RFC 3339
+    /// List only entries from this time on: a duration ago (10m), a local time (14:05), or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = parse_past_time)]
     pub since: Option<Timestamp>,
-    /// Only so many of the newest entries
+    /// List only this many of the newest entries
     #[arg(short = 'n', long)]
     pub count: Option<usize>,
     /// Show each change
@@ -43,10 +43,10 @@ pub struct History {
     override_usage = "tidings restore [OPTIONS] ID [PATH]...\n       tidings restore [OPTIONS] --at TIME PATH..."
 )]
 pub struct Restore {
-    /// The entry, as `tidings history` numbers it, and then only these files and folders of it. With --at, only paths
+    /// The entry's number in `tidings history`, and optionally the paths to restore. With --at, give only paths
     #[arg(value_name = "ID|PATH", required = true)]
     pub words: Vec<PathBuf>,
-    /// Give the files the bytes that they had then: a duration ago (10m), a local time (14:05), or RFC 3339
+    /// Restore the files as they were at this time: a duration ago (10m), a local time (14:05), or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = parse_past_time, conflicts_with = "lost")]
     pub at: Option<Timestamp>,
     /// Apply only the changes that were discarded
@@ -70,7 +70,7 @@ pub struct Restore {
 
 #[derive(Args)]
 pub struct Undo {
-    /// The turn, or any of its entries, as `tidings history` numbers them [default: the newest turn that is not undone]
+    /// The turn's number in `tidings history`, or that of any of its entries [default: the newest turn that is not undone]
     pub id: Option<u64>,
     /// Take back all turns of that turn's session
     #[arg(long)]
@@ -83,7 +83,7 @@ pub struct Undo {
 
 #[derive(Args)]
 pub struct Redo {
-    /// The turn, or any of its entries. Turns that were undone together come back together
+    /// The turn's number, or that of any of its entries. Turns that were undone together come back together
     pub id: u64,
     #[command(flatten)]
     pub confirmation: Confirmation,

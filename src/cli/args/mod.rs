@@ -1,5 +1,6 @@
 //! The command line. Most options also read `TIDINGS_<OPTION>` from the environment.
 
+mod groups;
 mod history;
 mod resources;
 mod serve;
@@ -39,8 +40,12 @@ macro_rules! example {
 #[command(
     name = "tidings",
     version,
-    about = "Lets AI agents read and follow live state: files and named resources",
-    after_help = example!("tidings init       # in a project, for its coding agents", "tidings serve .    # for any client")
+    about = "A real-time state server: AI agents read and follow named resources and files",
+    after_help = example!(
+        "tidings serve .         # Serves this folder to any client.",
+        "tidings init            # Sets up this project's coding agents.",
+        "tidings watch --help    # Explains one command."
+    )
 )]
 struct Cli {
     #[command(subcommand)]
@@ -49,13 +54,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Have coding agents told what changes in this project, and stopped from overwriting it
+    /// Set up the hooks that tell coding agents what changed, and guard uncommitted work
     #[command(after_help = example!("tidings init claude --dry-run"))]
     Init(Init),
-    /// Answer one of an agent's events; `init` makes the agent run it
+    /// Answer a hook's event (the agent runs this, and you never need to)
     #[command(after_help = example!("tidings hook claude <event.json"))]
     Hook(Hook),
-    /// List what has happened to this project's uncommitted work, by turn and newest first
+    /// List the changes to this project's uncommitted work, by turn and newest first
     #[command(after_help = example!("tidings history --lost", "tidings history --diff src/main.rs"))]
     History(History),
     /// Put back what an entry of the history changed or deleted
@@ -64,22 +69,22 @@ pub enum Command {
     /// Take back what an agent changed in one turn, and keep everyone else's changes
     #[command(after_help = example!("tidings undo --dry-run", "tidings undo 12 --session"))]
     Undo(Undo),
-    /// Apply a turn again that was undone
+    /// Apply an undone turn again
     #[command(after_help = example!("tidings redo 12"))]
     Redo(Redo),
-    /// End this project's server
+    /// Stop this project's server
     #[command(after_help = example!("tidings stop", "tidings stop --forget"))]
     Stop(Stop),
     #[command(hide = true)]
     ProjectServer(ProjectServer),
-    /// Serve folders and resources
+    /// Serve folders and resources over WebSocket, HTTP and MCP
     #[command(after_help = example!("tidings serve . --data ~/tidings-data"))]
     Serve(Serve),
-    /// Serve, speaking MCP on stdin and stdout; listens only with --listen
+    /// Serve MCP on stdin and stdout (it opens a port only with --listen)
     #[cfg(feature = "mcp")]
     #[command(after_help = example!("tidings mcp ~/project"))]
     Mcp(Serve),
-    /// Print a token that expires, and grants only what it names
+    /// Print a scoped token, which expires and grants only what you name
     #[command(after_help = example!("tidings token --signing-key-file ~/tidings-key --sub agent-7 --ttl 1h --read /workspace/app"))]
     Token(Token),
     /// Print file changes as they happen
@@ -100,24 +105,24 @@ pub enum Command {
     /// Remove a published resource
     #[command(after_help = example!("tidings remove build"))]
     Remove(Remove),
-    /// Run a command, and keep how it went as a resource that knows when it is stale
+    /// Run a command, and keep its result, which becomes stale when files change
     #[command(after_help = example!("tidings run -p tests --watch -- pytest -q"))]
     Run(Run),
-    /// Wait for a result; exit 0 if it passed, 1 if not, 3 if it is stale, and 2 if the server cannot say
+    /// Wait for a result, and exit 0 (passed), 1 (failed), 2 (cannot say) or 3 (stale)
     #[command(after_help = example!("tidings wait -p tests --timeout 5min"))]
     Wait(Wait),
     #[command(hide = true)]
     Janitor,
-    /// Print what has really changed since a reader was last told
+    /// Print the net changes since a reader last asked, as text for a model
     #[command(after_help = example!("tidings news -p --seen README.md"))]
     News(News),
     /// Print every change since a cursor
     #[command(after_help = example!("tidings changes", "tidings changes --since CURSOR --wait 30s"))]
     Changes(Changes),
-    /// Print what the server is doing, and for whom
+    /// Print the server's sessions, watches, resources and limits
     #[command(after_help = example!("tidings status -p"))]
     Status(Remote),
-    /// Say whether a change at a path reaches watches, the journal and news, and why not
+    /// Say whether changes to a path are reported, and if not, why
     #[command(after_help = example!("tidings explain -p debug.log"))]
     Explain(Explain),
     /// Open the inspector in a browser, with a link that works once
@@ -140,26 +145,26 @@ pub enum Shell {
 
 #[derive(Args)]
 pub struct Init {
-    /// Whose settings to change [default: those that are installed, or set up here]
+    /// The agents to set up [default: those that are installed, or have settings here]
     #[arg(value_name = "AGENT")]
     pub agents: Vec<Agent>,
-    /// Change the user's settings, for all projects
+    /// Change your own settings, for all projects, instead of the project's
     #[arg(long)]
     pub user: bool,
-    /// Take the hooks out
+    /// Remove the hooks
     #[arg(long)]
     pub remove: bool,
     /// Show the change, and write nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Tell the news, but never block a call
+    /// Report news, but never block a call
     #[arg(long)]
     pub no_guard: bool,
 }
 
 #[derive(Args)]
 pub struct Hook {
-    /// Whose event is on stdin
+    /// The agent whose event is on stdin
     pub agent: Agent,
     /// Never block a call
     #[arg(long)]
@@ -179,16 +184,16 @@ pub struct Token {
     /// The file that holds one of the server's signing keys
     #[arg(long, value_name = "FILE", value_parser = path())]
     pub signing_key_file: PathBuf,
-    /// Whose it is
+    /// The tenant that the token belongs to
     #[arg(long, value_name = "NAME")]
     pub sub: String,
-    /// How long it lasts
+    /// How long the token lasts
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub ttl: Duration,
-    /// Its aud, for a server that has --audience
+    /// The token's aud claim, for a server that has --audience
     #[arg(long)]
     pub audience: Option<String>,
-    /// Its iss, for a server that has --issuer
+    /// The token's iss claim, for a server that has --issuer
     #[arg(long)]
     pub issuer: Option<String>,
     /// A path that it may read, as the server spells it; repeatable
@@ -213,16 +218,16 @@ pub struct Token {
 
 #[derive(Args)]
 pub struct Remote {
-    /// The server
+    /// The server's URL
     #[arg(help_heading = "Server", long, default_value = "http://127.0.0.1:7480")]
     pub url: String,
-    /// Use this project's server in place of --url, and start it if need be
+    /// Use this project's server instead of --url, and start it if necessary
     #[arg(help_heading = "Server", short, long)]
     pub project: bool,
-    /// The server's token
+    /// The token to present
     #[arg(help_heading = "Server", long)]
     pub token: Option<String>,
-    /// Print one JSON value a line
+    /// Print one JSON value per line
     #[arg(long)]
     pub json: bool,
 }
@@ -237,7 +242,7 @@ pub struct AlwaysProject {
 
 #[derive(Args)]
 pub struct Stop {
-    /// Also delete the project's state: its history, what its agents have been told, and its published values
+    /// Also delete the project's state: its history, its news readers and its published values
     #[arg(long)]
     pub forget: bool,
     #[command(flatten)]
@@ -246,7 +251,7 @@ pub struct Stop {
 
 #[derive(Args)]
 pub struct Named {
-    /// The resource
+    /// The resource's name
     pub name: String,
     #[command(flatten)]
     pub remote: Remote,
@@ -258,7 +263,7 @@ pub struct Run {
     pub resource: Named,
     #[command(flatten)]
     pub patterns: Patterns,
-    /// Run it again whenever it is stale and the files are quiet
+    /// Run the command again whenever the result is stale, once the files stop changing
     #[arg(long)]
     pub watch: bool,
     /// The program and its arguments
@@ -277,15 +282,15 @@ pub struct Wait {
 
 #[derive(Args)]
 pub struct Watch {
-    /// What to watch; a relative path is taken from the server's first root
+    /// What to watch; a relative path starts at the server's first root
     #[arg(value_name = "PATH_OR_URI")]
     pub target: OsString,
-    /// Watch all that is below the folder
+    /// Watch everything below the folder, and not only its direct children
     #[arg(short, long)]
     pub recursive: bool,
     #[command(flatten)]
     pub patterns: Patterns,
-    /// End after the first batch of changes
+    /// Exit after the first batch of changes
     #[arg(long)]
     pub once: bool,
     /// Exit 124 after this long
@@ -300,20 +305,20 @@ pub struct Watch {
 
 #[derive(Args)]
 pub struct Patterns {
-    /// Take only what matches; repeatable
+    /// Include only the paths that match; repeatable
     #[arg(help_heading = "Filters", long, value_name = "GLOB")]
     pub include: Vec<String>,
-    /// Leave out what matches; repeatable
+    /// Leave out the paths that match; repeatable
     #[arg(help_heading = "Filters", long, value_name = "GLOB")]
     pub exclude: Vec<String>,
 }
 
 #[derive(Args)]
 pub struct News {
-    /// Whose news; an unknown reader is made, with now as its baseline
+    /// Whose news to print; a new reader hears of the changes from now on
     #[arg(long, value_name = "NAME", default_value = "cli")]
     pub reader: String,
-    /// A file whose present content the reader knows; its changes then come as diffs; repeatable
+    /// A file whose current content you know, so that its changes come as diffs; repeatable
     #[arg(long, value_name = "PATH")]
     pub seen: Vec<PathBuf>,
     #[command(flatten)]
@@ -321,10 +326,10 @@ pub struct News {
     /// Wait this long for news, and exit 124 if none comes
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub wait: Option<Duration>,
-    /// Tell the same again next time
+    /// Print the news without consuming it
     #[arg(long)]
     pub peek: bool,
-    /// The size of the text, from 200 to 100000 [default: 4000]
+    /// The size limit of the text, from 200 to 100000 [default: 4000]
     #[arg(long, value_name = "N")]
     pub max_bytes: Option<usize>,
     #[command(flatten)]
@@ -333,7 +338,7 @@ pub struct News {
 
 #[derive(Args)]
 pub struct Changes {
-    /// The cursor that the last call printed
+    /// The cursor that the previous call printed; without it, you get only a cursor
     #[arg(long, value_name = "CURSOR")]
     pub since: Option<String>,
     /// Wait this long for a first change, at most 60s
@@ -365,7 +370,7 @@ pub struct Ui {
 pub fn parse() -> Result<Command, clap::Error> {
     // An agent waits for a hook at every step, so a valid hook is parsed without building the other commands.
     let hook_alone = clap::Command::new("tidings").subcommand(Hook::augment_args(clap::Command::new("hook")));
-    parse_with(hook_alone).or_else(|_| parse_with(Cli::command()))
+    parse_with(hook_alone).or_else(|_| parse_with(groups::with_grouped_help(Cli::command())))
 }
 
 fn parse_with(definition: clap::Command) -> Result<Command, clap::Error> {

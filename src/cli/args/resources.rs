@@ -20,7 +20,7 @@ pub struct List {
 pub struct Read {
     #[command(flatten)]
     pub resource: Named,
-    /// Print {"value": ..., "revision": ...} in place of the bare value
+    /// Print {"value": ..., "revision": ...} instead of the value alone
     #[arg(long)]
     pub revision: bool,
     /// Take a replica's last known value, even while it cannot reach NATS
@@ -41,10 +41,10 @@ pub struct Follow {
 pub struct Publish {
     #[command(flatten)]
     pub resource: Named,
-    /// The value
+    /// The value to publish [default: each JSON value on stdin]
     #[arg(value_name = "JSON", allow_negative_numbers = true)]
     pub value: Option<String>,
-    /// What the resource holds; a different one replaces the resource
+    /// Say what the resource holds; a different description replaces the resource
     #[arg(long, value_name = "TEXT")]
     pub description: Option<String>,
     /// Remove the resource unless it is published again within this time

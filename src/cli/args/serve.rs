@@ -16,49 +16,49 @@ pub struct Serve {
     /// Where to listen; port 0 picks a free one [serve's default: 127.0.0.1:7480]
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
-    /// What agents present; needed beyond loopback
+    /// The read token, which agents present; an address other than loopback needs a token
     #[arg(help_heading = "Access", long, conflicts_with = "token_file")]
     pub token: Option<String>,
-    /// Read --token from a file
+    /// Take the read token from a file
     #[arg(help_heading = "Access", long, value_name = "FILE", value_parser = path())]
     pub token_file: Option<PathBuf>,
-    /// What publishers present; it also reads
+    /// The publish token, which allows publishing as well as reading
     #[arg(help_heading = "Access", long, value_name = "TOKEN", conflicts_with = "publish_token_file")]
     pub publish_token: Option<String>,
-    /// Read --publish-token from a file
+    /// Take the publish token from a file
     #[arg(help_heading = "Access", long, value_name = "FILE", value_parser = path())]
     pub publish_token_file: Option<PathBuf>,
-    /// Also take scoped tokens that are signed with the key in this file; repeatable
+    /// Accept scoped tokens that are signed with the key in this file; repeatable
     #[arg(help_heading = "Access", long, value_name = "FILE", value_parser = path())]
     pub signing_key_file: Vec<PathBuf>,
-    /// Also take scoped tokens that are signed by a key of this JWKS; repeatable
+    /// Accept scoped tokens that are signed by a key of this JWKS; repeatable
     #[arg(help_heading = "Access", long, value_name = "FILE", value_parser = path())]
     pub jwks_file: Vec<PathBuf>,
-    /// The aud that scoped tokens must have; without it, one that has any is refused
+    /// The aud claim that scoped tokens must have; without this option, a token with an aud is refused
     #[arg(help_heading = "Access", long)]
     pub audience: Option<String>,
-    /// The iss that scoped tokens must have
+    /// The iss claim that scoped tokens must have
     #[arg(help_heading = "Access", long)]
     pub issuer: Option<String>,
     /// A browser origin that may connect; repeatable
     #[arg(help_heading = "Access", long, value_name = "URL")]
     pub allow_origin: Vec<String>,
-    /// Let publishers, and scoped tokens that grant it, change files
+    /// Allow changes to files, with the publish token or a scoped token's write grant
     #[arg(help_heading = "Files", long)]
     pub writable: bool,
-    /// The permissions that new files and folders lack; 002 lets their group write [default: the process's]
+    /// The umask for new files and folders; 002 lets their group write [default: the process's umask]
     #[arg(help_heading = "Files", long, value_name = "OCTAL", value_parser = umask)]
     pub umask: Option<rustix::fs::Mode>,
-    /// Where to find changes by rescanning: where events fail, nowhere, or everywhere
+    /// Find changes by rescanning: only where events do not work (auto), never, or everywhere at this interval
     #[arg(help_heading = "Files", long, value_name = "auto|never|INTERVAL", default_value = "auto", value_parser = polling)]
     pub poll: Polling,
-    /// What the journal leaves out; repeatable [default: **/.git **/node_modules **/target]
+    /// Paths that the journal of changes leaves out; repeatable [default: **/.git **/node_modules **/target]
     #[arg(help_heading = "Files", long, value_name = "GLOB")]
     pub journal_exclude: Vec<String>,
-    /// Keep a dropped client's watches this long, for replay
+    /// Keep a disconnected client's watches this long, so that it can replay what it missed
     #[arg(help_heading = "Files", long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
     pub reconnect_grace: Duration,
-    /// A resource backed by a file; repeatable
+    /// Serve a file's content as a resource; repeatable
     #[arg(help_heading = "Resources and apps", long, value_name = "NAME=PATH", value_parser = named_file)]
     pub file: Vec<(String, PathBuf)>,
     /// A Tesseron app to serve: a ws:// URL, or a name in ~/.tesseron/instances; repeatable
@@ -70,7 +70,7 @@ pub struct Serve {
     /// The app's name in the Tesseron hello
     #[arg(help_heading = "Resources and apps", long, value_name = "NAME", default_value = "Tidings")]
     pub app_name: String,
-    /// Publish the manifest that a Tesseron gateway on this machine discovers
+    /// Write a manifest, so that a Tesseron gateway on this machine finds the server
     #[arg(help_heading = "Resources and apps", long)]
     pub announce: bool,
     /// Keep published resources in this folder
@@ -88,28 +88,28 @@ pub struct Serve {
     #[cfg(feature = "nats")]
     #[arg(help_heading = "Storage", long, value_name = "FILE", value_parser = path())]
     pub nats_creds: Option<PathBuf>,
-    /// Threads that carry sessions [default: one a core]
+    /// The number of threads that serve sessions [default: one per core]
     #[arg(help_heading = "Limits", long, value_name = "N")]
     pub workers: Option<usize>,
-    /// Reset a peer that takes no bytes, or answers no ping, for this long
+    /// Disconnect a client that takes no bytes, or answers no ping, for this long
     #[arg(help_heading = "Limits", long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     pub stall_timeout: Duration,
-    /// Refuse sessions beyond this many
-    #[arg(help_heading = "Limits", long, value_name = "N", default_value_t = 20_000)]
-    pub max_sessions: usize,
-    /// How much of each server-wide limit the tokens of one sub may hold
+    /// Refuse sessions beyond this many [default: 20000, or as many as the limit on open files allows]
+    #[arg(help_heading = "Limits", long, value_name = "N")]
+    pub max_sessions: Option<usize>,
+    /// The share of each limit that one tenant (a token's sub) may hold
     #[arg(help_heading = "Limits", long, value_name = "PERCENT", default_value_t = 50)]
     pub max_share: u8,
-    /// Refuse to write a file, or to make a copy, that is larger
+    /// The size limit of a file that is written, or of a copy
     #[arg(help_heading = "Limits", long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
     pub max_upload: usize,
-    /// Refuse published values beyond this much in all
+    /// The size limit of all published values together
     #[arg(help_heading = "Limits", long, value_name = "SIZE", default_value = "512MiB", value_parser = size)]
     pub max_stored: usize,
-    /// Make large replies wait while this much of them is unsent
+    /// The size limit of large replies that clients have not taken yet; further ones wait
     #[arg(help_heading = "Limits", long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
     pub max_unsent: usize,
-    /// How the log on stderr is written
+    /// The format of the log on stderr
     #[arg(help_heading = "Log", long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
     /// The least important messages to log: error, warn, info or debug

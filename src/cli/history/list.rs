@@ -55,7 +55,7 @@ pub fn history(options: &args::History) -> Outcome {
             project.root.display()
         ));
     } else if is_empty {
-        output::note("the history has no such entry");
+        output::note(if options.lost { "No lost work was found." } else { "No changes were found." });
     }
     Ok(())
 }

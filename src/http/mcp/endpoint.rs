@@ -177,8 +177,7 @@ impl Endpoint {
 
     fn check_room(&self) -> Result<(), HttpError> {
         if self.open_sessions() >= self.max_sessions {
-            let cause = format!("at the limit of {} sessions (--max-sessions)", self.max_sessions);
-            return Err(HttpError::unavailable(cause));
+            return Err(HttpError::too_many_sessions(self.max_sessions));
         }
         Ok(())
     }

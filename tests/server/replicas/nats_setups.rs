@@ -45,7 +45,7 @@ async fn assert_all_works(url: &str) {
 #[ignore = "needs nats-server"]
 async fn the_permissions_in_the_manual_are_enough_and_a_missing_one_is_named() {
     let manual = include_str!("../../../docs/scaling.md");
-    let (_, rest) = manual.split_once("```\npermissions").unwrap();
+    let (_, rest) = manual.split_once("```text\npermissions").unwrap();
     let permissions = format!("permissions{}", rest.split_once("```").unwrap().0);
     let with_user = async |permissions: &str| {
         let (nats, file) =

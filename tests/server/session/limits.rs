@@ -201,17 +201,31 @@ async fn sessions_beyond_the_limit_get_503() {
     until("a free place", async || server.dial("", &[]).await.is_ok()).await;
 }
 
-#[tokio::test]
-async fn a_low_descriptor_limit_is_raised_and_then_caps_the_sessions() {
-    let server = Server::start_with(&["--workers", "1"], |_| {
+async fn start_with_few_descriptors(arguments: &[&str]) -> Server {
+    Server::start_with(arguments, |_| {
         let mut limited = process::command("sh");
         limited.args(["-c", r#"ulimit -Sn 40; ulimit -Hn 130; exec "$0" "$@""#, process::BINARY]);
         limited
     })
-    .await;
-    server.process.logs("caps --max-sessions at 50").await;
+    .await
+}
+
+#[tokio::test]
+async fn a_low_descriptor_limit_is_raised_and_then_caps_the_sessions() {
+    let server = start_with_few_descriptors(&["--workers", "1"]).await;
     let _agents = stream::iter(0..50).then(|_| server.agent()).collect::<Vec<_>>().await;
     assert_eq!(server.dial("", &[]).await.err(), Some(503));
+}
+
+#[tokio::test]
+async fn the_descriptor_limit_gets_a_warning_only_if_the_user_asked_for_more_sessions() {
+    let asked = start_with_few_descriptors(&["--workers", "1", "--max-sessions", "51"]).await;
+    asked.process.logs("caps --max-sessions at 50").await;
+    let mut by_default = start_with_few_descriptors(&["--workers", "1"]).await;
+    by_default.process.signal(rustix::process::Signal::TERM);
+    by_default.process.exit().await;
+    by_default.process.logs("shutting down").await;
+    assert!(!by_default.process.log().contains("WARN"));
 }
 
 #[tokio::test]

@@ -189,3 +189,33 @@ fn insert_within_limit(files: &mut IndexMap<Key, Content>, key: &Key, content: C
         files.drain(..GUARDED_FILES / 10);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(number: usize) -> Key {
+        Key::Resource(number.to_string().into())
+    }
+
+    #[test]
+    fn beyond_10_000_seen_files_the_one_seen_longest_ago_is_dropped() {
+        let ledger = Ledger::default();
+        let mut reader = Reader::new(ledger.sequence());
+        for number in (0..10_000).chain([0, 10_000]) {
+            reader.follow(&ledger, &key(number), Content::Unknown);
+        }
+        assert_eq!([0, 1, 2].map(|number| reader.seen.contains(&key(number))), [true, false, true]);
+    }
+
+    #[test]
+    fn beyond_100_000_read_files_the_oldest_are_forgotten() {
+        let mut reader = Reader::new(Ledger::default().sequence());
+        for number in 0..100_000 {
+            reader.note_read(&key(number), Content::Unknown);
+        }
+        assert!(reader.read.contains_key(&key(0)));
+        reader.note_read(&key(100_000), Content::Unknown);
+        assert_eq!([0, 100_000].map(|number| reader.read.contains_key(&key(number))), [false, true]);
+    }
+}

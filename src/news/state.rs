@@ -299,6 +299,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_tenant_has_at_most_a_thousand_readers() {
+        let mut state = NewsState::default();
+        for number in 0..=1000 {
+            state.greet(&(Owner::Subject("tenant".into()), number.to_string().into()));
+        }
+        assert_eq!(state.readers.len(), 1000);
+    }
+
+    #[test]
     fn readers_expire_after_a_week_and_beyond_ten_thousand() {
         let mut state = NewsState::default();
         let id = |number: usize| (Owner::Shared, number.to_string().into());

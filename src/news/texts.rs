@@ -67,3 +67,20 @@ impl Texts {
         self.bytes_after_sweep = self.bytes;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn beyond_256_mib_the_oldest_text_is_dropped() {
+        let mut texts = Texts::default();
+        let text: Arc<str> = "x".repeat(MIB).into();
+        let content = |number: u16| Content::of_bytes(&number.to_le_bytes());
+        for number in 0..=256 {
+            texts.keep(&content(number), Some(&text));
+        }
+        assert!(texts.of(&content(0)).is_none());
+        assert!(texts.of(&content(1)).is_some());
+    }
+}

@@ -199,3 +199,19 @@ pub fn repeats((id, fingerprint): (&str, &str), (earlier_id, earlier_fingerprint
     // Hooks that are set up twice send one call twice, which only its id can show.
     fingerprint == earlier_fingerprint && (id != earlier_id || id == fingerprint)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn beyond_32_unfinished_calls_the_oldest_is_forgotten() {
+        let mut activity = Activity::default();
+        for number in 0..=32 {
+            let call = UnfinishedCall { files: Vec::new(), before: HashMap::new(), began: None };
+            activity.begin(number.to_string(), call);
+        }
+        assert!(matches!(activity.finish("0".into()), CallRecord::Missing));
+        assert!(matches!(activity.finish("1".into()), CallRecord::Unfinished(_)));
+    }
+}

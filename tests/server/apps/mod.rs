@@ -1,4 +1,5 @@
 //! Attached apps.
 
 mod attaching;
+mod limits;
 mod sdks;

@@ -1,9 +1,10 @@
 //! A run from its start to its end: its output, its signals, and the server's restart.
 
+use reqwest::Method;
 use rustix::process::{Pid, Signal};
 
 use super::*;
-use crate::support::mcp::McpSession;
+use crate::support::{http::Answer, mcp::McpSession};
 
 #[tokio::test]
 async fn a_result_goes_stale_on_a_save_and_fresh_when_that_is_undone() {
@@ -168,4 +169,23 @@ async fn a_scoped_tokens_run_names_only_what_it_may_read() {
         running(&server, &["--token", &other], "true").output().unwrap().stderr.ends_with(b"(HTTP 403)\n")
     );
     assert_eq!(wait(&server, &["--token", &other]).0, 2);
+}
+
+#[tokio::test]
+async fn there_are_at_most_256_results_with_commands_of_64_kib() {
+    let server = Server::with_reader(&[], "").await;
+    let begin = async |name: &str, word: &str| {
+        let request = server.request(Method::POST, &format!("/runs/{name}"));
+        Answer::to(request.json(&json!({"command": [word]}))).await
+    };
+    begin("long", &"x".repeat(64 * 1024)).await.is_refusal(400, "65536 bytes");
+    assert_eq!(begin("long", &"x".repeat(64 * 1024 - 1)).await.status, 200);
+    for number in 1..256 {
+        assert_eq!(begin(&number.to_string(), "true").await.status, 200);
+    }
+    let one_more = running(&server, &[], "echo ran").output().unwrap();
+    assert!(
+        String::from_utf8_lossy(&one_more.stderr).contains("over the limit of 256 results"),
+        "{one_more:?}"
+    );
 }

@@ -354,3 +354,72 @@ fn the_kubernetes_manifest_leaves_half_of_its_memory_beyond_values_and_replies()
     let held = size_after("TIDINGS_MAX_STORED, value:") + size_after("TIDINGS_MAX_UNSENT, value:");
     assert!(held + held <= size_after("limits: { memory:"));
 }
+
+#[tokio::test]
+async fn the_patterns_of_a_session_match_at_most_20_000_names() {
+    let server = Server::start(&[]).await;
+    for number in 0..400 {
+        server.put(&number.to_string(), "0").await;
+    }
+    let mut agent = server.agent().await;
+    let pattern = |id: usize| json!({"pattern": "*", "subscriptionId": id.to_string()});
+    for id in 0..50 {
+        agent.ok("resources/subscribe", pattern(id)).await;
+        for _ in 0..400 {
+            agent.update().await;
+        }
+    }
+    assert_refused(agent.call("resources/subscribe", pattern(50)).await, -32602, "20,000 names");
+    server.put("more", "0").await;
+    assert_eq!(agent.close_code().await, 1008);
+}
+
+#[tokio::test]
+async fn a_ttl_is_from_1_ms_to_365_days() {
+    let server = Server::start(&[]).await;
+    for (name, ttl) in [("short", "1ms"), ("long", "365d")] {
+        assert_eq!(server.put(&format!("{name}?ttl={ttl}"), "0").await.status, 201);
+    }
+    for ttl in ["999us", "366d"] {
+        server.put(&format!("r?ttl={ttl}"), "0").await.is_refusal(400, "365d");
+    }
+}
+
+#[tokio::test]
+async fn a_token_has_at_most_256_grants() {
+    let server = Server::start_signed(&[]).await;
+    let list_with = async |grants: usize| {
+        let follow = Vec::from_iter((0..grants).map(|number| number.to_string()));
+        let claims = json!({"sub": "s", "exp": u32::MAX, "tidings": {"follow": follow}});
+        let key = jsonwebtoken::EncodingKey::from_secret(KEY.as_bytes()).unwrap();
+        server
+            .with_token(&jsonwebtoken::encode(&Default::default(), &claims, &key).unwrap())
+            .get("/resources")
+            .await
+    };
+    assert_eq!(list_with(256).await.status, 200);
+    list_with(257).await.is_refusal(401, "256 grants");
+}
+
+#[tokio::test]
+async fn a_path_leads_through_at_most_40_links() {
+    let server = Server::start(&[]).await;
+    fs::write(server.root.join("0"), "text").unwrap();
+    for number in 1..=41 {
+        std::os::unix::fs::symlink((number - 1).to_string(), server.root.join(number.to_string())).unwrap();
+    }
+    let mut agent = server.agent().await;
+    agent.ok("resourceRead", json!({"uri": server.uri("40")})).await;
+    assert_refused(agent.call("resourceRead", json!({"uri": server.uri("41")})).await, -32008, "link");
+}
+
+#[tokio::test]
+async fn the_last_1024_resume_keys_are_remembered() {
+    let server = Server::start(&[]).await;
+    for key in 0..=1024 {
+        let (mut gateway, hello) = server.greeted(&format!("?agent={key}")).await;
+        gateway.welcome(&hello, "token").await;
+    }
+    assert_eq!(server.greeted("?agent=1").await.1["method"], "tesseron/resume");
+    assert_eq!(server.greeted("?agent=0").await.1["method"], "tesseron/hello");
+}

@@ -282,7 +282,8 @@ async fn a_file_over_the_limit_is_named_as_not_compared() {
 async fn beyond_5000_uncommitted_files_the_largest_is_named_as_not_compared() {
     let Some(all) = Checkouts::with("") else { return };
     let _sessions = all.sessions();
-    all.project.sh_in(&all.a, "mkdir many; cd many; seq 5000 | xargs touch; echo text >../largest");
+    all.project
+        .sh_in(&all.a, "mkdir many; cd many; seq -f '%g.txt' 5000 | xargs touch; echo text >../largest");
     until_not_compared(&all.project, &all.a, "largest, because of the limits on size").await;
 }
 

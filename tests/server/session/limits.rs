@@ -375,6 +375,18 @@ async fn the_patterns_of_a_session_match_at_most_20_000_names() {
 }
 
 #[tokio::test]
+async fn a_requests_body_is_at_most_4_mib() {
+    let server = Server::start(&[]).await;
+    let post = async |bytes: usize| {
+        let request =
+            server.request(reqwest::Method::POST, "/news").header("content-type", "application/json");
+        http::Answer::to(request.body(format!("{{{}}}", " ".repeat(bytes - 2)))).await
+    };
+    assert_eq!(post(4 * MIB).await.status, 200);
+    assert_eq!(post(4 * MIB + 1).await.status, 413);
+}
+
+#[tokio::test]
 async fn a_ttl_is_from_1_ms_to_365_days() {
     let server = Server::start(&[]).await;
     for (name, ttl) in [("short", "1ms"), ("long", "365d")] {

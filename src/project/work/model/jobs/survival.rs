@@ -379,6 +379,7 @@ mod tests {
             ("total=price(item,tax)+shipping\n", true),
             ("total = cost(item, tax) + shipping\n", true),
             ("total = (\n  price(\n    item,\n    tax,\n  )\n  + shipping\n)\n", true),
+            ("total = cost(\n  item, tax\n) + shipping\n", true),
             ("total = 0\n", false),
             ("for item in a b c\nlet tax be d e\nset total to f g\n", false),
             ("", false),

@@ -79,6 +79,8 @@ mod news {
     pub const READERS: usize = 10_000;
     pub const READERS_PER_SUBJECT: usize = 1000;
     pub const READER_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+    /// A coding agent's session is live for so long after its last step, unless it ends.
+    pub const LIVE_SESSION_TIME: Duration = Duration::from_secs(3600);
     pub const SEEN_FILES: usize = 10_000;
     /// What an agent has read or made, and what has blocked it, each.
     pub const GUARDED_FILES: usize = 100_000;

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 
 use super::{explain::Explanation, status::Status};
 use crate::common::report::{
-    LineRange, ReaderReport, RootReport, RootState, Sample, SessionReport, WorktreeReport,
+    LineRange, ReaderReport, RootReport, RootState, Sample, SessionReport, WorktreeReport, count,
 };
 
 /// Someone else's text, which can neither begin a line nor steer a terminal.
@@ -17,10 +17,6 @@ fn plain(text: &str) -> String {
         _ => character.escape_debug().to_string(),
     };
     text.chars().map(escaped).collect()
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// One indented line, unless there are no names.

@@ -12,6 +12,7 @@ use super::{
     values::Value,
 };
 use crate::{
+    common::report::count,
     git::GitHead,
     roots::{Roots, path::ancestors},
 };
@@ -87,18 +88,14 @@ fn folder_of(key: &Key, depth: usize) -> Key {
     Key::File(*root, folders.get(folders.len().saturating_sub(depth + 1)).copied().unwrap_or_default().into())
 }
 
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} more {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// Counts the items that have no line of their own. It takes at most `room`, if that holds the totals.
 fn summary(roots: &Roots, unnamed: &[&Item], room: usize) -> String {
     let files: Vec<_> = unnamed.iter().filter(|item| matches!(item.key, Key::File(..))).collect();
     let resources = unnamed.iter().filter(|item| matches!(item.key, Key::Resource(_))).count();
     let totals = [
         (files.len() + resources < unnamed.len()).then(|| "git's HEAD".into()),
-        (resources > 0).then(|| count(resources, "resource")),
-        (!files.is_empty()).then(|| count(files.len(), "file")),
+        (resources > 0).then(|| count(resources, "more resource")),
+        (!files.is_empty()).then(|| count(files.len(), "more file")),
     ];
     let totals = format!("and {}", Vec::from_iter(totals.into_iter().flatten()).join(", "));
     let by_folder = |depth| {
@@ -172,7 +169,7 @@ fn write_text_for_agent(roots: &Roots, items: &[Item], max_bytes: usize) -> Stri
     if unread.is_empty() || !named.iter().any(is_change_of_branch) {
         return write_text(roots, items, max_bytes, Waiting::InProject);
     }
-    let last_line = format!("and {}, which you have not read\n", count(unread.len(), "file"));
+    let last_line = format!("and {}, which you have not read\n", count(unread.len(), "more file"));
     write_text(roots, named, max_bytes - last_line.len(), Waiting::InProject) + &last_line
 }
 

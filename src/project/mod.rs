@@ -7,7 +7,7 @@ pub(crate) mod work;
 pub mod worktrees;
 
 pub use crate::{
-    common::durable::sync,
+    common::{durable::sync, report::count},
     git::{questions::is_tracked, worktrees::worktrees_of},
     news::quoting::for_shell,
     roots::spelling::Speller,

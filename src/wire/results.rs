@@ -75,7 +75,6 @@ pub struct RunEnded {
     /// Present if no run is due until the next change, with the files that kept changing during runs.
     pub paused_by: Option<Vec<String>>,
     /// The first files that were written during the run, and so make it stale.
-    #[serde(default)]
     pub written: Vec<String>,
 }
 

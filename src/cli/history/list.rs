@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use tidings::project::for_shell;
 use tidings::project::history::{
     Entry, EntrySummary, FileSummary, Filter, Group, History, Listing, RestoreKind,
 };
+use tidings::project::{count, for_shell};
 
 use super::{
-    chosen_project, count, inside,
+    chosen_project, inside,
     style::{ADDED, ALARM, FAINT, ID, Line, NAME, PLAIN, REMOVED, turn_line},
 };
 use crate::{Outcome, args, output, project::Project, time::local_time};

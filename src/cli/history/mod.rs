@@ -56,7 +56,3 @@ fn inside(project: &Project, paths: &[PathBuf]) -> Outcome<Vec<PathBuf>> {
     }
     Ok(all)
 }
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

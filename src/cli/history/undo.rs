@@ -2,15 +2,12 @@
 
 use std::io::IsTerminal;
 
-use tidings::project::for_shell;
 use tidings::project::history::{
     Action, Applied, Branch, Direction, PlannedFile, Refusal, Selection, UndoError, UndoPlan,
 };
+use tidings::project::{count, for_shell};
 
-use super::{
-    count,
-    style::{ADDED, ALARM, FAINT, Line, NAME, PLAIN, REMOVED, turn_line},
-};
+use super::style::{ADDED, ALARM, FAINT, Line, NAME, PLAIN, REMOVED, turn_line};
 use crate::{Outcome, args, output, project::Project};
 
 /// Whether the changes that are listed have been made.

@@ -8,9 +8,10 @@ use std::{
 
 use super::{
     guard::GuardedFile,
-    notices::{count, doubt_about, list, short_name},
+    notices::{doubt_about, list, short_name},
 };
 use crate::{
+    common::report::count,
     git::is_named_as_secret,
     news::{
         content::{Content, Key},

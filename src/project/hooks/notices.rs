@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fmt::Write, path::Path};
 
 use crate::{
+    common::report::count,
     news::{
         authors::{AgentId, Attribution},
         quoting::{for_shell, name},
@@ -87,10 +88,6 @@ pub fn word(agent: &AgentId, notices: &[Notice], visited: Option<&Path>) -> Word
     }
     wording.for_person = person.join(" ");
     wording
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// A name that is too long keeps its end.

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, fmt::Write};
 
-use super::notices::{count, list, short_name};
+use super::notices::{list, short_name};
 use crate::{
-    common::report::{LineRange, Timestamp},
+    common::report::{LineRange, Timestamp, count},
     news::quoting::name,
     project::worktrees::{Conflict, Counterpart, Untold, UntoldBase},
 };

@@ -1,17 +1,17 @@
 //! What a round of comparing has found.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    common::report::{LineRange, Timestamp},
+    common::{
+        limits::LIVE_SESSION_TIME,
+        report::{LineRange, Timestamp},
+    },
     git::changes::FileChange,
     roots::RelPath,
 };
-
-/// A session is live for so long after its last step, unless it ends.
-const LIVE_TIME: Duration = Duration::from_secs(3600);
 
 /// A session that had not ended when it was last heard.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct Presence {
 
 impl Presence {
     pub fn is_live(&self, now: Timestamp) -> bool {
-        now.since(self.heard) < LIVE_TIME
+        now.since(self.heard) < LIVE_SESSION_TIME
     }
 }
 

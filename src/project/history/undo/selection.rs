@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{Direction, UndoError, files::changes_anything};
 use crate::{
-    common::report::Timestamp,
+    common::{limits::LIVE_SESSION_TIME, report::Timestamp},
     git::checkout::head_of,
     news::authors::AgentId,
     project::history::{
@@ -19,8 +19,6 @@ use crate::{
     },
 };
 
-/// A session that has not been heard from for this long is no longer taken to be live.
-const LIVE_TIME: Duration = Duration::from_secs(3600);
 /// Codex does not report a patch that has failed, so a file tool counts as running only for this long.
 const FILE_TOOL_TIME: Duration = Duration::from_secs(10);
 
@@ -214,7 +212,7 @@ impl History {
                 calls.iter().filter(|call| call.agent.session == turn.session && call.turn == Some(turn.at))
             {
                 has_unfinished_call = true;
-                if is_watched && Timestamp::now().since(call.started) < LIVE_TIME {
+                if is_watched && Timestamp::now().since(call.started) < LIVE_SESSION_TIME {
                     refusal = Some(Refusal::CallRunning(turn.summary()));
                 }
             }

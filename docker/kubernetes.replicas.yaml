@@ -28,7 +28,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: tidings
-          image: tidings:0.3.0
+          image: tidings:0.4.0
           ports:
             - { name: http, containerPort: 7480 }
           env:

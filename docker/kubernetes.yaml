@@ -58,7 +58,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
         - name: tidings
-          image: tidings:0.3.0
+          image: tidings:0.4.0
           ports:
             - { name: http, containerPort: 7480 }
           env:

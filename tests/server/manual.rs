@@ -84,6 +84,26 @@ fn the_readme_links_to_every_page() {
     }
 }
 
+#[test]
+fn the_clients_the_manifests_and_the_changelog_have_the_servers_version() {
+    let version = env!("CARGO_PKG_VERSION");
+    let wanted = [
+        ("clients/python/pyproject.toml", format!("version = \"{version}\"")),
+        ("clients/typescript/package.json", format!("\"version\": \"{version}\"")),
+        ("docker/kubernetes.yaml", format!("image: tidings:{version}")),
+        ("docker/kubernetes.replicas.yaml", format!("image: tidings:{version}")),
+        ("docs/ahp.md", format!("\"version\":\"{version}\"")),
+        ("CHANGELOG.md", format!("## {version}")),
+    ];
+    let mut lacking = Vec::new();
+    for (file, text) in wanted {
+        if !fs::read_to_string(checkout().join(file)).unwrap().contains(&text) {
+            lacking.push(format!("{file} lacks {text}"));
+        }
+    }
+    assert!(lacking.is_empty(), "{lacking:#?}");
+}
+
 fn captures(pattern: &str, text: &str) -> BTreeSet<String> {
     Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
 }

@@ -8,7 +8,7 @@ use tidings::project::history::{
 use tidings::project::{count, for_shell};
 
 use super::{
-    chosen_project, inside,
+    chosen_project, inside, note_other_histories,
     style::{ADDED, ALARM, FAINT, ID, Line, NAME, PLAIN, REMOVED, turn_line},
 };
 use crate::{Outcome, args, output, project::Project, time::local_time};
@@ -56,6 +56,9 @@ pub fn history(options: &args::History) -> Outcome {
         ));
     } else if is_empty {
         output::note(if options.lost { "No lost work was found." } else { "No changes were found." });
+    }
+    if is_empty {
+        note_other_histories(&project);
     }
     Ok(())
 }

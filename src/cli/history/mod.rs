@@ -16,7 +16,7 @@ pub use restore::restore;
 use tidings::project::Speller;
 pub use undo::{redo, undo};
 
-use crate::{Outcome, project::Project};
+use crate::{Outcome, output, project::Project};
 
 /// The path without links and `..`, as far as it exists. A link at its end is itself meant.
 fn resolved(path: &Path) -> Outcome<PathBuf> {
@@ -55,4 +55,13 @@ fn inside(project: &Project, paths: &[PathBuf]) -> Outcome<Vec<PathBuf>> {
         all.push(OsStr::from_bytes(&speller.on_disk(&project.root, inside.as_os_str().as_bytes())).into());
     }
     Ok(all)
+}
+
+/// Someone who finds nothing may be in the main checkout, while their agents work in worktrees.
+fn note_other_histories(project: &Project) {
+    for other in project.other_checkouts() {
+        if other.history().exists() {
+            output::note(&format!("The checkout {} has a history of its own.", other.root.display()));
+        }
+    }
 }

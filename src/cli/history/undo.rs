@@ -7,7 +7,10 @@ use tidings::project::history::{
 };
 use tidings::project::{count, for_shell};
 
-use super::style::{ADDED, ALARM, FAINT, Line, NAME, PLAIN, REMOVED, turn_line};
+use super::{
+    note_other_histories,
+    style::{ADDED, ALARM, FAINT, Line, NAME, PLAIN, REMOVED, turn_line},
+};
 use crate::{Outcome, args, output, project::Project};
 
 /// Whether the changes that are listed have been made.
@@ -29,7 +32,12 @@ pub fn redo(args::Redo { id, confirmation, .. }: &args::Redo) -> Outcome {
 fn run(selection: Selection, args::Confirmation { dry_run, yes }: &args::Confirmation) -> Outcome {
     let project = Project::current()?;
     let plan = match project.open_history().plan_undo(selection, project.running().is_some()) {
-        Err(UndoError::Refused(refusal)) => return Err(explain(*refusal, selection.direction).into()),
+        Err(UndoError::Refused(refusal)) => {
+            if matches!(*refusal, Refusal::NoTurn) {
+                note_other_histories(&project);
+            }
+            return Err(explain(*refusal, selection.direction).into());
+        }
         planned => planned?,
     };
     for turn in &plan.turns {

@@ -14,6 +14,9 @@ use tidings::project::{history::Timestamp, hooks::agents::Agent};
 use super::places::{Place, can_find_tidings};
 use crate::project::{Project, state};
 
+const SETTINGS_ARE_ELSEWHERE: &str =
+    "only another checkout has them, so commit them there and merge that, or run `tidings init --user`";
+
 /// The time of this file says when the agent was last heard. Unlike its readers, the file does not expire.
 fn marker(project: &Project, agent: &str) -> PathBuf {
     project.state.join("heard").join(agent)
@@ -40,12 +43,15 @@ pub struct Reader {
 pub struct AgentHooks {
     agent: &'static str,
     last_heard: Option<Timestamp>,
+    /// Another checkout in which the hooks have run, if they never have in this one.
+    heard_in: Option<String>,
     /// What most likely keeps the hooks from running.
     remedy: Option<String>,
 }
 
-/// The agents that have hooks in the project's settings or the user's, or have been heard from.
+/// The agents that have hooks in the settings of the user or of a checkout, or have been heard from.
 pub fn report(project: &Project, readers: &[Reader]) -> Vec<AgentHooks> {
+    let others = project.other_checkouts();
     let mut all = Vec::new();
     for &agent in Agent::value_variants() {
         let name = agent.adapter().name;
@@ -53,14 +59,18 @@ pub fn report(project: &Project, readers: &[Reader]) -> Vec<AgentHooks> {
         // A session's reader also shows it, as when the marker could not be written.
         let sessions = readers.iter().filter(|reader| reader.name.starts_with(&format!("{name}:")));
         let last_heard = noted.map(Timestamp).or(sessions.map(|reader| reader.last_heard).max());
-        match setup_of(agent, project) {
-            Ok(Some(setup)) => {
-                all.push(AgentHooks { agent: name, last_heard, remedy: remedy(agent, &setup, last_heard) });
+        let remedy = match setup_of(agent, project) {
+            Ok(Some(setup)) => remedy(agent, &setup, last_heard),
+            Ok(None) if last_heard.is_some() => None,
+            Ok(None) if others.iter().any(|other| matches!(setup_of(agent, other), Ok(Some(_)))) => {
+                Some(SETTINGS_ARE_ELSEWHERE.into())
             }
-            Ok(None) if last_heard.is_none() => {}
-            Ok(None) => all.push(AgentHooks { agent: name, last_heard, remedy: None }),
-            Err(problem) => all.push(AgentHooks { agent: name, last_heard, remedy: Some(problem) }),
-        }
+            Ok(None) => continue,
+            Err(problem) => Some(problem),
+        };
+        let elsewhere = others.iter().find(|other| last_heard.is_none() && marker(other, name).exists());
+        let heard_in = elsewhere.map(|other| other.root.display().to_string());
+        all.push(AgentHooks { agent: name, last_heard, heard_in, remedy });
     }
     all
 }
@@ -109,11 +119,15 @@ fn remedy(agent: Agent, setup: &Setup, last_heard: Option<Timestamp>) -> Option<
 
 impl Display for AgentHooks {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        match self.last_heard {
-            Some(time) => write!(out, "{}: hooks last heard {}", self.agent, time.ago())?,
-            None => write!(out, "{}: hooks never heard", self.agent)?,
+        match (self.last_heard, &self.heard_in) {
+            (Some(time), _) => write!(out, "{}: hooks last heard {}", self.agent, time.ago())?,
+            (None, Some(checkout)) => {
+                write!(out, "{}: hooks heard in {checkout}, but never here", self.agent)?
+            }
+            (None, None) => write!(out, "{}: hooks never heard", self.agent)?,
         }
         match &self.remedy {
+            Some(remedy) if self.heard_in.is_some() => write!(out, ". If it has run here too: {remedy}"),
             Some(remedy) => write!(out, "; {remedy}"),
             None => Ok(()),
         }

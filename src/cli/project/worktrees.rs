@@ -1,4 +1,4 @@
-//! Finding the histories of a repository's worktrees that have been removed.
+//! Finding the state of a repository's other checkouts, and of its worktrees that have been removed.
 
 use std::{fs, path::PathBuf};
 
@@ -29,6 +29,11 @@ impl Project {
         }
         let git_folder = self.noted_repository().unwrap_or(self.root.clone());
         History::of_removed_worktree(self.history(), self.root.clone(), git_folder)
+    }
+
+    pub fn other_checkouts(&self) -> Vec<Self> {
+        let tops = worktrees_of(&self.root);
+        tops.iter().filter(|top| **top != self.root).filter_map(|top| Self::at(top).ok()).collect()
     }
 
     pub fn removed_worktrees(&self) -> Vec<Self> {

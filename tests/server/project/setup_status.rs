@@ -51,6 +51,33 @@ fn the_status_says_of_each_agent_that_is_set_up_whether_its_hooks_are_heard() {
 }
 
 #[test]
+fn the_status_and_an_empty_history_point_to_the_checkout_in_which_an_agent_works() {
+    let script = format!("mkdir ../bin; ln -s '{}' ../bin/tidings; echo 1 >a", process::BINARY);
+    let Some(main) = Project::committed(&script) else { return };
+    let path = format!("{}/bin:{}", main.home.display(), std::env::var("PATH").unwrap());
+    main.tidings(&["init", "claude"]);
+    main.sh("git worktree add -q ../tree");
+    let tree = Project::at(main.home.join("tree"), main.home.clone());
+    let lines = agent_lines(&tree, &path);
+    assert!(lines[1].starts_with("claude: hooks never heard; only another checkout has them"), "{lines:?}");
+
+    main.sh("git add -A; git commit -qm hooks; git -C ../tree merge -q main");
+    tree.session("claude", "s").shell("echo 2 >a");
+    assert_eq!(agent_lines(&tree, &path)[1], "claude: hooks last heard just now");
+    let place = tree.root.display();
+    let expected = format!("claude: hooks heard in {place}, but never here. If it has run here too: trust");
+    let lines = agent_lines(&main, &path);
+    assert!(lines[1].starts_with(&expected), "{lines:?}");
+
+    let hint = format!("The checkout {place} has a history of its own.");
+    for command in ["history", "undo"] {
+        let notes = String::from_utf8(main.command(&[command]).output().unwrap().stderr).unwrap();
+        assert!(notes.contains(&hint), "{notes}");
+    }
+    assert_eq!(tree.text_of("a"), "2\n");
+}
+
+#[test]
 fn stop_forget_deletes_the_state_and_the_history_but_not_another_folders() {
     let project = Project::new("echo 1 >a");
     assert!(project.tidings(&["stop", "--forget", "-p"]).contains("there is no state"));

@@ -30,6 +30,9 @@ pub struct Limits {
 pub struct Needs<'a> {
     /// These copies stay. They count towards the limit.
     pub in_use: HashSet<ObjectId>,
+    /// These copies stay until their changes are in entries. They take no room from others meanwhile, because
+    /// they may then be the first to go.
+    pub waiting: HashSet<ObjectId>,
     /// All versions of these files go.
     pub purged: &'a HashSet<RelPath>,
     pub is_tracked: &'a dyn Fn(&RelPath) -> bool,
@@ -44,6 +47,8 @@ pub struct Kept {
     pub has_changed: bool,
     /// A run has lost its baselines, so the server has to begin another.
     pub has_cut_runs: bool,
+    /// Some copies have stayed only because they wait, so the history may still be over its limit.
+    pub has_spared_waiting: bool,
 }
 
 /// When room runs out, the kinds of change go in this order.
@@ -98,10 +103,12 @@ pub fn trim(
     let mut objects = needs.in_use.clone();
     objects.extend(index.entries.iter().flat_map(|entry| &entry.files).flat_map(ChangedFile::objects));
     objects.extend(timeline.changes.iter().flat_map(Change::objects));
+    let has_spared_waiting = !needs.waiting.is_subset(&objects);
+    objects.extend(&needs.waiting);
     let rows = count_rows(&index.entries, timeline);
     let paths = timeline.changes.iter().map(|change| change.path.clone()).collect();
     let has_changed = rows != rows_before || index.turns.len() != turns_before || has_cleared_any;
-    Kept { objects, paths, rows, has_changed, has_cut_runs }
+    Kept { objects, paths, rows, has_changed, has_cut_runs, has_spared_waiting }
 }
 
 fn count_rows(entries: &[Entry], timeline: &Timeline) -> usize {
@@ -299,7 +306,12 @@ mod tests {
             index.entries.push(Entry::new(id, at, vec![file]));
         }
         let is_tracked = |path: &RelPath| **path == *b"tracked";
-        let needs = Needs { in_use: HashSet::new(), purged: &HashSet::new(), is_tracked: &is_tracked };
+        let needs = Needs {
+            in_use: HashSet::new(),
+            waiting: HashSet::new(),
+            purged: &HashSet::new(),
+            is_tracked: &is_tracked,
+        };
         let limits = Limits { object_bytes, rows: 1000 };
         trim(&mut index, &mut Timeline::default(), &sizes, &needs, &limits, now);
         index.entries.iter().map(|entry| entry.id).collect()
@@ -331,7 +343,12 @@ mod tests {
             };
             index.turns.insert(turn, row);
         }
-        let needs = Needs { in_use: HashSet::new(), purged: &HashSet::new(), is_tracked: &|_| true };
+        let needs = Needs {
+            in_use: HashSet::new(),
+            waiting: HashSet::new(),
+            purged: &HashSet::new(),
+            is_tracked: &|_| true,
+        };
         let limits = Limits { object_bytes: 0, rows: 1000 };
         trim(&mut index, &mut Timeline::default(), &HashMap::new(), &needs, &limits, now);
         assert_eq!(Vec::from_iter(index.turns.values().map(|turn| (turn.id, turn.dropped))), [(2, 1)]);

@@ -268,11 +268,12 @@ impl Tracker {
         &mut self,
         now: Timestamp,
         tidy: impl FnOnce(&Needs<'_>) -> Result<Kept, E>,
-    ) -> Result<(), E> {
+    ) -> Result<Kept, E> {
         let is_purge_due = self.keeper.is_purge_due();
         let none = HashSet::new();
         let kept = tidy(&Needs {
             in_use: self.keeper.objects_in_use().chain(self.model.objects_in_use()).collect(),
+            waiting: self.keeper.waiting_objects().chain(self.model.waiting_objects()).collect(),
             purged: if is_purge_due { &self.keeper.purged } else { &none },
             is_tracked: &|path| self.keeper.repositories().is_tracked(path),
         })?;
@@ -280,7 +281,7 @@ impl Tracker {
             self.keeper.purged.clear();
         }
         self.keeper.note_tidied(&kept, now);
-        Ok(())
+        Ok(kept)
     }
 
     /// The time up to which the timeline has every change, if that has moved on since the last call.

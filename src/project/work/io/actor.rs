@@ -44,7 +44,7 @@ const TURN: Duration = Duration::from_millis(20);
 const TICK: Duration = Duration::from_secs(1);
 /// A write may take this long to get from the kernel to the actor.
 const NOTICE_DELAY: Duration = Duration::from_millis(100);
-/// The first tidying comes after this long, and so does another try after one has failed.
+/// The first tidying comes after this long, and so does the next after one that could not finish.
 const TIDY_DELAY: Duration = Duration::from_secs(10);
 const TIDY_INTERVAL: Duration = Duration::from_secs(3600);
 
@@ -161,9 +161,8 @@ impl WorkActor {
 
     fn tidy(&mut self) {
         let (disk, tracker) = &mut *self.opened;
-        disk.tidy(tracker);
-        self.next_tidy =
-            Instant::now() + if disk.tidy_failure.is_some() { TIDY_DELAY } else { TIDY_INTERVAL };
+        let is_finished = disk.tidy(tracker);
+        self.next_tidy = Instant::now() + if is_finished { TIDY_INTERVAL } else { TIDY_DELAY };
     }
 
     /// Syncs what has been written, on another thread, so that a power cut costs only the last seconds.

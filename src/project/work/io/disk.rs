@@ -16,7 +16,7 @@ use crate::{
     project::{
         history::{
             Branch, History, IndexRow, JsonLog, ObjectId, RestoreKind, Restores, STATE, SeenChange, Store,
-            timeline::TimelineRow,
+            retention::Kept, timeline::TimelineRow,
         },
         work::{keeper::Limits, model::StateRow, tracker::Tracker, world::Disk},
     },
@@ -140,18 +140,19 @@ impl ProjectDisk {
         outcome
     }
 
-    /// Removes what is purged, too old or beyond the limits.
-    pub fn tidy(&mut self, tracker: &mut Tracker) {
+    /// Removes what is purged, too old or beyond the limits. False if some of that is left to do.
+    pub fn tidy(&mut self, tracker: &mut Tracker) -> bool {
         let outcome = self.try_to_tidy(tracker);
         if let Err(cause) = &outcome
             && self.tidy_failure.is_none()
         {
             tracing::error!(cause = cause.to_string(), "the history cannot be tidied");
         }
-        self.tidy_failure = outcome.err().map(|cause| cause.to_string());
+        self.tidy_failure = outcome.as_ref().err().map(|cause| cause.to_string());
+        outcome.is_ok_and(|kept| !kept.has_spared_waiting)
     }
 
-    fn try_to_tidy(&mut self, tracker: &mut Tracker) -> io::Result<()> {
+    fn try_to_tidy(&mut self, tracker: &mut Tracker) -> io::Result<Kept> {
         // Without all of the logs, it is not known which copies are in use.
         self.store.check()?;
         self.state.check()?;

@@ -353,8 +353,12 @@ impl Keeper {
     }
 
     pub fn objects_in_use(&self) -> impl Iterator<Item = ObjectId> {
-        let present = self.files.values().filter_map(|file| file.version.as_ref()?.object());
-        present.chain(self.outbox.iter().flat_map(Change::objects))
+        self.files.values().filter_map(|file| file.version.as_ref()?.object())
+    }
+
+    /// The copies of the changes that the model has not been given yet.
+    pub fn waiting_objects(&self) -> impl Iterator<Item = ObjectId> {
+        self.outbox.iter().flat_map(Change::objects)
     }
 
     /// Whether files have to be purged, and the model has been told to let go of their versions.

@@ -329,6 +329,13 @@ impl Model {
     }
 
     pub fn objects_in_use(&self) -> impl Iterator<Item = ObjectId> {
-        self.records.values().flat_map(|record| record.objects())
+        let versions = self.records.values().flat_map(|record| [&record.base, &record.current]);
+        versions.flatten().filter_map(Version::object)
+    }
+
+    /// The copies of the changes that are in no entry yet.
+    pub fn waiting_objects(&self) -> impl Iterator<Item = ObjectId> {
+        let steps = self.records.values().flat_map(|record| &record.steps);
+        steps.flat_map(|step| [&step.before, &step.after]).flatten().filter_map(Version::object)
     }
 }

@@ -255,11 +255,6 @@ impl FileRecord {
         self.is_from_secret || (!is_committed && (self.was_ignored || is_named_as_secret(&self.path)))
     }
 
-    pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
-        let of_steps = self.steps.iter().flat_map(|step| [&step.before, &step.after]);
-        of_steps.chain([&self.base, &self.current]).flatten().filter_map(Version::object)
-    }
-
     pub fn has_read(&self, session: &SessionId, line: LineKey) -> bool {
         self.read.iter().any(|(reader, lines)| reader == session && lines.contains(&line))
     }

@@ -12,6 +12,7 @@ use std::{
 use super::{
     Answer, Effect, Model, RequestId,
     call::Finding,
+    evidence::Rule,
     jobs::{
         AssessInput, Assessment, Attribution, Doubt, EndedCall, Job, JobInput, JobOutcome, JobResult,
         JudgeInput, JudgedFile, Judgement, ShownLines, StashedWork, Threats,
@@ -30,6 +31,8 @@ pub const SMALL_TASK_BYTES: u64 = 256 * KIB as u64;
 const SMALL_TASK_FILES: usize = 100;
 /// Each large job holds its files' texts in memory.
 const MAX_LARGE_JOBS: usize = 4;
+/// A large save is not read if so many later versions of its file are queued behind it.
+const MAX_BACKLOG: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Default)]
 pub struct TaskId(u64);
@@ -169,7 +172,7 @@ impl Model {
                     files: files.iter().filter_map(|file| self.steps_for_job(file)).collect(),
                     ended: ended.clone(),
                     stashed: if *checks_stashes { self.stashed.clone() } else { Vec::new() },
-                    may_read: !task.has_failed,
+                    may_read: !task.has_failed && (task.is_small || !self.are_outdated_saves(files)),
                 }),
                 TaskKind::Assess { agent, threats, .. } => JobInput::Assess(AssessInput {
                     agent: agent.clone(),
@@ -188,6 +191,18 @@ impl Model {
             }));
             self.tasks.queue[position].is_running = true;
         }
+    }
+
+    /// Whether no call can have made these steps, and each file has long since changed again.
+    ///
+    /// If a file is saved faster than it can be read, the queue would otherwise grow without end, and keep every copy.
+    fn are_outdated_saves(&self, files: &[FileAttributions]) -> bool {
+        let is_outdated_save = |(path, attributions): &FileAttributions| {
+            let queued = self.records.get(path).map_or(0, |record| record.steps_in_jobs);
+            queued >= attributions.len() + MAX_BACKLOG
+                && attributions.iter().all(|attribution| attribution.rule == Rule::NoCall)
+        };
+        !files.is_empty() && files.iter().all(is_outdated_save)
     }
 
     /// Each file that is not as committed, with what it holds.

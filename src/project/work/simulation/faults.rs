@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::{
     git::Health,
     project::{FILE, Project},
@@ -26,6 +28,7 @@ use crate::{
 };
 
 const SECOND: Duration = Duration::from_secs(1);
+const LARGE_BYTES: usize = 300_000;
 const WORK: &str = "committed\nthe person's own work\n";
 
 /// `a` and `b` are committed, and the person has added a line to `a`.
@@ -290,4 +293,50 @@ fn before_the_first_listing_named_files_are_kept_and_judged_and_a_huge_folder_is
         assert_eq!((assessment.at_risk.len(), assessment.doubt), (at_risk, doubt), "{path}");
         assert_eq!(has_copy(&project, WORK), at_risk == 1, "{path}");
     }
+}
+
+/// Larger than a small task, and different for each number.
+fn large_version(number: usize) -> Bytes {
+    format!("{number} {}", "x".repeat(LARGE_BYTES)).into()
+}
+
+fn stored_bytes(project: &Project) -> usize {
+    project.stored.objects.values().map(Bytes::len).sum()
+}
+
+#[test]
+fn versions_that_wait_for_a_call_to_end_push_out_no_discarded_work() {
+    let (mut project, mut server) = running();
+    assert_eq!(call(&mut server, &mut project, |project| project.delete(&"a".into())).len(), 1);
+    server.retention.object_bytes = 5 * LARGE_BYTES as u64;
+    server.before_call("claude", Vec::new(), &mut project);
+    for number in 0..10 {
+        project.write(&"large".into(), large_version(number), FILE);
+        server.wait(2 * SECOND, &mut project);
+    }
+    server.tidy(&mut project);
+    assert!(stored_bytes(&project) > 10 * LARGE_BYTES, "the call's entry will need every version");
+    assert_eq!(lost_text(&mut project), WORK);
+
+    server.after_call("claude", &mut project);
+    server.wait(60 * SECOND, &mut project);
+    server.tidy(&mut project);
+    assert!(stored_bytes(&project) < 5 * LARGE_BYTES);
+    assert_eq!(lost_text(&mut project), WORK);
+}
+
+#[test]
+fn saves_that_come_faster_than_they_can_be_read_do_not_pile_up() {
+    let (mut project, mut server) = running();
+    let entries_before = project.entries().len();
+    server.reading_time = SECOND;
+    for number in 1..=100 {
+        project.write(&"large".into(), large_version(number), FILE);
+        server.ask(Question::Prompt, &mut project);
+        server.wait(SECOND / 10, &mut project);
+        let waiting = number - (project.entries().len() - entries_before);
+        assert!(waiting <= 30, "{waiting} versions wait after {number} saves");
+    }
+    server.wait(30 * SECOND, &mut project);
+    assert_eq!(project.entries().len() - entries_before, 100);
 }

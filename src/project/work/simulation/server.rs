@@ -20,7 +20,7 @@ use crate::{
                 Answer, RequestId, StateRow,
                 call::{Call, CallEnd, CallKind, Report},
                 git_command::{GitAction, GitCommand, ResetMode},
-                jobs::{Discard, Target, Threat, Threats},
+                jobs::{Discard, Job, JobInput, Target, Threat, Threats},
             },
             tracker::{Output, Question, SlowOutcome, SlowWork, Tracker},
         },
@@ -47,6 +47,8 @@ pub struct Server {
     pub panics: usize,
     /// How long each job takes that starts from now on, beside its wait for git.
     pub job_time: Duration,
+    /// How much longer a judgement takes if it looks into the files.
+    pub reading_time: Duration,
     /// Tidying fails, as on a full disk.
     pub fails_to_tidy: bool,
     pub retention: RetentionLimits,
@@ -109,6 +111,7 @@ impl Server {
             reports: Vec::new(),
             panics: 0,
             job_time: Duration::ZERO,
+            reading_time: Duration::ZERO,
             fails_to_tidy: false,
             retention: RetentionLimits { object_bytes: u64::MAX, rows: usize::MAX },
             last_tick: now,
@@ -188,6 +191,8 @@ impl Server {
 
     fn start_work(&mut self, work: SlowWork, project: &mut Project) {
         let is_job = matches!(work, SlowWork::Job(_));
+        let is_reading =
+            matches!(&work, SlowWork::Job(Job { input: JobInput::Judge(input), .. }) if input.may_read);
         let outcome = if is_job && self.panics > 0 {
             self.panics -= 1;
             work.outcome_of_panic()
@@ -195,7 +200,9 @@ impl Server {
             work.run(project)
         };
         let own_time = if is_job { self.job_time } else { Duration::ZERO };
-        let time = Duration::from_millis(1) + own_time + std::mem::take(&mut project.git.waited);
+        let reading_time = if is_reading { self.reading_time } else { Duration::ZERO };
+        let time =
+            Duration::from_millis(1) + own_time + reading_time + std::mem::take(&mut project.git.waited);
         self.running.push((later(project.now, time), outcome));
     }
 

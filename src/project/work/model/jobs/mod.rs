@@ -37,7 +37,7 @@ pub struct Job {
     pub(super) id: TaskId,
     pub(super) repositories: Repositories,
     pub(super) records: Records,
-    pub(super) input: JobInput,
+    pub input: JobInput,
 }
 
 pub enum JobInput {
